@@ -1,0 +1,1 @@
+"""Find out what ORTModule does for a PyTorch model."""

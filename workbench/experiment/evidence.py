@@ -1,0 +1,57 @@
+"""What the bridge and the profilers observe about a running model."""
+
+from typing import Literal
+
+from workbench.experiment.base import Frozen
+
+Stage = Literal["exported", "post_processed", "pre_grad", "training", "execution"]
+STAGES: tuple[Stage, ...] = ("exported", "post_processed", "pre_grad", "training", "execution")
+
+
+class Mend(Frozen):
+    """A repair that the graph needed. Stock ORTModule would crash on this model or get its gradients wrong."""
+
+    name: str
+    text: str
+    """One plain sentence: what stock ORTModule would do with this model."""
+    nodes: tuple[str, ...] = ()
+
+
+class TraceNote(Frozen):
+    """Something that tracing froze or dropped, and so a possible cause of a mismatch."""
+
+    kind: str
+    """`branch` (a tensor became a Python bool), `value` (a number or list), `no_grad`, `hook`, or `other`."""
+    text: str
+    file: str = ""
+    line: int = 0
+    source: str = ""
+    in_library: bool = False
+    """Whether the line is in an installed package rather than the user's own code."""
+
+
+class OrtReport(Frozen):
+    """The state of an ORTModule after at least one training step."""
+
+    fallback_reason: str | None = None
+    """ORT's reason, if it gave up and PyTorch ran the model."""
+    mends: tuple[Mend, ...] = ()
+    trace_notes: tuple[TraceNote, ...] = ()
+    session: dict[str, str] = {}
+    """Settings read back from the live session and execution manager. Free of paths, so two runs compare equal."""
+    label_density: float | None = None
+    """Share of the first batch's labels that count, where a loss submodule saw them."""
+    has_loss_submodule: bool = False
+    recompute_log: str = ""
+    """The memory optimizer's own list of candidate plans, as it reports it."""
+
+
+class OperatorTime(Frozen):
+    """Time that one kind of operator took in one module, per step."""
+
+    operator: str
+    module: str
+    """The module's dotted name in the user's model; empty when unknown or outside any module."""
+    phase: Literal["forward", "backward"]
+    ms: float
+    calls: float
