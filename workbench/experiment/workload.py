@@ -7,6 +7,16 @@ from pydantic import Field
 from workbench.experiment.base import Frozen
 
 Size = Literal["tiny", "small", "base"]
+Task = Literal[
+    "classification",
+    "image-classification",
+    "text-classification",
+    "token-classification",
+    "question-answering",
+    "masked-lm",
+    "causal-lm",
+    "seq2seq",
+]
 
 MAX_BATCH_SIZE = 1 << 20
 MAX_SEQ_LEN = 1 << 17
@@ -25,3 +35,27 @@ class WorkloadSpec(Frozen):
     text_column: str | None = None
     label_column: str | None = None
     seed: int = Field(0, ge=0, lt=1 << 32)
+
+
+class Lengths(Frozen):
+    """The spread of some lengths."""
+
+    min: int
+    median: float
+    max: int
+
+
+class WorkloadInfo(Frozen):
+    """What a built workload turned out to be. `None` is a figure that does not apply or is not known."""
+
+    description: str
+    task: Task | None = None
+    parameters: int
+    trainable_parameters: int
+    token_lengths: Lengths | None = None
+    """Tokens in a sample, without padding, over the first batches."""
+    padding_share: float | None = None
+    """The share of input positions that are padding, from 0 to 1."""
+    label_density: float | None = None
+    """The share of labels that count towards the loss, from 0 to 1."""
+    notes: tuple[str, ...] = ()
