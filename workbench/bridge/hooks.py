@@ -1,0 +1,45 @@
+"""The points at which the bridge steps into ORTModule's set-up, in the order in which they come.
+
+To add a step, add it to a list here. This module is imported after ORT, so steps may import ORT's names.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import onnx
+
+from workbench.bridge import python_ops, static_shapes, symbolics, trace_notes, untouched
+from workbench.bridge.context import Setup
+from workbench.bridge.mends import MENDS
+from workbench.experiment.evidence import Mend
+
+Rewrite = Callable[[onnx.ModelProto, Setup], Mend | None]
+"""Changes a graph in place. Returns a Mend only if stock ORTModule would have got this model wrong."""
+
+AT_INSTALL: list[Callable[[], None]] = []
+"""Once a process, before any fork."""
+
+AROUND_EXPORT: list[Callable[[Setup], AbstractContextManager[None]]] = [
+    untouched.leaving_module_untouched,
+    symbolics.registered_symbolics,
+]
+"""Around both runs of the user's forward: ORT's trial run on a copy, and the trace. Outermost first."""
+
+AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [trace_notes.taking_notes]
+"""Around `torch.onnx.export` alone."""
+
+BEFORE_SHAPES: list[Rewrite] = [static_shapes.fix_input_shapes]
+"""On the exported graph, before ORT's post-processing and shape inference."""
+
+AFTER_SHAPES: list[Rewrite] = [*MENDS]
+"""On the post-processed forward graph, just before ORT optimises it and builds its gradient."""
+
+AFTER_GRADIENTS: list[Rewrite] = [python_ops.drop_density_markers, python_ops.refuse_python_ops]
+"""On the graph from which the session is made: with gradients for training, without for evaluation."""
+
+
+def apply(rewrites: list[Rewrite], model: onnx.ModelProto, setup: Setup) -> None:
+    """Run the rewrites of one stage, and record the mends that were needed."""
+    for rewrite in rewrites:
+        if mend := rewrite(model, setup):
+            setup.mends = [*(earlier for earlier in setup.mends if earlier.name != mend.name), mend]

@@ -1,0 +1,52 @@
+"""Questions that mends ask about a graph."""
+
+from collections.abc import Iterable
+
+import onnx
+from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
+
+from workbench.bridge.context import Setup
+
+Shape = tuple[int | str | None, ...]
+"""Each dimension is a size, a symbol, or None when unknown."""
+
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16, onnx.TensorProto.DOUBLE)
+_NO_GRADIENT = {"Shape", "Size", "ConstantOfShape", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+
+
+def shapes(model: onnx.ModelProto, setup: Setup) -> dict[str, Shape]:
+    """Return the shape of each value whose rank is known."""
+    if not setup.switches["run_symbolic_shape_infer"]:
+        try:
+            model = SymbolicShapeInference.infer_shapes(model, auto_merge=True, guess_output_rank=True) or model
+        except Exception:  # which may be why the user turned it off
+            model = onnx.shape_inference.infer_shapes(model)
+    return {
+        value.name: tuple(
+            dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None
+            for dim in value.type.tensor_type.shape.dim
+        )
+        for value in _values(model.graph)
+        if value.type.tensor_type.HasField("shape")
+    }
+
+
+def values_with_gradient(graph: onnx.GraphProto, setup: Setup) -> set[str]:
+    """Return the values through which a gradient can reach a trained input."""
+    types = {value.name: value.type.tensor_type.elem_type for value in _values(graph)}
+    found = set(setup.needs_gradient)
+    for node in graph.node:
+        if node.op_type not in _NO_GRADIENT and not found.isdisjoint(node.input):
+            found.update(name for name in node.output if not types.get(name) or types[name] in _FLOATS)
+    return found - {""}
+
+
+def insert_before(graph: onnx.GraphProto, additions: dict[int, list[onnx.NodeProto]]) -> None:
+    """Insert nodes, each list just before the node at its index."""
+    for index in sorted(additions, reverse=True):
+        for node in reversed(additions[index]):
+            graph.node.insert(index, node)
+
+
+def _values(graph: onnx.GraphProto) -> Iterable[onnx.ValueInfoProto]:
+    return (*graph.input, *graph.output, *graph.value_info)

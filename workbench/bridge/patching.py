@@ -1,0 +1,41 @@
+"""Ways to change someone else's names, for as short a time and as few readers as possible."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+
+class Overlay:
+    """Stands in for a module with a few names replaced, for the one importer that is handed it."""
+
+    def __init__(self, base: object, **replacements: object) -> None:
+        self._base = base
+        vars(self).update(replacements)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._base, name)
+
+
+@contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    """Replace an attribute within a block."""
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextmanager
+def ort_environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Within a block, let ORT see these ORTMODULE_* variables and none of the user's."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("ORTMODULE_")}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(hidden)
