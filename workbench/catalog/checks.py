@@ -62,6 +62,7 @@ def _data_path(spec: WorkloadSpec, task: Task) -> str | None:
         _refuse(spec, ("text_column", "label_column"), "no --data is given")
         return None
     path = os.path.abspath(os.path.expanduser(spec.data))
-    if not os.path.exists(path):
-        raise InputError(f"--data: there is no file or folder {path}.")
+    from workbench.data import inspect  # It imports numpy, which listing the models does not need.
+
+    inspect(path, spec.text_column, spec.label_column, task=task)
     return path

@@ -71,7 +71,7 @@ def _locate(name: str) -> str:
 
 
 def _read_config(location: str) -> dict[str, Any]:
-    path = Path(location, "config.json") if os.path.isabs(location) else _fetch_config(location)
+    path = _find_config(location)
     try:
         config = json.loads(path.read_bytes())
     except FileNotFoundError as error:
@@ -83,12 +83,21 @@ def _read_config(location: str) -> dict[str, Any]:
     return config
 
 
-def _fetch_config(model_id: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+def model_file(location: str, name: str) -> Path:
+    """The path of one of a model's files, downloaded first if it is not in the cache."""
+    if os.path.isabs(location):
+        return Path(location, name)
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(location, name)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(location, name))
+
+
+def _find_config(model_id: str) -> Path:
+    from huggingface_hub import errors
 
     try:
-        cached = try_to_load_from_cache(model_id, "config.json")
-        return Path(cached if isinstance(cached, str) else hf_hub_download(model_id, "config.json"))
+        return model_file(model_id, "config.json")
     except errors.HFValidationError as error:
         raise InputError(f"'{model_id}' is neither a folder nor a Hub id, such as distilbert/distilgpt2.") from error
     except (errors.HfHubHTTPError, errors.EntryNotFoundError, OSError) as error:

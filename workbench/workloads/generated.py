@@ -10,19 +10,20 @@ from workbench.workloads.vocabulary import Vocabulary
 
 # Only this many classes occur, so that a model with a thousand of them also learns within a short run.
 _USED_CLASSES = 10
+_KEYWORDS = 4
 _NOISE_FLOATS = 1 << 18
 
 
 def generated_text(
     vocabulary: Vocabulary, batch_size: int, seq_len: int, classes: int, rng: np.random.Generator
 ) -> Iterator[TextRows]:
-    """Texts that fill from half to all of the sequence. Words follow Zipf's law, and half of them betray the class."""
+    """Texts that fill from half to all of the sequence. Half the words follow Zipf's law; half mark the class."""
     words, room = rng.permutation(vocabulary.words), vocabulary.room(seq_len)
     while True:
         labels = rng.integers(min(classes, _USED_CLASSES), size=batch_size)
         ranks = (len(words) ** rng.random((batch_size, room))).astype(np.int64) - 1
-        on_topic = rng.random(ranks.shape) < 0.5
-        ids = words[(ranks + on_topic * (labels[:, None] + 1) * (len(words) // (_USED_CLASSES + 1))) % len(words)]
+        keywords = _KEYWORDS * (labels[:, None] + 1) + ranks % _KEYWORDS
+        ids = words[np.where(rng.random(ranks.shape) < 0.5, keywords, ranks) % len(words)]
         lengths = rng.integers((room + 1) // 2, room + 1, size=batch_size)
         yield TextRows([row[:length] for row, length in zip(ids, lengths, strict=True)], labels)
 
@@ -32,7 +33,7 @@ def generated_arrays(
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """Vectors, or images with channels first, each a pattern of its class under noise; and their classes."""
     used = min(classes, _USED_CLASSES)
-    patterns = 0.25 * rng.standard_normal((used, *shape), dtype=np.float32)
+    patterns = 0.5 * rng.standard_normal((used, *shape), dtype=np.float32)
     if len(shape) > 1:  # A tint, because pooling averages a fine pattern away.
         patterns += 0.25 * rng.standard_normal((used, shape[0], 1, 1), dtype=np.float32)
     # Windows into one run of noise cost a copy, where drawing each number would cost as much as a small model's step.

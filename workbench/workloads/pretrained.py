@@ -1,5 +1,6 @@
 """Builds `hf:` models: transformers' own classes, with their own loss."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +10,11 @@ from typing import Any
 import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError
 from transformers import AutoConfig, AutoTokenizer
 from transformers.utils import logging
 
-from workbench.catalog.hub import OWN_FILE_HINT, HubModel, hub_model
+from workbench.catalog.hub import OWN_FILE_HINT, HubModel, hub_model, model_file
 from workbench.errors import InputError
 from workbench.experiment.workload import WorkloadSpec
 from workbench.workloads.batch import Batch
@@ -38,10 +40,11 @@ def build_pretrained(spec: WorkloadSpec) -> Workload:
     notes: list[str] = []
     with _quiet():
         config = _load(AutoConfig, hub)
-        _configure(config, feed.class_names)
+        _configure(config, feed)
         classes = max(2, config.num_labels)
         if side := hub.shape.image_size:
-            batches = feed.arrays("pixel_values", (getattr(config, "num_channels", 3), side, side), classes)
+            shape = (getattr(config, "num_channels", 3), side, side)
+            batches = feed.arrays("pixel_values", shape, classes, **(_normalisation(hub) if spec.data else {}))
         else:
             vocabulary = _vocabulary(hub, config, needs_tokenizer=spec.data is not None)
             if getattr(config, "pad_token_id", None) is None:
@@ -86,14 +89,27 @@ def _load(auto_class: Any, hub: HubModel, **options: Any) -> Any:
         raise InputError(f"transformers cannot load hf:{hub.location} for {hub.task}: {cause}") from error
 
 
-def _configure(config: Any, class_names: tuple[str, ...]) -> None:
+def _configure(config: Any, feed: Feed) -> None:
     if hasattr(config, "use_cache"):
         config.use_cache = False  # Training has no use for the keys and values that generation keeps.
-    if class_names:
-        config.problem_type = "single_label_classification"
-        if len(class_names) != config.num_labels:
-            config.id2label = dict(enumerate(class_names))
-            config.label2id = {name: index for index, name in enumerate(class_names)}
+    if not feed.class_names:
+        return
+    config.problem_type = "single_label_classification"
+    known = {str(name).casefold(): index for index, name in config.id2label.items()}
+    if sorted(known) == sorted(name.casefold() for name in feed.class_names):  # The head knows these very classes.
+        feed.class_names = tuple(sorted(feed.class_names, key=lambda name: known[name.casefold()]))
+    else:
+        config.id2label = dict(enumerate(feed.class_names))
+        config.label2id = {name: index for index, name in enumerate(feed.class_names)}
+
+
+def _normalisation(hub: HubModel) -> dict[str, Any]:
+    """The mean and deviation that the model's images were normalised with, where it states them."""
+    try:
+        settings = json.loads(model_file(hub.location, "preprocessor_config.json").read_bytes())
+        return {"mean": settings["image_mean"], "std": settings["image_std"]}
+    except (OSError, KeyError, ValueError, EntryNotFoundError):
+        return {}
 
 
 def _load_model(hub: HubModel, config: Any, notes: list[str]) -> torch.nn.Module:
