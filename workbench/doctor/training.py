@@ -1,0 +1,47 @@
+"""Runs the bridge's self-test in a process of its own, since a broken installation can abort."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from workbench.doctor.diagnosis import Check
+
+REPORT_FIX = "Mend any check that failed above. If none did, report this output as a bug."
+
+
+def training_checks(device: str, timeout_s: float, module: str = "workbench.bridge.selftest") -> list[Check]:
+    """Return the self-test's checks. If it dies or hangs, the stage that it had reached fails."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("ORTMODULE_")}
+    # As this process finds its packages, and not in the working directory, where a `torch.py` may lie.
+    environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
+    with tempfile.TemporaryDirectory() as folder:
+        results, log = Path(folder, "results.jsonl"), Path(folder, "log.txt")
+        results.touch()
+        command = [sys.executable, "-P", "-m", module, device, str(results)]
+        with log.open("wb") as output:
+            try:
+                status: int | None = subprocess.run(
+                    command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, timeout=timeout_s
+                ).returncode
+            except subprocess.TimeoutExpired:
+                status = None
+        records = [json.loads(line) for line in results.read_text().split("\n")[:-1]]
+        last_words = " ".join(log.read_text(errors="replace").strip().splitlines()[-2:])[-500:]
+    checks = [Check(**record) for record in records if "ok" in record]
+    if status != 0 or not checks:
+        stage = records[-1]["name"] if records and "ok" not in records[-1] else "self_test"
+        detail = _ending(status, timeout_s) + (f": {last_words}" if last_words else "")
+        checks.append(Check(name=stage, ok=False, detail=detail, fix=REPORT_FIX))
+    return checks
+
+
+def _ending(status: int | None, timeout_s: float) -> str:
+    if status is None:
+        return f"the self-test did not finish within {timeout_s:g} s"
+    if status < 0:
+        return f"the self-test was killed by {signal.Signals(-status).name}"
+    return f"the self-test ended early, with status {status}"
