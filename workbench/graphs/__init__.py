@@ -1,9 +1,10 @@
 """Loads, summarises and compares ONNX graphs, and reads what ONNX Runtime reports about them."""
 
 from workbench.graphs.comparing import GraphDiff, diff
+from workbench.graphs.families import operator_family
 from workbench.graphs.loading import load
 from workbench.graphs.model import Graph
 from workbench.graphs.modules import module_of
 from workbench.graphs.summary import summarize
 
-__all__ = ["Graph", "GraphDiff", "diff", "load", "module_of", "summarize"]
+__all__ = ["Graph", "GraphDiff", "diff", "load", "module_of", "operator_family", "summarize"]

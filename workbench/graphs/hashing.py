@@ -1,7 +1,8 @@
 """Hashes of each vertex and its surroundings, blind to names and order and equal in every process."""
 
 import hashlib
-from functools import cached_property
+from collections.abc import Hashable
+from functools import cached_property, lru_cache
 
 from workbench.graphs.model import Edge, Graph
 
@@ -9,12 +10,16 @@ from workbench.graphs.model import Edge, Graph
 _MAX_ROUNDS = 8
 
 
-def _stable(value: object) -> int:
+@lru_cache(maxsize=4096)
+def _stable(value: Hashable) -> int:
     """Python salts the hashes of strings, but not those of integers and their tuples."""
     return int.from_bytes(hashlib.blake2b(repr(value).encode(), digest_size=7).digest())
 
 
 def _mix(own: int, edges: tuple[Edge, ...] | list[Edge], hashes: list[int]) -> int:
+    if len(edges) == 1:
+        slot, other, output = edges[0]
+        return hash((own, hash((slot, output, hashes[other]))))
     return hash((own, *sorted([hash((slot, output, hashes[other])) for slot, other, output in edges])))
 
 

@@ -14,6 +14,7 @@ from workbench.graphs.model import Edge, Graph
 
 UNPAIRED = -1
 _EVIDENCE = ("whole", "wide", "near", "above", "below", "own", "op")
+_STRONG = _EVIDENCE.index("own")
 _GAP_NODES = 24
 """How many unpaired vertices to search past, for the place where two graphs agree again."""
 _TIE_CANDIDATES = 12
@@ -40,6 +41,8 @@ class Matching:
                 self._pair_unique(*(self._names(side, name) for side in self._hashes))
         for evidence in ("whole", "above", "below", "wide"):
             self._pair_unique(getattr(before, evidence), getattr(after, evidence))
+            # Where a layer was added, counting from the top and from the bottom disagree. Finish one before the other.
+            self._drain(self._queues[:_STRONG])
         self._spread()
         # What is left has no path to any pair: identical components, or stretches between long changes.
         for evidence in ("whole", "wide", "near"):
@@ -92,12 +95,19 @@ class Matching:
                     groups[direction, slot, output, hashes[other]].append(other)
         return groups
 
+    def _drain(self, queues: list[deque[_Pair]]) -> None:
+        level = 0
+        while level < len(queues):
+            if queues[level]:
+                self._pair_neighbours(queues[level].popleft(), level)
+                level = 0
+            else:
+                level += 1
+
     def _spread(self) -> None:
         while True:
-            level = next((level for level, queue in enumerate(self._queues) if queue), None)
-            if level is not None:
-                self._pair_neighbours(self._queues[level].popleft(), level)
-            elif self._ties:
+            self._drain(self._queues)
+            if self._ties:
                 # The newest tie first: a guess between twins must be followed through before the next is made.
                 if pair := next(self._ties[-1], None):
                     self._pair(*pair)

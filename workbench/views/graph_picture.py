@@ -1,0 +1,73 @@
+"""A graph diff as HTML that needs no script and no outside resource."""
+
+from html import escape
+from importlib import resources
+from itertools import groupby
+
+from workbench.graphs.comparing import Change, GraphDiff
+from workbench.views.graph_drawing import MARKS, draw_region, shorten
+
+_MAX_SENTENCES = 150
+_OPEN_AT_FIRST = 4
+_MAX_DIFFERENCES = 6
+
+
+def diff_html(diff: GraphDiff, before_label: str, after_label: str, *, max_regions: int = 24) -> str:
+    """The counts, the changes in words, and drawings of the first `max_regions` of them.
+
+    The fragment takes its text colour from the page around it, so it suits any light or dark theme.
+    """
+    labels = escape(shorten(before_label, 200)), escape(shorten(after_label, 200))
+    style = resources.files("workbench.views").joinpath("graph_picture.css").read_text(encoding="utf-8")
+    parts = [
+        f'<div class="owg"><style>{style}</style>',
+        f'<p class="owg-title"><b>{labels[0]}</b> → <b>{labels[1]}</b></p>',
+        _counts(diff),
+    ]
+    if not diff.changes:
+        parts.append("<p>The two graphs have the same structure.</p>")
+    listed = list(enumerate(diff.changes[:_MAX_SENTENCES]))
+    for module, changes in groupby(listed, lambda item: item[1].module):
+        name = f"<code>{escape(shorten(module, 200))}</code>" if module else "Outside any named module"
+        parts.append(f'<div class="owg-module"><p class="owg-name">{name}</p>')
+        for position, change in changes:
+            if position < max_regions:
+                state = " open" if position < _OPEN_AT_FIRST else ""
+                parts.append(f"<details{state}><summary>{_sentence(change)}</summary>")
+                parts.append(f"{_figure(diff, change, labels)}</details>")
+            else:
+                parts.append(f'<p class="owg-plain">{_sentence(change)}</p>')
+        parts.append("</div>")
+    if left_out := len(diff.changes) - len(listed):
+        parts.append(f"<p>{left_out:,} more changes are not shown. <code>ort-workbench diff --json</code> has all.</p>")
+    return "".join(parts) + "</div>"
+
+
+def _counts(diff: GraphDiff) -> str:
+    counts = {"added": diff.added, "removed": diff.removed, "changed": diff.changed}
+    chips = [f'<span class="owg-chip owg-{kind}">{MARKS[kind]} <b>{n:,}</b> {kind}</span>' for kind, n in counts.items()]
+    chips.append(f'<span class="owg-chip owg-same"><b>{diff.unchanged:,}</b> unchanged</span>')
+    return f'<p class="owg-counts">{" ".join(chips)}</p>'
+
+
+def _sentence(change: Change) -> str:
+    times = f' <span class="owg-times">× {len(change.regions):,}</span>' if len(change.regions) > 1 else ""
+    return escape(shorten(change.text, 400)) + times
+
+
+def _figure(diff: GraphDiff, change: Change, labels: tuple[str, str]) -> str:
+    region = change.regions[0]
+    panes = "".join(
+        f'<div class="owg-pane"><p class="owg-side"><b>{side}</b> {label}</p><div class="owg-scroll">{svg}</div></div>'
+        for side, label, svg in zip(("Before", "After"), labels, draw_region(diff.edits, region), strict=True)
+    )
+    notes = [
+        f"{MARKS['changed']} {diff.edits.before.vertices[index].op}: {difference}."
+        for index in region.changed
+        for difference in diff.edits.changed[index]
+        if difference not in change.text
+    ][:_MAX_DIFFERENCES]
+    if region.module != change.module:
+        notes.append(f"Drawn for {region.module}.")
+    caption = "".join(f'<p class="owg-caption">{escape(shorten(note, 300))}</p>' for note in notes)
+    return f'<div class="owg-panes">{panes}</div>{caption}'
