@@ -27,7 +27,7 @@ class RecomputePlan(Frozen):
     id: str
     """What the `recompute_plans` switch takes."""
     subgraph: str
-    """ORT's name for the operators, such as `BiasGelu+`."""
+    """The operators, for display: `Where → Dropout`."""
     count: int
     """How often the run occurs in the graph."""
     saved_bytes: int | None = None

@@ -1,0 +1,36 @@
+"""Figures as people say them, the same in every sentence and table."""
+
+import math
+from collections.abc import Sequence
+
+
+def count(number: int, singular: str, plural: str | None = None) -> str:
+    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+
+
+def percent(share: float) -> str:
+    if not math.isfinite(share):
+        return "unbounded"
+    return f"{share:.0%}" if abs(share) >= 0.095 or share == 0 else f"{share * 100:.2g}%"
+
+
+def number(value: float) -> str:
+    """Three significant digits, and never an exponent."""
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}" if value else "0"
+
+
+def milliseconds(value: float) -> str:
+    return f"{number(value)} ms"
+
+
+def size(count_bytes: float) -> str:
+    for unit, factor in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if abs(count_bytes) >= factor:
+            return f"{number(count_bytes / factor)} {unit}"
+    return f"{count_bytes:.0f} B"
+
+
+def listing(names: Sequence[str], most: int = 3) -> str:
+    if len(names) > most:
+        return f"{', '.join(names[:most])} and {len(names) - most} more"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -1,0 +1,72 @@
+"""The functions that `import workbench` offers."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from workbench.comparison import Comparison, analyse
+from workbench.preparing import Factory, build_experiment, prepare
+from workbench.runner import Watch, run_experiment
+from workbench.store import Store
+from workbench.views.terminal import live_progress
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def compare(
+    model: str | Factory,
+    variants: Iterable[str] | None = None,
+    *,
+    size: str | None = None,
+    batch_size: int | None = None,
+    seq_len: int | None = None,
+    data: str | Path | None = None,
+    text_column: str | None = None,
+    label_column: str | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+    optimizer: str | None = None,
+    lr: float | None = None,
+    grad_accum: int | None = None,
+    seed: int | None = None,
+    nproc: int | None = None,
+    budget: float | None = None,
+    steps: int | None = None,
+    timeout: float | None = None,
+    save_weights: str | Path | None = None,
+    progress: bool = True,
+) -> Comparison:
+    """Train `model` under each variant, and store and return the comparison.
+
+    `model` is a built-in name, `hf:ID`, `FILE.py:FUNCTION`, or such a function itself. The variants default to
+    `["eager", "ort"]`. The other arguments are the flags of `ort-workbench compare`, with the same defaults.
+    A variant that fails is a result, not an exception; input that cannot run raises `InputError`.
+    """
+    settings = dict(locals())
+    for name in ("model", "variants", "save_weights", "progress"):
+        del settings[name]
+    experiment = build_experiment(model, variants, **settings)
+    prepared, store = prepare(experiment, model if callable(model) else None, save_weights), Store()
+    with live_progress(progress) as show:
+        return Comparison(analyse(run_experiment(prepared, store, Watch(on_progress=show)), store))
+
+
+def load(id: str) -> Comparison:
+    """A stored comparison, by its id, the start or end of its id, or `"latest"`."""
+    store = Store()
+    return Comparison(analyse(store.load(id), store))
+
+
+def wrap(module: "nn.Module", /, **switches: Any) -> "nn.Module":
+    """An ORTModule around `module`, with these switches and the workbench's mends, for your own training loop."""
+    from workbench import bridge
+
+    return bridge.wrap(module, switches)
+
+
+def panel(*models: str | Factory) -> Any:
+    """The workbench as notebook widgets. `models` are offered beside the built-in ones, the first one chosen."""
+    from workbench.notebook import Panel
+
+    return Panel(*models)

@@ -1,0 +1,64 @@
+"""The flags that several commands share."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def _workload(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+Model = Annotated[
+    str,
+    typer.Argument(metavar="MODEL", help="A built-in name (see `models`), hf:ID, or FILE.py:FUNCTION."),
+]
+Variants = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--variant",
+        "-v",
+        metavar="VARIANT",
+        help="eager, compile, ort, or ort:SWITCH=VALUE,... (see `options`). The first is the baseline. "
+        "[default: eager and ort]",
+    ),
+]
+Size = Annotated[str | None, _workload("tiny|small|base", "The size of a built-in model. [default: small]")]
+BatchSize = Annotated[int | None, _workload("N", "Samples in a batch.")]
+SeqLen = Annotated[int | None, _workload("N", "The most tokens in a sample.")]
+Data = Annotated[str | None, _workload("PATH", "Your text (.txt, .csv, .tsv, .jsonl), or a folder of images by class.")]
+TextColumn = Annotated[str | None, _workload("NAME", "The column of --data that holds the text.")]
+LabelColumn = Annotated[str | None, _workload("NAME", "The column of --data that holds the labels.")]
+Device = Annotated[str | None, _workload("D", "auto, cpu, cuda or cuda:N. [default: auto]")]
+Precision = Annotated[str | None, _workload("P", "fp32, or mixed precision with fp16 or bf16. [default: fp32]")]
+Optimizer = Annotated[str | None, _workload("O", "adamw, adam, sgd or fused_adamw. [default: adamw]")]
+LearningRate = Annotated[float | None, _workload("X", "The learning rate. [default: one that suits the model]")]
+GradAccum = Annotated[int | None, _workload("N", "Batches in one optimizer step. [default: 1]")]
+Seed = Annotated[int | None, _workload("N", "Seeds the weights and the batches. [default: 0]")]
+Nproc = Annotated[int | None, _workload("N", "Processes for each variant, under DistributedDataParallel. [default: 1]")]
+Timeout = Annotated[
+    float | None, _workload("SECONDS", "The longest wait for any one answer of a worker. [default: 300]")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else on standard output.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="A comparison's id, its start or end, or `latest`.")]
+
+WORKLOAD = (
+    "size",
+    "batch_size",
+    "seq_len",
+    "data",
+    "text_column",
+    "label_column",
+    "device",
+    "precision",
+    "optimizer",
+    "lr",
+    "grad_accum",
+    "seed",
+    "nproc",
+    "timeout",
+)
+
+
+def workload_settings(context: typer.Context) -> dict[str, Any]:
+    return {name: context.params[name] for name in WORKLOAD}

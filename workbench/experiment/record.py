@@ -1,0 +1,81 @@
+"""The stored form of a comparison. docs/format.md describes it."""
+
+from datetime import datetime
+from typing import Literal
+
+from workbench.experiment.base import Frozen
+from workbench.experiment.evidence import OperatorTime, OrtReport, Stage
+from workbench.experiment.graph import GraphSummary, RecomputePlan
+from workbench.experiment.samples import Curve, Deviation, MemoryPoint, ParityReference, Peaks, Series
+from workbench.experiment.search import Search
+from workbench.experiment.spec import Experiment
+from workbench.experiment.workload import WorkloadInfo
+
+FORMAT = 1
+
+Status = Literal["ok", "fell_back", "failed", "timed_out", "out_of_memory", "cancelled"]
+State = Literal["running", "complete", "cancelled", "interrupted"]
+
+
+class Environment(Frozen):
+    """The machine and the software that a comparison ran on."""
+
+    platform: str
+    cpu: str
+    cores: int
+    memory_bytes: int
+    gpu: str | None = None
+    versions: dict[str, str]
+
+
+class Execution(Frozen):
+    """What an `ort` variant really ran: enough to tell whether two sets of switches differ."""
+
+    graph: GraphSummary
+    session: dict[str, str]
+
+
+class VariantRecord(Frozen):
+    """Everything measured for one variant. A pass that did not run leaves its fields empty."""
+
+    status: Status = "cancelled"
+    message: str = "The comparison ended before this variant finished."
+    first_step_s: float | None = None
+    """From the built model to the end of its first training step, export or compilation included."""
+    threads: int | None = None
+    series: tuple[Series, ...] = ()
+    curve: Curve = Curve()
+    peaks: tuple[Peaks, ...] = ()
+    """One for each rank."""
+    timeline: tuple[MemoryPoint, ...] = ()
+    deviations: tuple[Deviation, ...] = ()
+    parity_failure: str = ""
+    """Why the parity check could not be completed, if it could not."""
+    ort: OrtReport | None = None
+    graphs: dict[Stage, GraphSummary] = {}
+    recompute_plans: tuple[RecomputePlan, ...] = ()
+    without: dict[str, Execution] = {}
+    """For each switch that was set: what ran with that one switch left at its default."""
+    operators: tuple[OperatorTime, ...] = ()
+    weights_file: str | None = None
+
+
+class Record(Frozen):
+    """One comparison: the experiment, where it ran, and the raw samples."""
+
+    format: int = FORMAT
+    id: str
+    created: datetime
+    state: State = "running"
+    experiment: Experiment
+    environment: Environment
+    workload: WorkloadInfo | None = None
+    variants: tuple[VariantRecord, ...]
+    """In the order of `experiment.variants`."""
+    reference: ParityReference = ParityReference()
+    interleaved: bool = True
+    """False when the variants did not fit in memory together and ran one after another."""
+    notes: tuple[str, ...] = ()
+    """Circumstances that a reader of the figures should know."""
+    search: Search | None = None
+    """Present when `tune` chose the variants."""

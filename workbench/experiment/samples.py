@@ -1,0 +1,93 @@
+"""Raw measurements, as workers report them. Every figure is derived from these."""
+
+from typing import Literal
+
+from workbench.experiment.base import Frozen
+
+
+class Steps(Frozen):
+    """Consecutive training steps of one process."""
+
+    step_ms: tuple[float, ...]
+    forward_ms: float
+    """Summed over the steps, like the fields below."""
+    backward_ms: float
+    optimizer_ms: float
+    samples: int
+    tokens: int | None
+
+
+class Series(Frozen):
+    """The timed life of one process. The n-th series of every variant ran side by side, on the same batches."""
+
+    untimed_steps: int
+    """Set-up and warm-up steps before the first turn."""
+    turns: tuple[Steps, ...] = ()
+
+
+class Curve(Frozen):
+    """One training run from the initial weights, set-up step included."""
+
+    losses: tuple[float, ...] = ()
+    step_ms: tuple[float, ...] = ()
+
+
+class Peaks(Frozen):
+    """Memory of one process with the variant's own allocator settings: resident on the CPU, on the device for CUDA."""
+
+    idle_bytes: int
+    """With the libraries loaded, before the model was built."""
+    setup_bytes: int
+    steady_bytes: int
+    host_bytes: int
+    """The highest resident memory of the process, whatever the device."""
+    device_bytes: int | None = None
+    """What the NVIDIA driver charges to the process, its CUDA context included."""
+
+
+Phase = Literal["start", "forward", "backward", "optimizer"]
+
+
+class MemoryPoint(Frozen):
+    """Live allocations at the end of one phase of a steady step."""
+
+    phase: Phase
+    weights_bytes: int
+    gradients_bytes: int
+    optimizer_bytes: int
+    activations_bytes: int
+
+
+class ReferenceStep(Frozen):
+    """What eager PyTorch computed for one checked step."""
+
+    step: int
+    loss: float
+    gradient_norms: dict[str, float]
+    gradient_sizes: dict[str, int]
+    buffer_norms: dict[str, float]
+    batch_digest: str
+    drew_random_numbers: bool
+    had_dropout: bool
+
+
+class Deviation(Frozen):
+    """How far another computation of a checked step lies from eager's. Errors are norms of the difference."""
+
+    step: int
+    attempt: int
+    """Above 0 when the step was repeated with slightly moved weights."""
+    loss_error: float
+    gradient_errors: dict[str, float]
+    buffer_errors: dict[str, float]
+    batch_digest: str
+
+
+class ParityReference(Frozen):
+    """Eager's checked steps, and the size of their rounding error."""
+
+    steps: tuple[ReferenceStep, ...] = ()
+    rounding: tuple[Deviation, ...] = ()
+    rounding_method: Literal["float64", "nudged"] = "float64"
+    failure: str = ""
+    """Why eager could not serve as the reference, if it could not."""

@@ -1,0 +1,57 @@
+"""An experiment: a workload, a device, and the variants to compare on it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from workbench.experiment.base import Frozen, Value
+from workbench.experiment.workload import WorkloadSpec
+
+Backend = Literal["eager", "compile", "ort"]
+Precision = Literal["fp32", "fp16", "bf16"]
+Optimizer = Literal["adamw", "adam", "sgd", "fused_adamw"]
+
+MAX_VARIANTS = 16
+MAX_STEPS = 1_000_000
+MAX_SECONDS = 7 * 24 * 3600
+DEFAULT_BUDGET_S = 20.0
+DEFAULT_TIMEOUT_S = 300.0
+
+
+class Variant(Frozen):
+    """A backend with its switch values."""
+
+    name: str = Field(min_length=1, max_length=4000)
+    backend: Backend
+    switches: dict[str, Value] = {}
+
+
+class Experiment(Frozen):
+    """Everything needed to run a comparison again."""
+
+    workload: WorkloadSpec
+    variants: tuple[Variant, ...] = Field(min_length=1, max_length=MAX_VARIANTS)
+    """The first is the baseline for speed and memory."""
+    device: str = "auto"
+    precision: Precision = "fp32"
+    optimizer: Optimizer = "adamw"
+    lr: float | None = Field(None, ge=0, allow_inf_nan=False)
+    grad_accum: int = Field(1, ge=1, le=4096)
+    nproc: int = Field(1, ge=1, le=64)
+    budget_s: float = Field(DEFAULT_BUDGET_S, gt=0, le=MAX_SECONDS)
+    """Time for timed steps, all variants together. Unused when `steps` is given."""
+    steps: int | None = Field(None, ge=1, le=MAX_STEPS)
+    timeout_s: float = Field(DEFAULT_TIMEOUT_S, gt=0, le=MAX_SECONDS)
+    """The longest wait for any one answer from a worker."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """An experiment that passed every check, with what a run needs but a record does not keep."""
+
+    experiment: Experiment
+    factory: bytes | None = None
+    weights_dir: Path | None = None
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""Figures, tables and reports, built once for every front end."""
