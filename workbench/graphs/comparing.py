@@ -7,6 +7,7 @@ from typing import Any
 from workbench.graphs.edits import Edits, find_edits
 from workbench.graphs.model import Graph, Vertex
 from workbench.graphs.modules import fold_layers, layer_pattern
+from workbench.graphs.operators import bookkeeping
 from workbench.graphs.regions import Region, find_regions
 from workbench.graphs.sentences import describe, repetition
 
@@ -19,6 +20,8 @@ class Change:
     """With repeated layers folded: `encoder.layer.{0–11}.output`. Empty when no module is known."""
     text: str
     regions: tuple[Region, ...]
+    minor: bool
+    """Whether it touches only bookkeeping: arithmetic on shapes, reshapes and casts."""
 
     @property
     def size(self) -> int:
@@ -27,7 +30,7 @@ class Change:
 
 @dataclass(frozen=True, eq=False)
 class GraphDiff:
-    """Counts of nodes, and the changes behind them. A module's changes are adjacent, the most changed module first."""
+    """Counts of nodes, and the changes behind them. The most changed module comes first, minor changes last."""
 
     added: int
     removed: int
@@ -48,6 +51,7 @@ class GraphDiff:
         return {
             "module": change.module,
             "text": change.text,
+            "minor": change.minor,
             "times": len(change.regions),
             "added": [node(after[i]) for region in change.regions for i in region.added],
             "removed": [node(before[i]) for region in change.regions for i in region.removed],
@@ -74,16 +78,22 @@ def diff(before: Graph, after: Graph) -> GraphDiff:
 
 
 def _fold(edits: Edits) -> tuple[Change, ...]:
-    alike: dict[tuple[str, str, bool], list[Region]] = defaultdict(list)
-    weight: Counter[str] = Counter()
+    plain_before, plain_after = bookkeeping(edits.before), bookkeeping(edits.after)
+    alike: dict[tuple[bool, str, str, bool], list[Region]] = defaultdict(list)
+    weight: Counter[tuple[bool, str]] = Counter()
     for region in find_regions(edits):
-        pattern = layer_pattern(region.module)
-        alike[pattern, describe(edits, region), region.backward].append(region)
-        weight[pattern] += region.size
+        working = sum(not plain_before[i] for i in region.removed) + sum(not plain_after[i] for i in region.added)
+        working += len(region.changed)
+        minor, pattern = not working, layer_pattern(region.module)
+        alike[minor, pattern, describe(edits, region), region.backward].append(region)
+        weight[minor, pattern] += working or region.size
     changes = []
-    for (pattern, clause, backward), regions in alike.items():
+    for (minor, pattern, clause, backward), regions in alike.items():
         modules = Counter(region.module for region in regions)
-        where = " in the backward pass" if backward and "changed: " not in clause else ""
-        change = Change(fold_layers(modules), f"{clause}{where}{repetition(modules)}.", tuple(regions))
-        changes.append(((-weight[pattern], pattern, -change.size, change.text), change))
+        if backward:
+            clause = clause.replace(" changed: ", " changed in the backward pass: ")
+            clause += "" if "backward pass" in clause else " in the backward pass"
+        change = Change(fold_layers(modules), f"{clause}{repetition(modules)}.", tuple(regions), minor)
+        order = minor, -weight[minor, pattern], pattern, -len(modules), change.module, -change.size, change.text
+        changes.append((order, change))
     return tuple(change for _, change in sorted(changes, key=lambda item: item[0]))

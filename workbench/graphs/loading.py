@@ -70,6 +70,21 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else text(name)
 
 
+def _called(node: onnx.NodeProto) -> str:
+    """The short name of the PyTorch operator or Function that a node calls, if any."""
+    wanted = _CALLED.get(node.op_type)
+    names = [text(attribute.s) for attribute in node.attribute if attribute.name == wanted] if wanted else []
+    return names[0].removeprefix("aten::").rpartition(".")[2] if names else ""
+
+
+def _recorded_module(node: onnx.NodeProto) -> str:
+    """PyTorch's newer exporter keeps scopes out of names, and lists them as `['', 'encoder', 'encoder.fc', 'linear']`."""
+    for entry in node.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            return "".join(text(entry.value).split("'")[1::2][-2:-1])
+    return ""
+
+
 def _subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
     for attribute in node.attribute:
         if attribute.type == onnx.AttributeProto.GRAPH:
@@ -182,10 +197,11 @@ class _Builder:
                 reads.append((slot, result))
                 slot += 1
         attributes = values.attributes(node, domain, self.opsets.get(domain, 1))
-        if called := attributes.pop(_CALLED.get(op, ""), ""):
-            op = f"{op} {called.removeprefix('aten::')}"
+        if called := _called(node):
+            op = f"{op} {called}"
         vertex = Vertex("node", text(node.name), op, domain, scope=scope, attributes=tuple(sorted(attributes.items())))
         vertex.result = text(node.output[0]) if node.output else ""
+        vertex.module = _recorded_module(node)
         index = self._add(vertex, reads)
         for position, name in enumerate(node.output):
             names[name] = index, position

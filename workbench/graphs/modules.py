@@ -4,26 +4,86 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from workbench.graphs.model import Graph
+from workbench.graphs.model import Graph, Vertex
 
-_WRAPPERS = re.compile(r"^(?:(?:_flattened_module|_original_module)(?:\.|$))+")
+_WRAPPERS = re.compile(r"^(?:(?:_flattened_module|_original_module|_orig_mod)(?:\.|$))+")
+# ORT names a new node after the one that it replaces or differentiates, and appends to that name.
+_ORT_SUFFIX = re.compile(r"_Grad/|/[A-Z]\w*/(?=/|$|_Grad|_recompute|_token)")
+_REPEATED_CALL = re.compile(r"_\d+$")
 
 
 def module_of(node_name: str) -> str:
-    """The dotted module name in an exported node's name; empty if it holds none."""
-    parts = node_name.split("/")[1:]
-    cut = next((i for i, part in enumerate(parts) if "_Grad" in part), len(parts) - 1)
+    """The module that a node's name points to, dotted as in the user's model; empty if there is none.
+
+    `/_original_module/encoder/layer.0/dense/MatMul_Grad/Gemm_5` gives `encoder.layer.0.dense`.
+    """
+    return _scope(node_name) or ""
+
+
+def _scope(name: str) -> str | None:
+    """`None` for a name with no scope, as opposed to one in the model's outermost `forward`."""
+    parts = _ORT_SUFFIX.split(name, maxsplit=1)[0].split("/")
+    if len(parts) == 1:
+        return None
     path: list[str] = []
-    for part in parts[:cut]:
+    for part in filter(None, parts[1:-1]):
+        # The exporter repeats a container's name in its children's: `layers/layers.0`.
         if path and part.startswith(f"{path[-1]}."):
             path.pop()
         path.append(part)
     return _WRAPPERS.sub("", ".".join(path))
 
 
+def _owner(weight: Vertex) -> str | None:
+    owner, dot, _ = weight.name.rpartition(".")
+    is_parameter = weight.kind != "node" and dot and "/" not in owner and not weight.name.rpartition(".")[2].isdigit()
+    return _WRAPPERS.sub("", owner) if is_parameter else None
+
+
 def assign_modules(graph: Graph) -> None:
-    for vertex in graph.nodes:
-        vertex.module = module_of(vertex.name)
+    """Give every node a module: from its name, else its output's name, its weights' names, or its neighbours."""
+    vertices = graph.vertices
+    by_name: dict[str, str | None] = {}
+    found: list[str | None] = []
+    for vertex in vertices:
+        module = None
+        if vertex.kind == "node":
+            origin, gradient, _ = vertex.name.partition("_Grad/")
+            clues = (
+                vertex.module or None,
+                "" if vertex.op == "YieldOp" else _scope(vertex.name),
+                # A gradient's output is named after an earlier node's, so only the forward node tells.
+                by_name.get(origin) if gradient else _scope(vertex.result),
+                *(_owner(vertices[edge.source]) for edge in vertex.inputs),
+            )
+            module = by_name[vertex.name] = next((clue for clue in clues if clue is not None), None)
+        found.append(module)
+    nodes = [index for index, vertex in enumerate(vertices) if vertex.kind == "node"]
+    for order, downstream in ((nodes[::-1], True), (nodes, False)):
+        for index in order:
+            if found[index] is None:
+                edges = graph.consumers[index] if downstream else vertices[index].inputs
+                found[index] = next((found[e.source] for e in edges if found[e.source] is not None), None)
+
+    real = _with_parents(filter(None, map(_owner, vertices)))
+    seen = _with_parents(filter(None, found))
+    names = {module: _first_call(module, seen, real) for module in seen}
+    for index in nodes:
+        vertices[index].module = names.get(found[index] or "", "")
+
+
+def _with_parents(modules: Iterable[str]) -> set[str]:
+    paths = [module.split(".") for module in set(modules)]
+    return {".".join(path[:length]) for path in paths for length in range(1, len(path) + 1)}
+
+
+def _first_call(module: str, seen: set[str], real: set[str]) -> str:
+    """The exporter calls a module's second call `relu_1`. A module that owns weights under that name really has it."""
+    parent, _, name = module.rpartition(".")
+    first = _REPEATED_CALL.sub("", module)
+    if module not in real and first in seen:
+        name = first.rpartition(".")[2]
+    return f"{_first_call(parent, seen, real)}.{name}" if parent else name
 
 
 def layer_pattern(module: str) -> str:

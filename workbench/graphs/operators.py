@@ -6,6 +6,7 @@ from workbench.graphs.model import Graph, Vertex
 
 COMMUTATIVE = frozenset({"Add", "Mul", "Sum", "Mean", "Max", "Min", "And", "Or", "Xor", "Equal"})
 
+_RELABELLING = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast"})
 _FUSED = re.compile(r"Fused|Bias|Bitmask(Bias)|Skip|Gemm(Fast)?Gelu|(Fast|Quick)?Gelu|SimplifiedLayerNorm|ScaledSum")
 _RECOMPUTED = re.compile(r"_recompute(_token_\d+)?$")
 
@@ -34,3 +35,12 @@ def mark_backward(graph: Graph) -> None:
         if forward[index]:
             for edge in vertex.inputs:
                 forward[edge.source] = True
+
+
+def bookkeeping(graph: Graph) -> list[bool]:
+    """For each vertex: whether it only relabels a tensor, or computes on nothing but shapes and small constants."""
+    from_shapes: list[bool] = []
+    for vertex in graph.vertices:
+        derived = vertex.kind == "node" and all(from_shapes[edge.source] for edge in vertex.inputs)
+        from_shapes.append(derived or vertex.op in ("Shape", "Size"))
+    return [flag or vertex.op in _RELABELLING for flag, vertex in zip(from_shapes, graph.vertices, strict=True)]

@@ -47,7 +47,9 @@ def draw_region(edits: Edits, region: Region) -> tuple[str, str]:
 
     def draw(side: int) -> str:
         graph = graphs[side]
-        edges = {(edge.source, i) for i in shown[side] for edge in graph.vertices[i].inputs if edge.source in shown[side]}
+        edges = {
+            (edge.source, i) for i in shown[side] for edge in graph.vertices[i].inputs if edge.source in shown[side]
+        }
         # With nothing of the region on this side, loose neighbours would say nothing about what was there instead.
         drawn = set(focus[side]) | {index for edge in edges for index in edge}
         if not drawn:

@@ -8,7 +8,7 @@ from workbench.graphs.comparing import Change, GraphDiff
 from workbench.views.graph_drawing import MARKS, draw_region, shorten
 
 _MAX_SENTENCES = 150
-_OPEN_AT_FIRST = 4
+_OPEN_AT_FIRST = 3
 _MAX_DIFFERENCES = 6
 
 
@@ -27,25 +27,41 @@ def diff_html(diff: GraphDiff, before_label: str, after_label: str, *, max_regio
     if not diff.changes:
         parts.append("<p>The two graphs have the same structure.</p>")
     listed = list(enumerate(diff.changes[:_MAX_SENTENCES]))
-    for module, changes in groupby(listed, lambda item: item[1].module):
-        name = f"<code>{escape(shorten(module, 200))}</code>" if module else "Outside any named module"
-        parts.append(f'<div class="owg-module"><p class="owg-name">{name}</p>')
-        for position, change in changes:
-            if position < max_regions:
-                state = " open" if position < _OPEN_AT_FIRST else ""
-                parts.append(f"<details{state}><summary>{_sentence(change)}</summary>")
-                parts.append(f"{_figure(diff, change, labels)}</details>")
-            else:
-                parts.append(f'<p class="owg-plain">{_sentence(change)}</p>')
-        parts.append("</div>")
+    major, minor = ([item for item in listed if item[1].minor is flag] for flag in (False, True))
+    parts.append(_by_module(diff, major or minor, labels, max_regions, _OPEN_AT_FIRST))
+    if major and minor:
+        size = sum(change.size for _, change in minor)
+        parts.append(
+            f'<details class="owg-module"><summary>Bookkeeping: shapes, reshapes and casts ({size:,} of the nodes)'
+            f"</summary>{_by_module(diff, minor, labels, max_regions, 0)}</details>"
+        )
     if left_out := len(diff.changes) - len(listed):
         parts.append(f"<p>{left_out:,} more changes are not shown. <code>ort-workbench diff --json</code> has all.</p>")
     return "".join(parts) + "</div>"
 
 
+def _by_module(
+    diff: GraphDiff, listed: list[tuple[int, Change]], labels: tuple[str, str], drawn: int, opened: int
+) -> str:
+    parts = []
+    for module, changes in groupby(listed, lambda item: item[1].module):
+        name = f"<code>{escape(shorten(module, 200))}</code>" if module else "Outside any submodule"
+        parts.append(f'<div class="owg-module"><p class="owg-name">{name}</p>')
+        for position, change in changes:
+            if position < drawn:
+                parts.append(f"<details{' open' * (position < opened)}><summary>{_sentence(change)}</summary>")
+                parts.append(f"{_figure(diff, change, labels)}</details>")
+            else:
+                parts.append(f'<p class="owg-plain">{_sentence(change)}</p>')
+        parts.append("</div>")
+    return "".join(parts)
+
+
 def _counts(diff: GraphDiff) -> str:
     counts = {"added": diff.added, "removed": diff.removed, "changed": diff.changed}
-    chips = [f'<span class="owg-chip owg-{kind}">{MARKS[kind]} <b>{n:,}</b> {kind}</span>' for kind, n in counts.items()]
+    chips = [
+        f'<span class="owg-chip owg-{kind}">{MARKS[kind]} <b>{n:,}</b> {kind}</span>' for kind, n in counts.items()
+    ]
     chips.append(f'<span class="owg-chip owg-same"><b>{diff.unchanged:,}</b> unchanged</span>')
     return f'<p class="owg-counts">{" ".join(chips)}</p>'
 

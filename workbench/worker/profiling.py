@@ -22,7 +22,7 @@ _COMPILED = ("Torch-Compiled Region", "CompiledFunction", "## Call CompiledFxGra
 # ORT runs attention as its parts, so the parts are what can be compared.
 _WRAPPERS = ("aten::scaled_dot_product_attention", "aten::_scaled_dot_product_attention_math", "TorchDynamo ")
 # Models often spell these out in arithmetic, which ORT fuses into one operator.
-_SPELLED_OUT = re.compile(r"gelu|rmsnorm|layernorm", re.IGNORECASE)
+_SPELLED_OUT = re.compile(r"(?<!quick)gelu|rmsnorm|layernorm", re.IGNORECASE)
 
 _Phase = Literal["forward", "backward"]
 
