@@ -1,0 +1,66 @@
+import pytest
+
+from workbench import catalog
+from workbench.errors import InputError
+from workbench.forms import MAX_DRAFT_VARIANTS, PRESETS, Draft
+from workbench.preparing import build_experiment, prepare
+
+
+@pytest.mark.parametrize("preset", PRESETS, ids=lambda preset: preset.question)
+def test_every_preset_can_run_as_it_is(preset):
+    assert len(prepare(preset.draft.to_experiment()).experiment.variants) >= 2
+
+
+def test_a_draft_gives_the_experiment_of_the_command_line():
+    draft = Draft.of("bert").with_settings(size="tiny", batch_size=4.0).duplicate()
+    draft = draft.set_switch("memory_optimization_level", 1.0).add()
+    variants = ["eager", "ort", "ort:memory_optimization_level=1", "ort"]
+    assert draft.to_experiment() == build_experiment("bert", variants, size="tiny", batch_size=4)
+    assert draft.names[-1] == "ort#2"
+
+
+def test_variants_are_renamed_moved_and_removed():
+    draft = Draft.of("mlp").rename("  my   best ").make_baseline()
+    assert (draft.names, draft.selected) == (["my best", "eager"], 0)
+    assert draft.rename("").names == ["ort", "eager"]
+    assert draft.rename("eager").names == ["eager", "eager#2"]
+    assert draft.select(1).remove().current.label == "my best"
+    with pytest.raises(InputError, match="at least one"):
+        draft.remove().remove()
+
+
+def test_the_ninth_variant_is_refused():
+    with pytest.raises(InputError, match="up to 8"):
+        Draft.of("mlp", ["ort"] * MAX_DRAFT_VARIANTS).duplicate()
+
+
+def test_only_ort_keeps_switches():
+    draft = Draft.of("mlp", ["ort:use_static_shape=true"]).set_backend("compile")
+    assert draft.names == ["compile"]
+    with pytest.raises(InputError, match="takes no switches"):
+        draft.set_switch("use_static_shape", True)
+
+
+def test_a_value_that_cannot_run_is_kept_and_explained():
+    draft = Draft.of("mlp").set_switch("memory_optimization_level", 7)
+    assert "from 0 to 2" in draft.current.problem()
+    with pytest.raises(InputError, match="from 0 to 2"):
+        draft.to_experiment()
+    assert draft.set_switch("memory_optimization_level", None).names == ["eager", "ort"]
+    assert "CUDA" in Draft.of("mlp").set_switch("enable_tuning", True).current.problem("cpu")
+
+
+@pytest.mark.parametrize("model", catalog.BUILTINS)
+def test_settings_of_an_earlier_model_do_not_stop_the_next(model):
+    draft = Draft.of("bert", size="tiny", seq_len=16, text_column="text", budget=5, steps=3).with_model(model)
+    assert prepare(draft.to_experiment()).experiment.steps == 3
+
+
+def test_a_stored_experiment_comes_back_as_it_was_edited():
+    draft = Draft.of("bert", ["eager", "ort", "ort", "ort:allow_spinning=0"], size="tiny", batch_size=3, device="cpu")
+    stored = prepare(draft.rename("calm").to_experiment()).experiment
+    again = Draft.from_experiment(stored)
+    assert [variant.label for variant in again.variants] == ["", "", "", "calm"]
+    assert prepare(again.to_experiment()).experiment == stored
+    larger = prepare(again.with_settings(size="small").to_experiment()).experiment.workload
+    assert (larger.batch_size, larger.seq_len) == (3, 128)
