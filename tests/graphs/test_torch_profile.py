@@ -56,7 +56,9 @@ def test_known_delays_go_to_their_module_and_pass_and_are_counted_once(tmp_path)
     assert times["Sleep", "blocks.1", "backward"].ms >= 40
     assert 3 * sum(row.ms for row in times.values()) <= elapsed_ms - 60
     assert not any(part._forward_hooks or part._forward_pre_hooks for part in net.modules())
-    assert "module blocks.1" in {e.get("name") for e in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]}
+    assert "module blocks.1" in {
+        e.get("name") for e in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    }
 
 
 @pytest.mark.parametrize("phase", ["forward", "backward"])

@@ -7,7 +7,7 @@ from typing import Any
 from workbench.graphs.edits import Edits, find_edits
 from workbench.graphs.model import Graph, Vertex
 from workbench.graphs.modules import fold_layers, layer_pattern
-from workbench.graphs.operators import bookkeeping
+from workbench.graphs.operators import is_bookkeeping
 from workbench.graphs.regions import Region, find_regions
 from workbench.graphs.sentences import describe, repetition
 
@@ -78,17 +78,19 @@ def diff(before: Graph, after: Graph) -> GraphDiff:
 
 
 def _fold(edits: Edits) -> tuple[Change, ...]:
-    plain_before, plain_after = bookkeeping(edits.before), bookkeeping(edits.after)
+    before, after = edits.before.vertices, edits.after.vertices
     alike: dict[tuple[bool, str, str, bool], list[Region]] = defaultdict(list)
     weight: Counter[tuple[bool, str]] = Counter()
     for region in find_regions(edits):
-        working = sum(not plain_before[i] for i in region.removed) + sum(not plain_after[i] for i in region.added)
-        working += len(region.changed)
+        nodes = [*(before[i] for i in region.removed), *(after[i] for i in region.added)]
+        working = sum(not is_bookkeeping(node) for node in nodes)
+        working += sum(not before[i].shapes_only for i in region.changed)
         minor, pattern = not working, layer_pattern(region.module)
         alike[minor, pattern, describe(edits, region), region.backward].append(region)
         weight[minor, pattern] += working or region.size
     changes = []
     for (minor, pattern, clause, backward), regions in alike.items():
+        regions.sort(key=lambda region: (len(region.module), region.module))
         modules = Counter(region.module for region in regions)
         if backward:
             clause = clause.replace(" changed: ", " changed in the backward pass: ")

@@ -12,7 +12,7 @@ from workbench.errors import InputError
 from workbench.graphs import values
 from workbench.graphs.model import Constant, Edge, Graph, Vertex
 from workbench.graphs.modules import assign_modules
-from workbench.graphs.operators import COMMUTATIVE, mark_backward
+from workbench.graphs.operators import COMMUTATIVE, mark_backward, mark_shape_arithmetic
 from workbench.graphs.values import text
 
 MAX_FILE_BYTES = 1 << 31
@@ -62,6 +62,7 @@ def from_model(model: onnx.ModelProto) -> Graph:
         builder.add_function(function)
     graph = Graph(builder.vertices, inputs, outputs, builder.constant_nodes)
     mark_backward(graph)
+    mark_shape_arithmetic(graph)
     assign_modules(graph)
     return graph
 

@@ -43,6 +43,8 @@ class Vertex:
     """Name of the first output tensor. Like `name`, only ever a hint."""
     module: str = ""
     backward: bool = False
+    shapes_only: bool = False
+    """Whether it computes on nothing but shapes and small constants."""
 
 
 @dataclass(slots=True, eq=False)

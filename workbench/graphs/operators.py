@@ -37,10 +37,11 @@ def mark_backward(graph: Graph) -> None:
                 forward[edge.source] = True
 
 
-def bookkeeping(graph: Graph) -> list[bool]:
-    """For each vertex: whether it only relabels a tensor, or computes on nothing but shapes and small constants."""
-    from_shapes: list[bool] = []
-    for vertex in graph.vertices:
-        derived = vertex.kind == "node" and all(from_shapes[edge.source] for edge in vertex.inputs)
-        from_shapes.append(derived or vertex.op in ("Shape", "Size"))
-    return [flag or vertex.op in _RELABELLING for flag, vertex in zip(from_shapes, graph.vertices, strict=True)]
+def mark_shape_arithmetic(graph: Graph) -> None:
+    for vertex in graph.nodes:
+        derived = all(graph.vertices[edge.source].shapes_only for edge in vertex.inputs)
+        vertex.shapes_only = derived or vertex.op in ("Shape", "Size")
+
+
+def is_bookkeeping(node: Vertex) -> bool:
+    return node.shapes_only or node.op in _RELABELLING

@@ -35,7 +35,7 @@ def find_regions(edits: Edits) -> list[Region]:
     vertices |= {(1, i): edits.after.vertices[i] for i in edits.added}
     links: dict[_Member, list[_Member]] = defaultdict(list)
     for x, y in _links(edits):
-        if x in vertices and y in vertices and vertices[x].backward == vertices[y].backward:
+        if x in vertices and y in vertices and _belong_together(vertices[x], vertices[y]):
             links[x].append(y)
             links[y].append(x)
     regions = []
@@ -57,6 +57,11 @@ def find_regions(edits: Edits) -> list[Region]:
     return regions
 
 
+def _belong_together(x: Vertex, y: Vertex) -> bool:
+    """Shape arithmetic that vanished next to a fusion is not part of it."""
+    return x.backward == y.backward and x.shapes_only == y.shapes_only
+
+
 def _links(edits: Edits) -> Iterator[tuple[_Member, _Member]]:
     """Every edge of both graphs, and a link between a removed node and the added one that took its place."""
 
@@ -68,10 +73,17 @@ def _links(edits: Edits) -> Iterator[tuple[_Member, _Member]]:
     for b, new in enumerate(edits.after.vertices):
         yield from ((member(b), member(edge.source)) for edge in new.inputs)
         if (a := edits.backward[b]) != UNPAIRED:
-            lost = {e.slot: e.source for e in edits.before.vertices[a].inputs if edits.forward[e.source] == UNPAIRED}
-            for edge in new.inputs:
-                if edge.slot in lost and edits.backward[edge.source] == UNPAIRED:
-                    yield (0, lost[edge.slot]), (1, edge.source)
+            yield from _replacements(edits, edits.before.vertices[a], new)
+
+
+def _replacements(edits: Edits, old: Vertex, new: Vertex) -> Iterator[tuple[_Member, _Member]]:
+    lost = [edge for edge in old.inputs if edits.forward[edge.source] == UNPAIRED]
+    by_slot = {edge.slot: edge.source for edge in reversed(lost)}
+    # The operands of Add share a slot. A fused node keeps the name of the output that it takes over.
+    by_name = {(edge.slot, edits.before.vertices[edge.source].result): edge.source for edge in lost}
+    for slot, source, _ in new.inputs:
+        if slot in by_slot and edits.backward[source] == UNPAIRED:
+            yield (0, by_name.get((slot, edits.after.vertices[source].result), by_slot[slot])), (1, source)
 
 
 def _components(members: Iterable[_Member], links: dict[_Member, list[_Member]]) -> Iterator[list[_Member]]:

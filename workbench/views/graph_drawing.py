@@ -11,14 +11,21 @@ from workbench.graphs.regions import Region
 from workbench.views.graph_layout import Layout, lay_out
 
 MARKS = {"added": "+", "removed": "−", "changed": "~"}
-_MAX_NODES = 14
+_MAX_NODES = 16
 _MAX_NEIGHBOURS = 7
 _BOX_HEIGHT, _ROW_HEIGHT, _MARGIN = 32, 52, 4
 
 
 @dataclass(frozen=True)
+class Drawing:
+    html: str
+    width: float
+
+
+@dataclass(frozen=True)
 class _Box:
     status: str
+    in_region: bool
     title: str
     note: str
     tooltip: str
@@ -26,38 +33,41 @@ class _Box:
     @property
     def width(self) -> float:
         # No browser is at hand to measure text; these are generous averages for a character.
-        return max(48, 7.4 * len(self.title) + 16, 5.5 * len(self.note) + 14)
+        return max(48, 7.7 * len(self.title) + 18, 5.7 * len(self.note) + 14)
 
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
-def draw_region(edits: Edits, region: Region) -> tuple[str, str]:
+def draw_region(edits: Edits, region: Region) -> tuple[Drawing, Drawing]:
     """The region with its neighbours in each graph. Both drawings show the same unchanged neighbours."""
     graphs, partners = (edits.before, edits.after), (edits.forward, edits.backward)
-    whole = [*region.removed, *region.changed], [*region.added, *(edits.forward[index] for index in region.changed)]
+    whole = {*region.removed, *region.changed}, {*region.added, *(edits.forward[index] for index in region.changed)}
     focus = [sorted(indices)[:_MAX_NODES] for indices in whole]
     shown = [set(indices) for indices in focus]
-    for side in (0, 1):
-        for index in _neighbours(graphs[side], focus[side], set(whole[side])):
+    instead: tuple[set[int], set[int]] = set(), set()
+    for side, other in ((0, 1), (1, 0)):
+        for index in _neighbours(graphs[side], focus[side], whole[side]):
             shown[side].add(index)
-            if partners[side][index] != UNPAIRED:
-                shown[1 - side].add(partners[side][index])
+            if (partner := partners[side][index]) != UNPAIRED:
+                shown[other].add(partner)
+                # What this neighbour reads in the other graph, where it reads the region in this one.
+                slots = {edge.slot for edge in graphs[side].vertices[index].inputs if edge.source in whole[side]}
+                instead[other].update([e.source for e in graphs[other].vertices[partner].inputs if e.slot in slots][:2])
 
-    def draw(side: int) -> str:
+    def draw(side: int) -> Drawing:
         graph = graphs[side]
-        edges = {
-            (edge.source, i) for i in shown[side] for edge in graph.vertices[i].inputs if edge.source in shown[side]
-        }
-        # With nothing of the region on this side, loose neighbours would say nothing about what was there instead.
+        if not (focus[side] or instead[side]):
+            return Drawing('<p class="owg-none">Not in this graph</p>', 0)
+        wanted = shown[side] if focus[side] else shown[side] | instead[side]
+        edges = {(edge.source, i) for i in wanted for edge in graph.vertices[i].inputs if edge.source in wanted}
         drawn = set(focus[side]) | {index for edge in edges for index in edge}
-        if not drawn:
-            return '<p class="owg-none">Not in this graph</p>'
-        boxes = {index: _box(graph.vertices[index], _status(edits, side, index), region.module) for index in drawn}
-        left_out = len(set(whole[side]) - drawn)
+        boxes = {i: _box(graph.vertices[i], _status(edits, side, i), region.module, i in whole[side]) for i in drawn}
+        layout = lay_out({index: box.width for index, box in boxes.items()}, edges)
+        left_out = len(whole[side] - drawn)
         more = f'<p class="owg-none">and {left_out:,} more</p>' if left_out else ""
-        return _svg(boxes, lay_out({index: box.width for index, box in boxes.items()}, edges)) + more
+        return Drawing(_svg(boxes, layout) + more, layout.width)
 
     return draw(0), draw(1)
 
@@ -81,15 +91,15 @@ def _status(edits: Edits, side: int, index: int) -> str:
     return "changed" if (edits.backward[index] if side else index) in edits.changed else "same"
 
 
-def _box(vertex: Vertex, status: str, home: str) -> _Box:
+def _box(vertex: Vertex, status: str, home: str, in_region: bool) -> _Box:
     if vertex.kind != "node":
         name = ".".join(vertex.name.split(".")[-2:])
-        return _Box(status, shorten(name, 20), shorten(vertex.type or vertex.kind, 24), vertex.name)
+        return _Box(status, in_region, shorten(name, 20), shorten(vertex.type or vertex.kind, 24), vertex.name)
     title = f"{MARKS.get(status, '')} {shorten(vertex.op, 34)}".strip()
     module = "" if vertex.module == home else ".".join(vertex.module.removeprefix(f"{home}.").split(".")[-2:])
     details = [f"{name} = {value}" for name, value in vertex.attributes]
     details += [f"constant {constant.value or constant.type}" for constant in vertex.constants]
-    return _Box(status, title, shorten(module, 22), "\n".join([vertex.name or vertex.op, *details[:8]]))
+    return _Box(status, in_region, title, shorten(module, 22), "\n".join([vertex.name or vertex.op, *details[:8]]))
 
 
 def _svg(boxes: dict[int, _Box], layout: Layout) -> str:
@@ -105,7 +115,8 @@ def _svg(boxes: dict[int, _Box], layout: Layout) -> str:
         x, row = layout.boxes[index]
         note = f'<text class="owg-note" y="27">{escape(box.note)}</text>' if box.note else ""
         parts.append(
-            f'<g class="owg-{box.status}" transform="translate({x:.0f},{row * _ROW_HEIGHT})">'
+            f'<g class="owg-{box.status}{"" if box.in_region else " owg-near"}" '
+            f'transform="translate({x:.0f},{row * _ROW_HEIGHT})">'
             f"<title>{escape(shorten(box.tooltip, 400))}</title>"
             f'<rect x="{-box.width / 2:.0f}" width="{box.width:.0f}" height="{_BOX_HEIGHT}" '
             f'rx="{14 if box.status == "tensor" else 5}"/>'

@@ -44,15 +44,19 @@ def _by_module(
     diff: GraphDiff, listed: list[tuple[int, Change]], labels: tuple[str, str], drawn: int, opened: int
 ) -> str:
     parts = []
-    for module, changes in groupby(listed, lambda item: item[1].module):
+    for module, group in groupby(listed, lambda item: item[1].module):
+        changes = list(group)
+        layers = len({region.module for _, change in changes for region in change.regions})
+        times = f' <span class="owg-times">× {layers:,}</span>' if layers > 1 else ""
         name = f"<code>{escape(shorten(module, 200))}</code>" if module else "Outside any submodule"
-        parts.append(f'<div class="owg-module"><p class="owg-name">{name}</p>')
+        parts.append(f'<div class="owg-module"><p class="owg-name">{name}{times}</p>')
         for position, change in changes:
+            sentence = escape(shorten(change.text, 400))
             if position < drawn:
-                parts.append(f"<details{' open' * (position < opened)}><summary>{_sentence(change)}</summary>")
+                parts.append(f"<details{' open' * (position < opened)}><summary>{sentence}</summary>")
                 parts.append(f"{_figure(diff, change, labels)}</details>")
             else:
-                parts.append(f'<p class="owg-plain">{_sentence(change)}</p>')
+                parts.append(f'<p class="owg-plain">{sentence}</p>')
         parts.append("</div>")
     return "".join(parts)
 
@@ -66,16 +70,12 @@ def _counts(diff: GraphDiff) -> str:
     return f'<p class="owg-counts">{" ".join(chips)}</p>'
 
 
-def _sentence(change: Change) -> str:
-    times = f' <span class="owg-times">× {len(change.regions):,}</span>' if len(change.regions) > 1 else ""
-    return escape(shorten(change.text, 400)) + times
-
-
 def _figure(diff: GraphDiff, change: Change, labels: tuple[str, str]) -> str:
     region = change.regions[0]
     panes = "".join(
-        f'<div class="owg-pane"><p class="owg-side"><b>{side}</b> {label}</p><div class="owg-scroll">{svg}</div></div>'
-        for side, label, svg in zip(("Before", "After"), labels, draw_region(diff.edits, region), strict=True)
+        f'<div class="owg-pane" style="flex-grow:{max(drawing.width - 100, 40):.0f}">'
+        f'<p class="owg-side"><b>{side}</b> {label}</p><div class="owg-scroll">{drawing.html}</div></div>'
+        for side, label, drawing in zip(("Before", "After"), labels, draw_region(diff.edits, region), strict=True)
     )
     notes = [
         f"{MARKS['changed']} {diff.edits.before.vertices[index].op}: {difference}."

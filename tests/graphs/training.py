@@ -1,0 +1,54 @@
+"""Trains a small model under the real ORTModule. Run as a program, it leaves the graphs in the folder given."""
+
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+from torch import nn
+
+from workbench import bridge, graphs
+
+LAYERS, ROWS, WIDTH, STEPS = 3, 8, 16, 3
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mlp = nn.Sequential(nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH))
+        self.drop = nn.Dropout(0.1)
+
+    def forward(self, x):
+        return self.drop(x + self.drop(self.mlp(x)))
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(50, WIDTH)
+        self.layers = nn.ModuleList(Block() for _ in range(LAYERS))
+
+    def forward(self, ids):
+        x = self.embed(ids)
+        for layer in self.layers:
+            x = layer(x)
+        return x.square().mean()
+
+
+def train(folder, module=None, loss=lambda call: call(torch.arange(ROWS)), **switches):
+    module = Net() if module is None else module
+    wrapped = bridge.wrap(module, switches, graph_dir=folder, profile_prefix=folder / "profile")
+    for _ in range(STEPS):
+        loss(wrapped).backward()
+    files = bridge.graph_files(wrapped)
+    return SimpleNamespace(
+        module=module,
+        files=files,
+        graphs={stage: graphs.load(file) for stage, file in files.items()},
+        profile=bridge.end_profiling(wrapped),
+        plans=graphs.recompute_plans(bridge.report(wrapped).recompute_log),
+    )
+
+
+if __name__ == "__main__":
+    train(Path(sys.argv[1]), memory_optimization_level=1)
