@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from workbench.errors import InputError
 
 if TYPE_CHECKING:
-    from workbench.api import compare, load, panel, wrap
+    from workbench.api import compare, load, panel, sweep, tune, wrap
     from workbench.comparison import Comparison
 
-__all__ = ["Comparison", "InputError", "compare", "load", "panel", "wrap"]
+__all__ = ["Comparison", "InputError", "compare", "load", "panel", "sweep", "tune", "wrap"]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ from workbench.comparison import Comparison, analyse
 from workbench.preparing import Factory, build_experiment, prepare
 from workbench.runner import Watch, run_experiment
 from workbench.store import Store
+from workbench.tuning import Sweep, parse_bytes, run_sweep, tuner
 from workbench.views.terminal import live_progress
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ def compare(
     grad_accum: int | None = None,
     seed: int | None = None,
     nproc: int | None = None,
+    balance_lengths: bool = False,
     budget: float | None = None,
     steps: int | None = None,
     timeout: float | None = None,
@@ -50,6 +52,44 @@ def compare(
     prepared, store = prepare(experiment, model if callable(model) else None, save_weights), Store()
     with live_progress(progress) as show:
         return Comparison(analyse(run_experiment(prepared, store, Watch(on_progress=show)), store))
+
+
+def tune(
+    model: str | Factory,
+    *,
+    goal: str = "speed",
+    budget: float | None = None,
+    max_memory: int | str | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Comparison:
+    """Search for the switches that suit `model`, and return the comparison that confirms the winner, its `best`.
+
+    `goal` is `"speed"` or `"memory"`. `budget` bounds the search, in seconds. `max_memory` caps the peak, in bytes or
+    as text such as `"4GiB"`. The other settings describe the workload, as for `compare`.
+    """
+    runner = tuner(goal, max_memory)
+    prepared = prepare(build_experiment(model, budget=budget, **settings), model if callable(model) else None)
+    with live_progress(progress) as show:
+        return Comparison(analyse(runner(prepared, store := Store(), Watch(on_progress=show)), store))
+
+
+def sweep(
+    model: str | Factory,
+    over: str,
+    values: Iterable[object],
+    variants: Iterable[str] | None = None,
+    *,
+    max_memory: int | str | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Sweep:
+    """Run a comparison for each value of `over`: `"batch_size"`, `"seq_len"`, or a switch. Settings are `compare`'s."""
+    experiment, factory = build_experiment(model, variants, **settings), model if callable(model) else None
+    with live_progress(progress) as show:
+        return run_sweep(
+            experiment, over, list(values), Store(), Watch(on_progress=show), factory, parse_bytes(max_memory)
+        )
 
 
 def load(id: str) -> Comparison:

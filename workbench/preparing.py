@@ -48,6 +48,15 @@ def build_experiment(
         raise InputError(_explain(error)) from None
 
 
+def with_workload(experiment: Experiment, **fields: object) -> Experiment:
+    """The same experiment with other values in its workload."""
+    try:
+        workload = WorkloadSpec.model_validate(experiment.workload.model_dump() | fields)
+    except ValidationError as error:
+        raise InputError(_explain(error)) from None
+    return experiment.model_copy(update={"workload": workload})
+
+
 def name_variants(variants: Iterable[str | Variant] | None) -> tuple[Variant, ...]:
     """Parse variants, and number those whose name is taken: `ort`, `ort#2`."""
     given = [variants] if isinstance(variants, str) else list(DEFAULT_VARIANTS if variants is None else variants)
@@ -90,7 +99,8 @@ def prepare(experiment: Experiment, factory: Factory | None = None, save_weights
     workload = catalog.resolve(experiment.workload)
     if catalog.model_kind(workload.model) == "callable" and factory is None:
         raise InputError(f"{workload.model} was a function in another Python session. Pass the function itself again.")
-    device, reason = doctor.choose_device(experiment.device)
+    device, reason = ("ort", "") if experiment.device == "ort" else doctor.choose_device(experiment.device)
+    _check_device(experiment, device)
     variants = []
     for variant in name_variants(experiment.variants):
         options.format_variant(variant.backend, variant.switches)  # Refuses switches on a backend that has none.
@@ -105,6 +115,20 @@ def prepare(experiment: Experiment, factory: Factory | None = None, save_weights
     lr = catalog.default_lr(workload) if experiment.lr is None else experiment.lr
     resolved = {"workload": workload, "device": device, "variants": tuple(variants), "lr": lr}
     return Prepared(experiment.model_copy(update=resolved), _pack(factory), _weights_dir(save_weights), tuple(notes))
+
+
+def _check_device(experiment: Experiment, device: str) -> None:
+    if device == "ort":
+        limits = {
+            "torch.compile": any(variant.backend == "compile" for variant in experiment.variants),
+            "more than one process": experiment.nproc > 1,
+            "mixed precision": experiment.precision != "fp32",
+            "the fused optimizer": experiment.optimizer == "fused_adamw",
+        }
+        if used := [what for what, asked in limits.items() if asked]:
+            raise InputError(f"The experimental ort device does not support {used[0]}. Leave it out, or use the CPU.")
+    elif device.startswith("cuda") and experiment.nproc > 1:  # Each rank takes a GPU of its own.
+        doctor.choose_device(f"cuda:{int(device.partition(':')[2] or 0) + experiment.nproc - 1}")
 
 
 def _check_size(workload: WorkloadSpec, experiment: Experiment, device: str) -> None:

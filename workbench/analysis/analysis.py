@@ -6,6 +6,7 @@ from typing import Any
 from workbench.analysis import findings, results
 from workbench.analysis.figures import Finding, VariantResult
 from workbench.analysis.timing import Rounds
+from workbench.analysis.winner import winner
 from workbench.errors import InputError, did_you_mean
 from workbench.experiment.record import Record
 from workbench.store import Folder
@@ -43,7 +44,8 @@ class Analysis:
     @property
     def best(self) -> str | None:
         """The winner, where `tune` chose the variants."""
-        return None
+        best = winner(self.record, self.variants)
+        return best.name if best else None
 
     def index(self, name: str) -> int:
         names = [variant.name for variant in self.record.experiment.variants]
@@ -72,6 +74,7 @@ class Analysis:
             "label": self.label,
             "variants": [variant.model_dump(mode="json") for variant in self.variants],
             "findings": [finding.model_dump(mode="json") for finding in self.findings],
+            **({"best": self.best, "search": search.model_dump(mode="json")} if (search := self.record.search) else {}),
         }
 
     @cached_property

@@ -86,6 +86,13 @@ class Effect(Frozen):
     reason: str
 
 
+class DeviceShare(Frozen):
+    """On the `ort` device: how much of the single operators' work ran on ORT's kernels, from 0 to 1."""
+
+    operators: float
+    time: float
+
+
 class VariantResult(Frozen):
     name: str
     backend: Backend
@@ -107,6 +114,7 @@ class VariantResult(Frozen):
     log: str | None
     trace: str | None
     weights: str | None
+    device_share: DeviceShare | None = None
 
 
 class Finding(Frozen):

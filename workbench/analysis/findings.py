@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from workbench.analysis import insights
 from workbench.analysis.figures import Finding, Speedup, VariantResult
+from workbench.analysis.winner import search_findings
 from workbench.analysis.words import count, listing, milliseconds, number, percent, size
 from workbench.experiment.record import Record
 
@@ -19,9 +20,10 @@ _OUTCOMES = {
 def findings(record: Record, variants: list[VariantResult]) -> list[Finding]:
     found = [
         *_problems(record, variants),
+        *search_findings(record, variants),
         *_speed(record, variants),
         *_memory(variants),
-        *_parity(variants),
+        *_parity(record, variants),
         *_mends(record, variants),
         *_idle_switches(variants),
         *_circumstances(record, variants),
@@ -138,8 +140,9 @@ def _differs(ours: int, theirs: int, share: float, least_bytes: int) -> bool:
     return abs(ours - theirs) > max(share * theirs, least_bytes)
 
 
-def _parity(variants: list[VariantResult]) -> Iterator[Finding]:
-    checked = [v for v in variants if v.backend != "eager" and v.status == "ok"]
+def _parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
+    pairs = zip(variants, record.experiment.variants, strict=True)
+    checked = [v for v, variant in pairs if v.status == "ok" and not record.experiment.is_reference(variant)]
     if matching := [v for v in checked if v.parity.verdict == "match"]:
         names, parity = [v.name for v in matching], matching[0].parity
         text = f"{listing(names, most=8)} trained the same model as PyTorch. {parity.reason}"
@@ -187,9 +190,9 @@ def _circumstances(record: Record, variants: list[VariantResult]) -> Iterator[Fi
             text="The variants did not fit in memory together, so they ran in turn. That widens the intervals.",
         )
     timed_s = sum(sum(t.step_ms) for measured in record.variants for s in measured.series for t in s.turns) / 1000
-    if record.experiment.steps is None and timed_s > 1.1 * record.experiment.budget_s:
+    if record.experiment.steps is None and timed_s > 1.1 * record.experiment.budget_s + 0.5:
         text = (
-            f"Timing took {number(timed_s)} s, over the budget: an interval needs at least two steps of each variant."
+            f"Timing took {number(timed_s)} s, over the budget: a turn is never cut short, and an interval needs two."
         )
         yield Finding(kind="warning", text=text)
     for note in record.notes:

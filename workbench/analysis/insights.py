@@ -12,6 +12,7 @@ from workbench.experiment.record import Record, VariantRecord
 
 
 def insights(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
+    yield from _device_usage(record, variants)
     sound = [
         (variant, measured)
         for variant, measured in zip(variants, record.variants, strict=True)
@@ -35,6 +36,27 @@ def time_by_family(operators: Sequence[OperatorTime]) -> dict[str, float]:
     for entry in operators:
         totals[operator_family(entry.operator)] += entry.ms
     return dict(totals)
+
+
+def _device_usage(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
+    if record.experiment.device != "ort":
+        return
+    yield Finding(
+        kind="warning",
+        text="The ort device is experimental. On it, eager runs operator by operator on ONNX Runtime, and ort runs the "
+        "whole graph. Parity is checked against eager on the CPU.",
+    )
+    for variant, measured in zip(variants, record.variants, strict=True):
+        if variant.device_share and (usage := measured.device_usage):
+            most = sorted(usage.fallbacks, key=lambda operator: -usage.fallbacks[operator])
+            what = "its operators" if variant.backend == "eager" else "the operators outside its graph"
+            yield Finding(
+                kind="insight",
+                variant=variant.name,
+                text=f"Under {variant.name}, {percent(variant.device_share.operators)} of {what} and "
+                f"{percent(variant.device_share.time)} of their time ran on ORT's kernels."
+                + (f" The rest fell back to PyTorch's: {listing(most)}." if most else ""),
+            )
 
 
 def _label_sparsity(record: Record, sound: list[tuple[VariantResult, VariantRecord]]) -> Iterator[Finding]:
@@ -94,7 +116,7 @@ def _where_time_goes(
 
 
 def _next_step(record: Record, sound: list[VariantResult]) -> Iterator[Finding]:
-    if any(variant.switches for variant in record.experiment.variants):
+    if record.search or any(variant.switches for variant in record.experiment.variants):
         return
     memory = sound[0].memory
     if memory.activation_bytes and memory.peak_bytes and memory.activation_bytes > 0.1 * memory.peak_bytes:
@@ -106,6 +128,5 @@ def _next_step(record: Record, sound: list[VariantResult]) -> Iterator[Finding]:
     if (speedup := sound[0].speedup) and speedup.verdict in ("slower", "same"):
         yield Finding(
             kind="next",
-            text="As it ships, ORTModule gains this model nothing here. Try ORT's thread settings, or a larger batch; "
-            "otherwise stay with PyTorch.",
+            text="As it ships, ORTModule gains this model nothing here. Tune searches for switches that do better.",
         )

@@ -127,7 +127,7 @@ def _best_attempts(tolerances: _Tolerances, deviations: Sequence[Deviation]) -> 
 
 def judge(record: Record, index: int) -> Parity:
     measured, reference = record.variants[index], record.reference
-    if record.experiment.variants[index].backend == "eager" and measured.status == "ok":
+    if record.experiment.is_reference(record.experiment.variants[index]) and measured.status == "ok":
         return Parity(verdict="match", reason="Eager PyTorch is the reference.")
     if not measured.deviations or not reference.rounding:
         return Parity(verdict="unchecked", reason=_unfinished(record, index) or "The check did not run.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from workbench.analysis import parity
 from workbench.analysis.effects import effects
-from workbench.analysis.figures import Memory, Speedup, Timing, VariantResult
+from workbench.analysis.figures import DeviceShare, Memory, Speedup, Timing, VariantResult
 from workbench.analysis.timing import Rounds
 from workbench.experiment.record import Record, VariantRecord
 from workbench.store import Folder
@@ -63,6 +63,7 @@ def variant_results(record: Record, folder: Folder, rounds: dict[int, tuple[Roun
                 log=_if_present(folder.log(index)),
                 trace=_if_present(folder.trace(index)),
                 weights=measured.weights_file,
+                device_share=_device_share(measured),
             )
         )
     return results
@@ -97,6 +98,14 @@ def _memory(measured: VariantRecord) -> Memory:
         peak_bytes_by_rank=tuple(peaks.steady_bytes for peaks in measured.peaks),
         timeline=measured.timeline,
     )
+
+
+def _device_share(measured: VariantRecord) -> DeviceShare | None:
+    usage = measured.device_usage
+    if usage is None or not usage.ort_s + usage.fallback_s:
+        return None
+    calls, seconds = usage.ort_calls + usage.fallback_calls, usage.ort_s + usage.fallback_s
+    return DeviceShare(operators=usage.ort_calls / calls, time=usage.ort_s / seconds)
 
 
 def _if_present(path: Path) -> str | None:

@@ -29,13 +29,19 @@ SeqLen = Annotated[int | None, _workload("N", "The most tokens in a sample.")]
 Data = Annotated[str | None, _workload("PATH", "Your text (.txt, .csv, .tsv, .jsonl), or a folder of images by class.")]
 TextColumn = Annotated[str | None, _workload("NAME", "The column of --data that holds the text.")]
 LabelColumn = Annotated[str | None, _workload("NAME", "The column of --data that holds the labels.")]
-Device = Annotated[str | None, _workload("D", "auto, cpu, cuda or cuda:N. [default: auto]")]
+Device = Annotated[str | None, _workload("D", "auto, cpu, cuda, cuda:N, or the experimental ort. [default: auto]")]
 Precision = Annotated[str | None, _workload("P", "fp32, or mixed precision with fp16 or bf16. [default: fp32]")]
 Optimizer = Annotated[str | None, _workload("O", "adamw, adam, sgd or fused_adamw. [default: adamw]")]
 LearningRate = Annotated[float | None, _workload("X", "The learning rate. [default: one that suits the model]")]
 GradAccum = Annotated[int | None, _workload("N", "Batches in one optimizer step. [default: 1]")]
 Seed = Annotated[int | None, _workload("N", "Seeds the weights and the batches. [default: 0]")]
 Nproc = Annotated[int | None, _workload("N", "Processes for each variant, under DistributedDataParallel. [default: 1]")]
+BalanceLengths = Annotated[
+    bool, typer.Option("--balance-lengths", help="Regroup texts by length with ORT's load-balancing sampler.")
+]
+MaxMemory = Annotated[
+    str | None, _workload("SIZE", "The most memory that a variant may take at its peak, such as 4GiB.")
+]
 Timeout = Annotated[
     float | None, _workload("SECONDS", "The longest wait for any one answer of a worker. [default: 300]")
 ]
@@ -56,6 +62,7 @@ WORKLOAD = (
     "grad_accum",
     "seed",
     "nproc",
+    "balance_lengths",
     "timeout",
 )
 

@@ -56,6 +56,7 @@ def compare(
     grad_accum: flags.GradAccum = None,
     seed: flags.Seed = None,
     nproc: flags.Nproc = None,
+    balance_lengths: flags.BalanceLengths = False,
     budget: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Time for timed steps, all variants together. [default: 20]")
     ] = None,
@@ -77,6 +78,95 @@ def compare(
         model, variant or None, budget=budget, steps=steps, **flags.workload_settings(context)
     )
     _run(run_experiment, prepare(experiment, save_weights=save_weights), as_json)
+
+
+@app.command()
+def tune(
+    context: typer.Context,
+    model: flags.Model,
+    size: flags.Size = None,
+    batch_size: flags.BatchSize = None,
+    seq_len: flags.SeqLen = None,
+    data: flags.Data = None,
+    text_column: flags.TextColumn = None,
+    label_column: flags.LabelColumn = None,
+    device: flags.Device = None,
+    precision: flags.Precision = None,
+    optimizer: flags.Optimizer = None,
+    lr: flags.LearningRate = None,
+    grad_accum: flags.GradAccum = None,
+    seed: flags.Seed = None,
+    nproc: flags.Nproc = None,
+    balance_lengths: flags.BalanceLengths = False,
+    goal: Annotated[str, typer.Option(metavar="speed|memory", help="What to optimise.")] = "speed",
+    max_memory: flags.MaxMemory = None,
+    budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time for the search. [default: 20]")] = None,
+    timeout: flags.Timeout = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Search for the best switches, and confirm them against eager and stock ORTModule."""
+    from workbench.preparing import build_experiment, prepare
+    from workbench.tuning import tuner
+
+    runner = tuner(goal, max_memory)
+    _run(runner, prepare(build_experiment(model, budget=budget, **flags.workload_settings(context))), as_json)
+
+
+@app.command()
+def sweep(
+    context: typer.Context,
+    model: flags.Model,
+    over: Annotated[
+        str, typer.Option(metavar="NAME=V,V,...", help="batch_size, seq_len or a switch, with its values.")
+    ],
+    variant: flags.Variants = None,
+    size: flags.Size = None,
+    batch_size: flags.BatchSize = None,
+    seq_len: flags.SeqLen = None,
+    data: flags.Data = None,
+    text_column: flags.TextColumn = None,
+    label_column: flags.LabelColumn = None,
+    device: flags.Device = None,
+    precision: flags.Precision = None,
+    optimizer: flags.Optimizer = None,
+    lr: flags.LearningRate = None,
+    grad_accum: flags.GradAccum = None,
+    seed: flags.Seed = None,
+    nproc: flags.Nproc = None,
+    balance_lengths: flags.BalanceLengths = False,
+    max_memory: flags.MaxMemory = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Time for timed steps, for each value. [default: 20]")
+    ] = None,
+    timeout: flags.Timeout = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE.html", help="Draw the curve there.")
+    ] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Compare at each value of a switch, the batch size or the sequence length, and find the largest that fits."""
+    from workbench.cli.output import show, show_json
+    from workbench.preparing import build_experiment
+    from workbench.store import Store
+    from workbench.tuning import parse_bytes, run_sweep
+    from workbench.views.terminal import sweep_table
+
+    if output and (output.suffix.lower() != ".html" or not output.absolute().parent.is_dir()):
+        raise InputError(f"Cannot draw the curve in {output}. Name an .html file in a folder that exists.")
+    name, _, listed = over.partition("=")
+    values = [value.strip() for value in listed.split(",") if value.strip()]
+    experiment = build_experiment(model, variant or None, budget=budget, **flags.workload_settings(context))
+    with _watching() as watch:
+        result = run_sweep(
+            experiment, name.strip().replace("-", "_"), values, Store(), watch, None, parse_bytes(max_memory)
+        )
+    if as_json:
+        show_json(result.to_dict())
+    else:
+        show(sweep_table(result.to_dict()))
+    if output:
+        result.draw(output)
+    raise typer.Exit(0 if result.ok else 1)
 
 
 @app.command()

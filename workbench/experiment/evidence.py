@@ -55,3 +55,14 @@ class OperatorTime(Frozen):
     phase: Literal["forward", "backward"]
     ms: float
     calls: float
+
+
+class DeviceUsage(Frozen):
+    """Where the operators of some steps on the `ort` device ran."""
+
+    ort_calls: int
+    ort_s: float
+    fallback_calls: int
+    fallback_s: float
+    fallbacks: dict[str, int] = {}
+    """Calls that went to PyTorch's CPU kernels, by operator."""

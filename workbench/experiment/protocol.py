@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from workbench.experiment.base import Frozen
 from workbench.experiment.spec import Experiment, Variant
 from workbench.experiment.workload import WorkloadInfo
 
@@ -40,8 +41,7 @@ class Fault:
     """The innermost line of the user's own code, as `file:line`."""
 
 
-@dataclass(frozen=True)
-class Started:
+class Started(Frozen):
     """A worker's report on its set-up."""
 
     first_step_s: float

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from workbench.experiment.base import Frozen
-from workbench.experiment.evidence import OperatorTime, OrtReport, Stage
+from workbench.experiment.evidence import DeviceUsage, OperatorTime, OrtReport, Stage
 from workbench.experiment.graph import GraphSummary, RecomputePlan
 from workbench.experiment.samples import Curve, Deviation, MemoryPoint, ParityReference, Peaks, Series
 from workbench.experiment.search import Search
@@ -57,6 +57,7 @@ class VariantRecord(Frozen):
     without: dict[str, Execution] = {}
     """For each switch that was set: what ran with that one switch left at its default."""
     operators: tuple[OperatorTime, ...] = ()
+    device_usage: DeviceUsage | None = None
     weights_file: str | None = None
 
 

@@ -40,11 +40,17 @@ class Experiment(Frozen):
     lr: float | None = Field(None, ge=0, allow_inf_nan=False)
     grad_accum: int = Field(1, ge=1, le=4096)
     nproc: int = Field(1, ge=1, le=64)
+    balance_lengths: bool = False
+    """Whether ORT's load-balancing sampler regroups the samples by length."""
     budget_s: float = Field(DEFAULT_BUDGET_S, gt=0, le=MAX_SECONDS)
     """Time for timed steps, all variants together. Unused when `steps` is given."""
     steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     timeout_s: float = Field(DEFAULT_TIMEOUT_S, gt=0, le=MAX_SECONDS)
     """The longest wait for any one answer from a worker."""
+
+    def is_reference(self, variant: Variant) -> bool:
+        """Whether a variant is the very computation that parity is checked against."""
+        return variant.backend == "eager" and self.device != "ort"
 
 
 @dataclass(frozen=True)

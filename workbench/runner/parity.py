@@ -44,7 +44,7 @@ def expected_s(run: Run) -> float:
 
 
 def _checked(run: Run) -> list[int]:
-    return [index for index in run.live if run.variant(index).backend != "eager"]
+    return [index for index in run.live if not run.experiment.is_reference(run.variant(index))]
 
 
 def _steps(run: Run) -> int:
@@ -68,7 +68,7 @@ def _check_group(run: Run, group: list[int]) -> None:
     exchange = run.scratch / "reference.pt"
     with contextlib.ExitStack() as stack:
         stack.callback(exchange.unlink, missing_ok=True)
-        reference = stack.enter_context(run.spawn(None, "reference", EAGER, role="check"))
+        reference = stack.enter_context(_spawn_eager(run))
         followers: dict[int, Worker] = {}
         for index in group:
             try:
@@ -92,10 +92,16 @@ def _check_group(run: Run, group: list[int]) -> None:
             reference.call("advance")
 
 
+def _spawn_eager(run: Run, float64: bool = False) -> Worker:
+    experiment = (
+        run.experiment.model_copy(update={"device": "cpu"}) if run.experiment.device == "ort" else run.experiment
+    )
+    return run.spawn(None, "reference", EAGER, role="check", experiment=experiment, float64=float64)
+
+
 def _spawn_follower(run: Run, index: int) -> Worker:
     if index == GAUGE:
-        float64 = run.record.reference.rounding_method == "float64"
-        return run.spawn(None, "rounding gauge", EAGER, role="check", float64=float64)
+        return _spawn_eager(run, float64=run.record.reference.rounding_method == "float64")
     run.show(index, stage="checking parity")
     run.update_variant(index, deviations=(), parity_failure="")
     return run.spawn(index, "checking parity", role="check")

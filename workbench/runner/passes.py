@@ -31,6 +31,7 @@ def run_experiment(prepared: Prepared, store: Store, watch: Watch, servers: Fork
     """A cancelled comparison is stored and returned as far as it got. One cancelled in the queue raises instead."""
     with open_run(prepared, store, watch, servers) as run:
         load_libraries(run)
+        check(run)
         measure(run, prepared.weights_dir)
     return run.record
 
@@ -69,16 +70,21 @@ def open_run(prepared: Prepared, store: Store, watch: Watch, servers: ForkServer
                 run.save(Analysis(run.record, run.folder).headline)
 
 
-def measure(run: Run, weights_dir: Path | None = None) -> None:
+def check(run: Run) -> None:
+    """Find out which variants train at all, and which of them train the same model as PyTorch."""
     survey(run)
-    if not run.live:
-        return
-    _expect(run, parity.expected_s(run) + timing.expected_s(run) + evidence.expected_s(run, run.live))
-    parity.check_parity(run)
-    _expect(run, timing.expected_s(run) + evidence.expected_s(run, run.live))
-    timing.Timing(run, weights_dir).measure()
-    run.save()
-    evidence.inspect_ort(run)
+    if run.live:
+        _expect(run, parity.expected_s(run) + timing.expected_s(run) + evidence.expected_s(run, run.live))
+        parity.check_parity(run)
+
+
+def measure(run: Run, weights_dir: Path | None = None) -> None:
+    """Time the variants that `check` left, and gather the evidence that explains the result."""
+    if run.live:
+        _expect(run, timing.expected_s(run) + evidence.expected_s(run, run.live))
+        timing.Timing(run, weights_dir).measure()
+        run.save()
+        evidence.inspect_ort(run)
 
 
 def load_libraries(run: Run) -> None:

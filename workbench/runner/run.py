@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +13,8 @@ from workbench import machine
 from workbench.analysis.errors import one_line
 from workbench.experiment.protocol import Job, Started
 from workbench.experiment.record import Record, Status, VariantRecord
-from workbench.experiment.spec import Variant
+from workbench.experiment.samples import ParityReference
+from workbench.experiment.spec import Experiment, Variant
 from workbench.runner.cancel import Cancel
 from workbench.runner.fork_server import ForkServerError, ForkServers
 from workbench.runner.progress import Progress, VariantProgress
@@ -37,6 +39,20 @@ class Run:
     factory: bytes | None = None
 
     def __post_init__(self) -> None:
+        self._began = time.monotonic()
+        self._reset()
+
+    def restart(self, experiment: Experiment) -> None:
+        """Begin again with other variants, under the same id."""
+        self.close_workers()
+        shutil.rmtree(self.folder.variant(0).parent, ignore_errors=True)
+        for index in range(len(experiment.variants)):
+            self.folder.variant(index).mkdir(parents=True)
+        variants = tuple(VariantRecord() for _ in experiment.variants)
+        self.update(experiment=experiment, variants=variants, reference=ParityReference())
+        self._reset()
+
+    def _reset(self) -> None:
         self.experiment = self.record.experiment
         self.folder = self.store.folder(self.record.id)
         self.step_s: dict[int, float] = {}
@@ -46,7 +62,6 @@ class Run:
         self._stopped: set[int] = set()
         self._workers: set[Worker] = set()
         self._logs: dict[int, list[str]] = {}
-        self._began = time.monotonic()
         self._reported = 0.0
         self.expected_s: Callable[[], float | None] = lambda: None
         """How much longer the comparison may take. The running pass keeps it current."""

@@ -31,6 +31,8 @@ def _survey_variant(run: Run, index: int) -> None:
         step_ms = [worker.call("train", 1)[0].step_ms[0] for _ in range(STEADY_STEPS)]
         run.step_s[index] = min(step_ms) / 1000
         run.update_variant(index, peaks=worker.call("peaks"))
+        if run.experiment.device == "ort":
+            run.update_variant(index, device_usage=worker.call("device_usage"))
         if not is_ort:
             evidence.inspect_torch(run, index, worker)
     run.show(index, stage="waiting")

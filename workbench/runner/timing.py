@@ -21,6 +21,7 @@ from workbench.runner.worker import Worker
 
 TURN_S = 0.08
 """Short enough that outside load touches all variants alike, long enough that the change of worker is lost in it."""
+SHORTEST_SERIES_S = 0.5
 FIRST_SHARE = 0.25
 """The first series gets at least this much of the budget."""
 
@@ -40,6 +41,7 @@ def plan(run: Run) -> Plan:
     launch_s = sum(min(run.launch_s[index], 10 + 2 * run.step_s[index]) for index in live) + round_s
     affordable = max(3, round(2.5 * budget_s / launch_s))
     most = round(12 * max(1.0, budget_s / DEFAULT_BUDGET_S) ** 0.5)
+    most = min(most, max(3, int(budget_s / SHORTEST_SERIES_S)))
     series = max(2, min(affordable, most, int(budget_s / round_s)))
     turn_s = min(TURN_S, budget_s / series / len(live) / 4)
     return Plan(series, budget_s, max(1, round(turn_s * len(live) / round_s)))
@@ -122,7 +124,7 @@ class Timing:
         turns: dict[int, list[Steps]] = {index: [] for index in workers}
         spent_s = round_s = 0.0
         try:
-            while left > 0 and (exact or spent_s + round_s <= share_s):
+            while left > 0 and (exact or spent_s + 1.25 * round_s <= share_s):
                 order = [index for index in workers if index in run.live]
                 if not order:
                     break
@@ -170,7 +172,9 @@ class Timing:
         run = self._run
         compared = [index for index in run.live if is_comparable(run.record, index)]
         series = [run.measured(index).series for index in (compared if 0 in compared else run.live[:1])]
-        return bool(series) and rules.is_settled(series)
+        # A search's winner must also be told from stock ORTModule, which stands second.
+        rivals_settled = run.record.search is None or len(series) < 3 or rules.is_settled(series[1:])
+        return bool(series) and rules.is_settled(series) and rivals_settled
 
 
 def weights_file_name(names: list[str], index: int) -> str:

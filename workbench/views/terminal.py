@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -52,10 +53,45 @@ def comparison(analysis: Analysis) -> RenderableType:
         parts += ["", table(["", *(variant.name for variant in variants)], rows)]
     if effects := [(v.name, name, e.effect, e.reason) for v in analysis.variants for name, e in v.switches.items()]:
         parts += ["", table(["variant", "switch", "effect", "evidence"], effects, keep_whole=0)]
+    if record.search:
+        tried = [
+            (
+                c.name,
+                c.outcome,
+                words.milliseconds(c.step_ms) if c.step_ms else "",
+                words.size(c.peak_bytes) if c.peak_bytes else "",
+                c.detail,
+            )
+            for c in record.search.candidates
+        ]
+        parts += ["", table(["tried", "outcome", "step", "peak memory", ""], tried, keep_whole=0)]
     parts += [plain(f"Log of {v.name}: {v.log}", "dim") for v in analysis.variants if v.log and v.status != "ok"]
     return Group(
         *parts, "", plain(f"Stored as {record.id}. Next: ort-workbench report {record.id} -o report.html", "dim")
     )
+
+
+def sweep_table(sweep: dict[str, Any]) -> RenderableType:
+    """A sweep's curve as bars, from its JSON."""
+    results = [
+        (p["value"], p["comparison"], v) for p in sweep["points"] for v in (p["comparison"] or {}).get("variants", [])
+    ]
+    valid = [v for _, _, v in results if v["status"] == "ok" and v["parity"]["verdict"] != "mismatch"]
+    fastest = max((variant["samples_per_s"] or 0 for variant in valid), default=0)
+    rows: list[list[object]] = []
+    for value, found, variant in results:
+        if variant in valid and (speed := variant["samples_per_s"]):
+            figures = [
+                words.number(speed),
+                "█" * round(24 * speed / fastest),
+                words.size(variant["memory"]["peak_bytes"]),
+            ]
+        else:
+            figures = ["–", "mismatch" if variant["status"] == "ok" else variant["status"], "–"]
+        rows.append([value, variant["name"], *figures, found["id"]])
+    rows += [[p["value"], "", "–", "too large to try", "–", ""] for p in sweep["points"] if not p["comparison"]]
+    fits = [plain(f"Largest {sweep['over']} that fits under {n}: {v:,}") for n, v in sweep["largest_that_fits"].items()]
+    return Group(table([sweep["over"], "variant", "samples/s", "", "peak memory", "comparison"], rows), "", *fits)
 
 
 def _figures(variant: VariantResult) -> dict[str, str]:

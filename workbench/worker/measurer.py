@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from workbench.experiment.evidence import OperatorTime, OrtReport
+from workbench.experiment.evidence import DeviceUsage, OperatorTime, OrtReport
 from workbench.experiment.protocol import Job, Started
 from workbench.experiment.samples import MemoryPoint, Peaks, Steps
 from workbench.worker import memory, resident
@@ -46,7 +46,8 @@ class Measurer:
         self._host_bytes = resident.status_bytes("VmHWM")
         self._memory.restart_peak()
         first_step_s = wrap_s + steps.step_ms[0] / 1000
-        return Started(first_step_s, torch.get_num_threads(), self._training.workload.info(), losses[0])
+        workload = self._training.workload.info()
+        return Started(first_step_s=first_step_s, threads=torch.get_num_threads(), workload=workload, loss=losses[0])
 
     def train(self, count: int) -> tuple[Steps, tuple[float, ...]]:
         """Take full training steps. Fetching a batch is outside the clock."""
@@ -107,6 +108,14 @@ class Measurer:
             device_bytes=self._memory.driver_bytes(),
         )
         return (peaks,)
+
+    def device_usage(self) -> DeviceUsage:
+        """Take one step on the `ort` device, and say where its operators ran."""
+        from workbench import ort_device
+
+        ort_device.reset_usage()
+        self.train(1)
+        return ort_device.usage()
 
     def timeline(self) -> tuple[MemoryPoint, ...]:
         return memory.timeline(self._training)

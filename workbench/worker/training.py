@@ -14,6 +14,7 @@ from workbench import workloads
 from workbench.errors import InputError
 from workbench.experiment.protocol import Job
 from workbench.experiment.spec import Experiment
+from workbench.worker.balancing import balanced
 from workbench.workloads import Batch
 
 _AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -41,7 +42,11 @@ class Training:
         self.device = select_device(experiment)
         with _refusing():
             self.workload = workloads.build(experiment.workload, pickle.loads(job.factory) if job.factory else None)
-            self._batches = islice(self.workload.batches(), self.rank, None, experiment.nproc)
+        self._batches: Iterator[Batch] = (
+            balanced(self.workload.batches(), self.rank, experiment.nproc, experiment.workload.seed)
+            if experiment.balance_lengths
+            else islice(self.workload.batches(), self.rank, None, experiment.nproc)
+        )
         self.module: nn.Module = self.workload.module
         for part in (self.module, self.workload.loss_fn):
             if isinstance(part, nn.Module):
@@ -57,7 +62,7 @@ class Training:
     def attach_backend(self) -> None:
         self.backend = self._call = _backend(self.job, self.module, self.rank)
         if self.job.experiment.nproc > 1:
-            # ORTModule's own guide asks for the search: its graph may leave parameters without a gradient.
+            # Without the search, any parameter that a step leaves without a gradient is an error.
             self._call = nn.parallel.DistributedDataParallel(self.backend, find_unused_parameters=True)
 
     def next_batches(self) -> list[Batch]:
@@ -102,6 +107,11 @@ def mean_loss(losses: list[Tensor]) -> float:
 
 def select_device(experiment: Experiment) -> torch.device:
     """The device of this process, made current."""
+    if experiment.device == "ort":
+        from workbench import ort_device
+
+        with _refusing():
+            ort_device.enable()
     device = torch.device(experiment.device)
     if device.type == "cuda":
         rank = int(os.environ["LOCAL_RANK"]) if experiment.nproc > 1 else 0

@@ -1,0 +1,60 @@
+"""The changes that `tune` tries, each on top of the best switches found so far. The most promising come first."""
+
+from workbench import options
+from workbench.experiment.base import Value
+from workbench.experiment.record import Record
+from workbench.experiment.search import Goal
+
+Move = dict[str, Value]
+
+RESCUE: Move = {"torch_fallback": True}
+"""For a model that stock ORTModule cannot train."""
+
+_CPU_SPEED: list[Move] = [
+    {"allow_spinning": False},
+    {"enable_mem_pattern": True},
+]
+_CUDA_SPEED: list[Move] = [
+    {"use_efficient_attention": True},
+    {"aten_sdpa_fallback": True},
+    {"enable_triton": True},
+    {"conv_algo_search": "EXHAUSTIVE"},
+    {"enable_tuning": True},
+]
+_HALF_PRECISION: list[Move] = [{"propagate_cast_ops_level": 2}, {"propagate_cast_ops_strategy": "INSERT_AND_REDUCE"}]
+_GRAPH: list[Move] = [{"use_static_shape": True}, {"enable_compute_optimizer": False}]
+_MEMORY: list[Move] = [
+    {"memory_optimization_level": 1},
+    {"enable_cpu_mem_arena": False},
+    {"memory_optimization_level": 2},
+    {"use_memory_efficient_gradient": True},
+    {"enable_mem_efficient_grad_management": True},
+]
+
+
+def moves(record: Record, goal: Goal, has_loss_submodule: bool) -> list[Move]:
+    """The moves that can matter for this model and device."""
+    experiment, on_cuda = record.experiment, record.experiment.device.startswith("cuda")
+    density = record.workload.label_density if record.workload else None
+    sparse: list[Move] = [{"loss_as_submodule": True}] if density and density < 1 and not has_loss_submodule else []
+    speed = [*(_CUDA_SPEED if on_cuda else _CPU_SPEED), *_GRAPH]
+    if experiment.precision != "fp32":
+        speed += _HALF_PRECISION
+    if experiment.grad_accum > 1:
+        speed.append({"enable_grad_acc_optimization": True})
+    memory = [move for move in _MEMORY if not (on_cuda and "enable_cpu_mem_arena" in move)]
+    ordered = sparse + (memory + speed if goal == "memory" else speed + memory)
+    return [move for move in ordered if is_available(move, experiment.device)]
+
+
+def is_available(move: Move, device: str) -> bool:
+    return all(options.unavailable_reason(name, device) is None for name in move)
+
+
+def apply(switches: dict[str, Value], move: Move) -> dict[str, Value]:
+    """A move sets a value, or adds items to a list."""
+    merged = dict(switches)
+    for name, value in move.items():
+        before = merged.get(name)
+        merged[name] = (*before, *value) if isinstance(before, tuple) and isinstance(value, tuple) else value
+    return options.check_switches(merged)
