@@ -11,12 +11,13 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial, wraps
 from typing import Any
 
+import onnxruntime
 import torch
+from onnxruntime.training.ortmodule import _execution_agent, _logger
 from onnxruntime.training.ortmodule import _graph_transition_manager as transition
-from onnxruntime.training.ortmodule import _logger
 from onnxruntime.training.ortmodule._execution_agent import InferenceAgent, TrainingAgent
 
-from workbench.bridge import callbacks, hooks, label_sparsity
+from workbench.bridge import callbacks, cuda, export_cache, hooks, label_sparsity
 from workbench.bridge.context import Setup, current_setup
 from workbench.bridge.patching import Overlay
 
@@ -24,6 +25,7 @@ from workbench.bridge.patching import Overlay
 def install() -> None:
     """Apply the patches."""
     transition.torch = Overlay(torch, onnx=Overlay(torch.onnx, export=_trace))
+    _execution_agent.onnxruntime = Overlay(onnxruntime, InferenceSession=cuda.StrictSession)
     _logger._suppress_os_stream_output = partial(_hide_output, _logger._suppress_os_stream_output)
     for name, patch in (
         ("_export_model", _export_model),
@@ -50,13 +52,16 @@ def _for_wrapped_modules(stock: Callable[..., Any], patch: Callable[..., Any]) -
 
 
 @wraps(torch.onnx.export)  # ORT reads the signature
-def _trace(*args: Any, **kwargs: Any) -> Any:
+def _trace(module: torch.nn.Module, inputs: Any, output: Any, **kwargs: Any) -> Any:
     """Upstream fault: ORT relies on the TorchScript exporter, which is no longer torch's default."""
     with ExitStack() as stack:
         if setup := current_setup():
             for step in hooks.AROUND_TRACE:
                 stack.enter_context(step(setup))
-        return torch.onnx.export(*args, **kwargs, dynamo=False)
+        export = partial(torch.onnx.export, module, inputs, output, **kwargs, dynamo=False)
+        if setup and setup.switches["ortmodule_cache_dir"]:
+            return export_cache.export_through_cache(export, output, kwargs, setup)
+        return export()
 
 
 def _hide_output(stock: Callable[..., Any], **kwargs: Any) -> AbstractContextManager[None]:
@@ -77,7 +82,7 @@ def _export_model(setup: Setup, stock: Callable[..., Any], **kwargs: Any) -> Any
     with ExitStack() as stack:
         for step in hooks.AROUND_EXPORT:
             stack.enter_context(step(setup))
-        return stock(**kwargs | {"ortmodule_cache_dir": ""})
+        return stock(**kwargs | {"ortmodule_cache_dir": ""})  # see export_cache
 
 
 def _post_process(setup: Setup, stock: Callable[..., Any], *, exported_model_info: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,7 @@
 """Stands in for ORT's extension `torch_gpu_allocator`: three C callbacks into torch's caching allocator.
 
-They are needed for correctness, not only to share the pool: given an external allocator, ORT's CUDA provider runs on
-the default stream, as torch does. Without one it makes a stream of its own, which can race with torch's.
+They do more than share the pool: given an external allocator, ORT's CUDA provider runs on the default stream, as torch
+does.
 """
 
 import ctypes
@@ -15,8 +15,8 @@ from workbench.bridge import callbacks
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)
 def allocate(size: int) -> int | None:
     try:
-        # On the default stream, which is ORT's, whatever stream the caller has made current.
-        return torch.cuda.caching_allocator_alloc(size, stream=torch.cuda.default_stream()) if size else None
+        # Called for every tensor of every step, hence torch's innermost entry. Stream 0 is the default, and ORT's.
+        return torch._C._cuda_cudaCachingAllocator_raw_alloc(size, 0) if size else None
     except BaseException as error:
         callbacks.keep(error)
         return None  # ORT throws on null; the kept error then takes that one's place
@@ -26,7 +26,7 @@ def allocate(size: int) -> int | None:
 def free(address: int | None) -> None:
     if address:
         with suppress(Exception):  # sessions are also released while the interpreter shuts down
-            torch.cuda.caching_allocator_delete(address)
+            torch._C._cuda_cudaCachingAllocator_raw_delete(address)
 
 
 @ctypes.CFUNCTYPE(None)

@@ -8,15 +8,17 @@ from contextlib import AbstractContextManager
 
 import onnx
 
-from workbench.bridge import python_ops, static_shapes, symbolics, trace_notes, untouched
+from workbench.bridge import gpu_kernels, python_ops, static_shapes, symbolics, trace_notes, untouched
 from workbench.bridge.context import Setup
+from workbench.bridge.functions import lowering, running, tracing, weight_gradients
 from workbench.bridge.mends import MENDS
+from workbench.bridge.mends.scaled_sum import mend_scaled_sum
 from workbench.experiment.evidence import Mend
 
 Rewrite = Callable[[onnx.ModelProto, Setup], Mend | None]
 """Changes a graph in place. Returns a Mend only if stock ORTModule would have got this model wrong."""
 
-AT_INSTALL: list[Callable[[], None]] = []
+AT_INSTALL: list[Callable[[], None]] = [running.install, weight_gradients.install]
 """Once a process, before any fork."""
 
 AROUND_EXPORT: list[Callable[[Setup], AbstractContextManager[None]]] = [
@@ -25,7 +27,10 @@ AROUND_EXPORT: list[Callable[[Setup], AbstractContextManager[None]]] = [
 ]
 """Around both runs of the user's forward: ORT's trial run on a copy, and the trace. Outermost first."""
 
-AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [trace_notes.taking_notes]
+AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
+    trace_notes.taking_notes,
+    tracing.recording_functions,
+]
 """Around `torch.onnx.export` alone."""
 
 BEFORE_SHAPES: list[Rewrite] = [static_shapes.fix_input_shapes]
@@ -34,7 +39,14 @@ BEFORE_SHAPES: list[Rewrite] = [static_shapes.fix_input_shapes]
 AFTER_SHAPES: list[Rewrite] = [*MENDS]
 """On the post-processed forward graph, just before ORT optimises it and builds its gradient."""
 
-AFTER_GRADIENTS: list[Rewrite] = [python_ops.drop_density_markers, python_ops.refuse_python_ops]
+AFTER_GRADIENTS: list[Rewrite] = [
+    static_shapes.forget_stale_shapes,
+    gpu_kernels.use_gpu_kernels,
+    python_ops.drop_density_markers,
+    mend_scaled_sum,
+    lowering.lower_python_ops,
+    python_ops.refuse_python_ops,
+]
 """On the graph from which the session is made: with gradients for training, without for evaluation."""
 
 

@@ -35,9 +35,10 @@ def install() -> None:
             _stand_in_for_extensions(ortmodule)
             _enable_function_export()
         _silence_nvtx()
-        from workbench.bridge import export, hooks
+        from workbench.bridge import export, hooks, ort_device
 
         export.install()
+        ort_device.install()
         for step in hooks.AT_INSTALL:
             step()
         _installed = True

@@ -12,10 +12,12 @@ from onnxruntime.training.ortmodule._fallback import _FallbackManager
 from onnxruntime.training.ortmodule._graph_transition_manager import GraphTransitionManager
 from onnxruntime.training.ortmodule._inference_manager import InferenceManager
 from onnxruntime.training.ortmodule._training_manager import TrainingManager
+from onnxruntime.training.ortmodule._utils import get_device_from_module_and_inputs
 
-from workbench.bridge import hooks, saved_graphs, settings, static_shapes
+from workbench.bridge import callbacks, cuda, hooks, memory_stats, saved_graphs, settings, static_shapes
 from workbench.bridge.context import Setup, setting_up
-from workbench.options.check import read_plan_file
+from workbench.options import SWITCHES
+from workbench.options.check import check_available, read_plan_file
 from workbench.options.plans import ort_plan
 
 
@@ -23,12 +25,21 @@ class _Transition(GraphTransitionManager):
     setup: Setup
 
     def get_post_processed_model(self, args: Any, kwargs: Any) -> Any:
+        if self._exported_model_info is None:
+            self._check_device(args, kwargs)
         with setting_up(self.setup):
             try:
                 return super().get_post_processed_model(args, kwargs)
             except BaseException:
                 saved_graphs.collect(self.setup)
                 raise
+
+    def _check_device(self, args: Any, kwargs: Any) -> None:
+        """The module may have moved since it was wrapped, so only now is its device known."""
+        self._device = get_device_from_module_and_inputs(self.setup.module, args, kwargs)
+        for name, value in self.setup.switches.items():
+            if SWITCHES[name].needs and value != SWITCHES[name].default:
+                check_available(name, str(self._device))
 
 
 class Fallback(_FallbackManager):
@@ -55,6 +66,7 @@ class _Configured:
     _fallback_manager: Any
     _graph_transition_manager: Any
     _execution_agent: Any
+    _device: Any
 
     def __init__(self, setup: Setup, flattened: torch.nn.Module, fallback: Any, logger: Any) -> None:
         self.setup = setup
@@ -62,6 +74,7 @@ class _Configured:
         self._plan_file: IO[str] | None = None
         self._stock.__init__(flattened, settings.debug_options(setup), fallback, logger)
         settings.set_runtime_options(self._runtime_options, setup)
+        self._runtime_inspector.memory_ob.__class__ = memory_stats.PrintingObserver
         self._runtime_inspector.memory_ob.enable_memory_stats_by_step(setup.switches["print_memory_stat_by_step"])
 
     @property
@@ -98,13 +111,21 @@ class _Configured:
     def _get_session_config(self) -> tuple[Any, Any, Any]:
         options, providers, provider_options = self._stock._get_session_config()
         settings.set_session_options(options, self.setup)
+        if self._device.type == "cuda":
+            cuda.prepare(self._device.index)
+            cuda.set_provider_options(provider_options[0], self.setup)
         return options, providers, provider_options
 
     def _create_execution_agent(self) -> None:
         self._write_plan_file()
         earlier_profiles = self._profiles()
-        self._stock._create_execution_agent()
+        with setting_up(self.setup):
+            callbacks.raising_kept(self._stock._create_execution_agent)()
         saved_graphs.collect(self.setup)
+        if self._device.type == "cuda":
+            for name in ("run_forward", "run_backward") if self.setup.training else ("run_forward",):
+                run = cuda.on_default_stream(getattr(self._execution_agent, name), self._device)
+                setattr(self._execution_agent, name, run)
         for profile in self._profiles() - earlier_profiles:
             if profile.stat().st_size:  # from the session that ORT makes, and drops, to look for recompute plans
                 profile.unlink()

@@ -55,6 +55,10 @@ def set_session_options(options: Any, setup: Setup) -> None:
     options.enable_mem_pattern = switches["enable_mem_pattern"]
     if not switches["allow_spinning"]:
         options.add_session_config_entry(SPINNING, "0")
+    if setup.training and switches["use_memory_efficient_gradient"]:
+        # Upstream fault: once backward no longer reads a layer norm's input, ORT fuses the layer with the Add before
+        # it, into a kernel that leaves out the statistics that backward does read.
+        options.add_session_config_entry("optimization.disable_specified_optimizers", "SkipLayerNormFusion")
     # Upstream fault: LogLevel.FATAL is 5, one more than a session accepts.
     options.log_severity_level = min(options.log_severity_level, 4)
     if setup.profile_prefix:

@@ -4,19 +4,18 @@ import dis
 import inspect
 import linecache
 import logging
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
 import onnxruntime
 import torch
 
 from workbench.bridge.context import Setup
-from workbench.bridge.patching import replaced
+from workbench.bridge.grad_mode import lost_no_grad_blocks
 from workbench.experiment.evidence import TraceNote
 
 _MACHINERY = tuple(f"{Path(file).parent}/" for file in (torch.__file__, onnxruntime.__file__, __file__))
@@ -48,19 +47,13 @@ def note_at_definition(kind: str, text: str, function: Any, name: str = "") -> T
 def taking_notes(setup: Setup) -> Iterator[None]:
     """Upstream fault: ORT hides the tracer's warnings, and nothing at all warns of lost no_grad blocks and hooks."""
     notes = [*_dropped_hooks(setup.module), *_forced_into_training(setup)] if setup.training else []
-    set_grad_enabled = torch._C._set_grad_enabled
-
-    def watch_grad_mode(enabled: bool) -> None:
-        if not enabled and setup.training and (place := _entering_no_grad(sys._getframe(1))):
-            text = "gradients are turned off inside forward, but the graph computes them all the same; use .detach()"
-            notes.append(note("no_grad", text, *place))
-        set_grad_enabled(enabled)
-
-    with warnings.catch_warnings(record=True) as caught, replaced(torch._C, "_set_grad_enabled", watch_grad_mode):
+    with warnings.catch_warnings(record=True) as caught, lost_no_grad_blocks(setup.module, _MACHINERY) as blocks:
         warnings.simplefilter("always")
         try:
             yield
         finally:
+            text = "gradients are turned off inside forward, but the graph computes them all the same; use .detach()"
+            notes += [note("no_grad", text, *place) for place in blocks]
             for warning in caught:
                 if not issubclass(warning.category, torch.jit.TracerWarning):
                     logging.getLogger("orttraining").info("During the export: %s", warning.message)
@@ -72,21 +65,6 @@ def taking_notes(setup: Setup) -> Iterator[None]:
 def _explain(message: str) -> tuple[str, str]:
     known = ((kind, text) for phrase, kind, text in _FROZEN if phrase in message)
     return next(known, ("other", message.split(". ")[0]))
-
-
-def _entering_no_grad(frame: FrameType | None) -> tuple[str, int] | None:
-    """Return the user's line that is turning gradients off, unless this call only ends a block."""
-    if not torch.jit.is_tracing():
-        return None
-    while frame and frame.f_code.co_filename.startswith(_MACHINERY):
-        if frame.f_code.co_name == "__exit__" or frame.f_code.co_filename.startswith(_MACHINERY[1:]):
-            return None
-        if frame.f_code.co_name == "decorate_context":  # @torch.no_grad() on a function
-            code = getattr(inspect.unwrap(frame.f_locals.get("func", print)), "__code__", None)
-            if code and not code.co_filename.startswith(_MACHINERY):
-                return code.co_filename, code.co_firstlineno
-        frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 def _dropped_hooks(root: torch.nn.Module) -> Iterator[TraceNote]:

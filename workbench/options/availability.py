@@ -18,15 +18,10 @@ def _deepspeed(on_cuda: bool) -> str | None:
     return "it needs DeepSpeed's engine and ORT's compiled PythonOp runner, which does not build on current PyTorch"
 
 
-def _invertible_layer_norm(on_cuda: bool) -> str | None:
-    return None
-
-
 NEEDS: dict[str, Callable[[bool], str | None]] = {
     "cuda": _cuda,
     "triton": _triton,
     "deepspeed": _deepspeed,
-    "invertible_layer_norm": _invertible_layer_norm,
 }
 
 

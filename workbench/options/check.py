@@ -21,14 +21,18 @@ def check_switches(switches: Mapping[str, object], device: str | None = None) ->
     """
     checked = {name: find_switch(name).coerce(value) for name, value in switches.items()}
     for name in checked:
-        if device is None and SWITCHES[name].needs == "triton":
-            continue
-        if reason := unavailable_reason(name, device or "cuda"):
-            raise InputError(f"{name} is unavailable{f' on {device}' if device else ''}: {reason}. Leave it out.")
+        if device is not None or SWITCHES[name].needs != "triton":
+            check_available(name, device)
     _check_together({name: switch.default for name, switch in SWITCHES.items()} | checked)
     if device is not None:
         _check_files(checked)
     return checked
+
+
+def check_available(name: str, device: str | None) -> None:
+    """Refuse a switch that cannot work on `device`, or with None on any."""
+    if reason := unavailable_reason(name, device or "cuda"):
+        raise InputError(f"{name} is unavailable{f' on {device}' if device else ''}: {reason}. Leave it out.")
 
 
 def read_config_file(name: str, path: Value) -> str:

@@ -55,8 +55,7 @@ GRAPH_SWITCHES = (
     Switch(
         "use_memory_efficient_gradient", "bool", False, "Memory",
         "Computes layer normalisation's gradient from its output, so that its input need not be kept. Saves one "
-        "activation for each such layer.",
-        needs="invertible_layer_norm",
+        "activation for each such layer. It divides by the layer's weights, so none of them may be zero.",
     ),
     Switch(
         "enable_mem_efficient_grad_management", "bool", False, "Memory",
@@ -71,7 +70,8 @@ GRAPH_SWITCHES = (
     ),
     Switch(
         "propagate_cast_ops_strategy", "choice", "FLOOD_FILL", "Mixed precision",
-        "How casts between float16 and float32 are moved so that fewer remain. Matters only in fp16 training.",
+        "How casts between float16 and float32 are moved so that fewer remain. Helps in fp16 training. "
+        "INSERT_AND_REDUCE runs some operators in float16 even in float32 training, which changes the gradients.",
         choices=("NONE", "INSERT_AND_REDUCE", "FLOOD_FILL"),
     ),
     Switch(

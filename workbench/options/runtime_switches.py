@@ -23,8 +23,8 @@ RUNTIME_SWITCHES = (
     ),
     Switch(
         "use_external_gpu_allocator", "bool", True, "GPU",
-        "Has ORT share PyTorch's GPU memory pool and stream. Off, ORT keeps its own, and the workbench waits for "
-        "the GPU around each run so that the two cannot race. Turn it off only to find an allocator fault.",
+        "Has ORT share PyTorch's GPU memory pool. Off, ORT keeps a pool of its own, which costs memory "
+        "but saves a call into Python for each tensor; that can help models with very many small operators.",
         needs="cuda", shows_in="session",
     ),
     Switch(
@@ -109,7 +109,7 @@ RUNTIME_SWITCHES = (
     ),
     Switch(
         "print_memory_stat_by_step", "bool", False, "Debugging",
-        "Logs memory use before and after forward and backward, on the first ten steps and then at powers of two. "
+        "Prints memory use before and after forward and backward, on the first ten steps and then at powers of two. "
         "Helps to find the phase in which memory peaks.",
         env="ORTMODULE_PRINT_MEMORY_STATS", shows_in="session",
     ),
