@@ -4,6 +4,7 @@ import threading
 from datetime import datetime, timedelta
 from types import SimpleNamespace
 
+import onnx
 import pytest
 import uvicorn
 from fastapi import FastAPI
@@ -127,7 +128,9 @@ def test_the_widget_refuses_a_missing_file(tmp_path):
 
 def test_only_known_keys_and_files_are_served(app, trained):
     client, file = TestClient(app), trained.files["exported"]
-    assert client.get(f"{PREFIX}/graph", params={"key": KEYS[0]}).content == file.read_bytes()
+    served = onnx.load_from_string(client.get(f"{PREFIX}/graph", params={"key": KEYS[0]}).content).graph
+    assert served.node == onnx.load(file).graph.node
+    assert {w.name for w in served.initializer} == {f"_original_module.{name}" for name in trained.module.state_dict()}
     assert client.get(f"{PREFIX}/graph", params={"key": str(file)}).status_code == 404
     for name in ("__init__.py", "index.html", "router.py", "..%2Fnetron%2Fview.js", "%2E%2E"):
         assert client.get(f"{PREFIX}/{name}").status_code == 404

@@ -68,7 +68,8 @@ def _attributes(old: Vertex, new: Vertex) -> Iterator[str]:
 def _inputs(edits: Edits, old: Vertex, new: Vertex) -> Iterator[str]:
     gained: Counter[Edge | Constant] = Counter((*new.inputs, *new.constants))
     slots: dict[int, tuple[list[Edge | Constant], list[Edge | Constant]]] = defaultdict(lambda: ([], []))
-    for read in (*old.inputs, *old.constants):
+    reads: list[Edge | Constant] = [*old.inputs, *old.constants]
+    for read in reads:
         same = Edge(read.slot, edits.forward[read.source], read.output) if isinstance(read, Edge) else read
         if not gained[same]:
             slots[read.slot][0].append(read)

@@ -79,7 +79,7 @@ def _called(node: onnx.NodeProto) -> str:
 
 
 def _recorded_module(node: onnx.NodeProto) -> str:
-    """PyTorch's newer exporter keeps scopes out of names, and lists them as `['', 'encoder', 'encoder.fc', 'linear']`."""
+    """PyTorch's newer exporter keeps scopes out of names, and lists them: `['', 'body', 'body.fc', 'linear']`."""
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes":
             return "".join(text(entry.value).split("'")[1::2][-2:-1])

@@ -5,9 +5,10 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, HTTPException
-from fastapi.responses import FileResponse, HTMLResponse, Response
+from fastapi.responses import HTMLResponse, Response
 
 from workbench.netron_pane import files
+from workbench.netron_pane.weights import graph_for_display
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -43,7 +44,7 @@ def netron_router(resolve: Callable[[str], Path | None]) -> APIRouter:
         if path is None or not path.is_file():
             raise HTTPException(404, "No such graph.")
         headers = _HEADERS | {"Cache-Control": "private, no-cache"}
-        return FileResponse(path, media_type="application/octet-stream", headers=headers)
+        return Response(graph_for_display(path), media_type="application/octet-stream", headers=headers)
 
     @router.get("/{name}")
     def static(name: str) -> Response:

@@ -47,7 +47,7 @@ function render({ model, el }) {
         }
     }
 
-    el.style.cssText = 'width: 100%; min-width: 0; box-sizing: border-box; border: 1px solid #8884';
+    el.style.boxSizing = 'border-box';
     window.addEventListener('message', deliver);
     model.on('msg:custom', receive);
     model.on('change:_version', ask);

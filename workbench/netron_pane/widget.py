@@ -12,6 +12,7 @@ import traitlets
 from workbench.errors import InputError
 from workbench.netron_pane import files
 from workbench.netron_pane.embedded import embedded_page
+from workbench.netron_pane.weights import graph_for_display
 
 MAX_GRAPH_BYTES = 256 << 20
 
@@ -30,6 +31,7 @@ class NetronView(anywidget.AnyWidget):
     """In pixels."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None, **traits: Any) -> None:
+        traits.setdefault("layout", {"width": "100%", "min_width": "0", "border": "1px solid #8884"})
         super().__init__(**traits)
         self._path: Path | None = None
         self.on_msg(self._answer)
@@ -53,7 +55,7 @@ class NetronView(anywidget.AnyWidget):
             return
         reply = {"view": request.get("view")}
         try:
-            graph = self._path.read_bytes()
+            graph = graph_for_display(self._path)
         except OSError as error:
             self.send(reply | {"error": f"Cannot read {self._path}: {error.strerror}."})
         else:
