@@ -2,14 +2,17 @@
 
 Upstream fault: that extension has to be compiled against torch. All it gives ORT is two C function pointers, so two
 ctypes callbacks do instead. Tensors cross as DLPack pointers, and the receiver owns each one.
+
+A node may also name a `kernel`, which is a Python function of the workbench's.
 """
 
 import ctypes
+import inspect
 from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_void_p, py_object
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -22,6 +25,26 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_
 _rename_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, py_object, c_char_p)(("PyCapsule_SetName", ctypes.pythonapi))
 
 _SCALARS: dict[str, Callable[[Any], Any]] = {"IntType": int, "SymIntType": int, "FloatType": float, "BoolType": bool}
+_KERNELS: dict[bytes, tuple[Callable[..., Any], tuple[int, ...]]] = {}
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Let graphs call `function` as the operator `workbench::NAME`.
+
+    It gets a tensor, or None, for each input of the node. ORT may reuse their memory afterwards, so it must neither
+    keep one nor return a view of one. Parameters annotated as int, float, bool or list[int] get Python values.
+    """
+    kinds = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
+    numbers = tuple(index for index, kind in enumerate(kinds) if kind in (int, float, bool, list[int]))
+    _KERNELS[kernel_name(function).encode()] = function, numbers
+    return function
+
+
+def kernel_name(function: Callable[..., Any]) -> str:
+    """Return the `operator` attribute of a node that calls a kernel."""
+    return f"workbench::{function.__name__}"
 
 
 @dataclass(frozen=True)
@@ -81,8 +104,27 @@ def _give(result: torch.Tensor | int | None) -> int | None:
     return pointer
 
 
+def _run_kernel(name: bytes, tensors: list[Any]) -> Any:
+    function, numbers = _KERNELS[name]
+    for index in numbers:
+        tensors[index] = tensors[index].tolist()
+    return function(*tensors)
+
+
+def _run_operator(name: bytes, overload: bytes, tensors: list[torch.Tensor | None]) -> Any:
+    operator = _operator(name, overload)
+    tensors += [None] * (len(operator.arguments) - len(tensors))  # arguments that torch has gained since
+    values = [(argument, argument.read(tensor)) for argument, tensor in zip(operator.arguments, tensors, strict=True)]
+    return operator.call(
+        *(value for argument, value in values if not argument.keyword_only),
+        **{argument.name: value for argument, value in values if argument.keyword_only},
+    )
+
+
 @ctypes.CFUNCTYPE(c_bool, c_char_p, c_char_p, c_size_t, c_bool)
 def _is_tensor_argument(name: bytes, overload: bytes, index: int, is_input: bool) -> bool:
+    if name in _KERNELS:
+        return not is_input or index not in _KERNELS[name][1]
     try:
         operator = _operator(name, overload)
         return operator.arguments[index].kind == "TensorType" if is_input else operator.returns_tensor[index]
@@ -98,15 +140,7 @@ def _execute(name: bytes, overload: bytes, input_count: int, inputs: Any, output
         tensors = [_take(inputs[index]) for index in range(input_count)]
         if callbacks.failed():
             return
-        operator = _operator(name, overload)
-        tensors += [None] * (len(operator.arguments) - input_count)  # arguments that torch has gained since
-        values = [
-            (argument, argument.read(tensor)) for argument, tensor in zip(operator.arguments, tensors, strict=True)
-        ]
-        results = operator.call(
-            *(value for argument, value in values if not argument.keyword_only),
-            **{argument.name: value for argument, value in values if argument.keyword_only},
-        )
+        results = _run_kernel(name, tensors) if name in _KERNELS else _run_operator(name, overload, tensors)
         for index, result in enumerate((results if isinstance(results, tuple) else (results,))[:output_count]):
             outputs[index] = _give(result)
     except BaseException as error:

@@ -12,7 +12,6 @@ from workbench.bridge import gpu_kernels, python_ops, static_shapes, symbolics, 
 from workbench.bridge.context import Setup
 from workbench.bridge.functions import lowering, running, tracing, weight_gradients
 from workbench.bridge.mends import MENDS
-from workbench.bridge.mends.scaled_sum import mend_scaled_sum
 from workbench.experiment.evidence import Mend
 
 Rewrite = Callable[[onnx.ModelProto, Setup], Mend | None]
@@ -24,6 +23,7 @@ AT_INSTALL: list[Callable[[], None]] = [running.install, weight_gradients.instal
 AROUND_EXPORT: list[Callable[[Setup], AbstractContextManager[None]]] = [
     untouched.leaving_module_untouched,
     symbolics.registered_symbolics,
+    trace_notes.refusing_tensor_hooks,
 ]
 """Around both runs of the user's forward: ORT's trial run on a copy, and the trace. Outermost first."""
 
@@ -43,7 +43,6 @@ AFTER_GRADIENTS: list[Rewrite] = [
     static_shapes.forget_stale_shapes,
     gpu_kernels.use_gpu_kernels,
     python_ops.drop_density_markers,
-    mend_scaled_sum,
     lowering.lower_python_ops,
     python_ops.refuse_python_ops,
 ]

@@ -13,13 +13,15 @@ def function_name(node: onnx.NodeProto) -> str:
 
 def drop_density_markers(model: onnx.ModelProto, setup: Setup) -> None:
     """ORT marks sparse inputs with a PythonOp, and leaves it in when its optimizer finds nothing to do there."""
+    if setup.switches["print_input_density"]:
+        return
     for node in model.graph.node:
         if node.op_type == "PythonOp" and function_name(node).endswith(".FlagAndPrintDensity"):
             node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output[1:], name=node.name))
 
 
 def refuse_python_ops(model: onnx.ModelProto, setup: Setup) -> None:
-    """Raise, as an error that a fallback policy can catch, if any PythonOp is left."""
+    """Raise an error that a fallback policy can catch, if any PythonOp is left that `functions` did not replace."""
     if names := sorted(_functions_in(model.graph)):
         raise ORTModuleONNXModelException(
             f"The custom autograd Function {', '.join(names)} cannot run under ORT here. Write it with ordinary "

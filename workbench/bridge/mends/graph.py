@@ -14,6 +14,11 @@ _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BF
 _NO_GRADIENT = {"Shape", "Size", "ConstantOfShape", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 
 
+def on_cpu(setup: Setup) -> bool:
+    """Whether the graph will run on the CPU."""
+    return not any(tensor.is_cuda for tensor in (*setup.module.parameters(), *setup.module.buffers()))
+
+
 def shapes(model: onnx.ModelProto, setup: Setup) -> dict[str, Shape]:
     """Return the shape of each value whose rank is known."""
     if not setup.switches["run_symbolic_shape_infer"]:
@@ -21,6 +26,11 @@ def shapes(model: onnx.ModelProto, setup: Setup) -> dict[str, Shape]:
             model = SymbolicShapeInference.infer_shapes(model, auto_merge=True, guess_output_rank=True) or model
         except Exception:  # which may be why the user turned it off
             model = onnx.shape_inference.infer_shapes(model)
+    return declared_shapes(model)
+
+
+def declared_shapes(model: onnx.ModelProto) -> dict[str, Shape]:
+    """Return the shapes that the graph states."""
     return {
         value.name: tuple(
             dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None
@@ -38,6 +48,15 @@ def values_with_gradient(graph: onnx.GraphProto, setup: Setup) -> set[str]:
     for node in graph.node:
         if node.op_type not in _NO_GRADIENT and not found.isdisjoint(node.input):
             found.update(name for name in node.output if not types.get(name) or types[name] in _FLOATS)
+    return found - {""}
+
+
+def values_from_data(graph: onnx.GraphProto) -> set[str]:
+    """Return the values that depend on the contents of an input or a weight, and so are never folded to constants."""
+    found = {value.name for value in graph.input}
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and not found.isdisjoint(node.input):
+            found.update(node.output)
     return found - {""}
 
 

@@ -1,0 +1,40 @@
+"""Replaces the finished graph's PythonOp and PythonOpGrad nodes by ATen nodes that run the same calls."""
+
+import onnx
+from onnx import TensorProto
+
+from workbench.bridge.context import Setup
+from workbench.bridge.functions.running import python_call, python_call_backward
+from workbench.bridge.mends.editing import Editor, attributes
+
+
+def lower_python_ops(model: onnx.ModelProto, setup: Setup) -> None:
+    """Lower every node that names a call. `python_ops.refuse_python_ops` deals with any other."""
+    if not any(node.op_type == "PythonOp" for node in model.graph.node):
+        return
+    edit = Editor(model)
+    graph_inputs = {value.name for value in model.graph.input}
+    differentiated = {
+        node.input[0]: [index for index, name in enumerate(node.output) if name]
+        for node in model.graph.node
+        if node.op_type == "PythonOpGrad"
+    }
+    for node in edit.each("PythonOp", "PythonOpGrad"):
+        found = attributes(node)
+        if not found.get("comment", "").isdigit():
+            continue
+        if node.op_type == "PythonOp":
+            shared = [index for index, name in enumerate(node.input) if name in graph_inputs]
+            inputs = [int(found["comment"]), differentiated.get(node.output[0], []), shared, *node.input]
+            types = [TensorProto.INT64, *found["output_tensor_types"]]
+            edit.call(python_call, inputs, list(zip(node.output, types, strict=True)))
+        else:
+            # That switch keeps the results of forward nodes, handles among them, for several steps.
+            retain = setup.switches["enable_grad_acc_optimization"]
+            gradients = [*node.input[1:], *[""] * (len(found["input_tensor_types"]) + 1 - len(node.input))]
+            outputs = [pair for pair in zip(node.output, found["output_tensor_types"], strict=False) if pair[0]]
+            edit.call(python_call_backward, [node.input[0], retain, *gradients], outputs)
+    # ORT declares a handle as a scalar, but it holds one element.
+    for value in model.graph.value_info:
+        if value.name.endswith("_ctx"):
+            value.type.tensor_type.ClearField("shape")
