@@ -1,0 +1,79 @@
+import pytest
+import torch
+from transformers import HfArgumentParser, Seq2SeqTrainer, Trainer
+
+from tests.integrations.training import losses, make_trainer
+from workbench import bridge
+from workbench.errors import InputError
+from workbench.integrations import ORTSeq2SeqTrainer, ORTSeq2SeqTrainingArguments, ORTTrainer, ORTTrainingArguments
+
+pytestmark = pytest.mark.filterwarnings("ignore:'pin_memory'")
+
+
+@pytest.mark.parametrize("class_name", ["BertForMaskedLM", "GPT2LMHeadModel"])
+def test_accumulated_training_and_evaluation_follow_the_plain_trainer(tmp_path, class_name):
+    settings = {"gradient_accumulation_steps": 2, "eval_strategy": "steps", "eval_steps": 2}
+    plain = make_trainer(Trainer, class_name, tmp_path, **settings)
+    ort = make_trainer(ORTTrainer, class_name, tmp_path, ort=True, ort_switches="loss_as_submodule=on", **settings)
+    training_calls = []
+    ort.model.base_model.register_forward_pre_hook(lambda module, _: training_calls.append(module.training))
+    plain.train()
+    ort.train()
+
+    for key in ("loss", "grad_norm", "eval_loss"):
+        assert losses(ort, key) == pytest.approx(losses(plain, key), rel=1e-4)
+    assert sum(training_calls) <= 2  # The export; the eight batches ran in ORT.
+    assert bridge.report(ort._ort_module).label_density < 0.9
+    assert "forward" not in vars(ort.model)
+
+
+def test_it_resumes_and_its_checkpoints_load_in_plain_transformers(tmp_path):
+    settings = {"ort": True, "ort_switches": {"loss_as_submodule": True}, "save_strategy": "steps", "save_steps": 2}
+    whole = make_trainer(ORTTrainer, "BertForMaskedLM", tmp_path, **settings)
+    whole.train()
+    loaded, report = type(whole.model).from_pretrained(tmp_path / "checkpoint-4", output_loading_info=True)
+    assert not any(report.values())
+    torch.testing.assert_close(loaded.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
+
+    resumed = make_trainer(ORTTrainer, "BertForMaskedLM", tmp_path / "again", **settings)
+    resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-2"))
+    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict())
+
+
+def test_seq2seq_trains_and_generates_like_the_plain_trainer(tmp_path):
+    settings = {"arguments": ORTSeq2SeqTrainingArguments, "predict_with_generate": True, "generation_max_length": 5}
+    plain = make_trainer(Seq2SeqTrainer, "T5ForConditionalGeneration", tmp_path, **settings)
+    ort = make_trainer(ORTSeq2SeqTrainer, "T5ForConditionalGeneration", tmp_path, ort=True, **settings)
+    plain.train()
+    ort.train()
+    assert ort._ort_module is not None
+    assert losses(ort) == pytest.approx(losses(plain), rel=1e-4)
+    assert (ort.predict(ort.eval_dataset).predictions == plain.predict(plain.eval_dataset).predictions).all()
+
+
+def test_without_the_flag_it_is_the_plain_trainer(tmp_path):
+    plain, off = (make_trainer(kind, "BertForMaskedLM", tmp_path) for kind in (Trainer, ORTTrainer))
+    plain.train()
+    off.train()
+    assert (losses(off), off._ort_module) == (losses(plain), None)
+
+
+@pytest.mark.parametrize("prefix", ["", "ort:"])
+def test_flags_on_the_command_line(prefix):
+    flags = ["--ort", "--ort_switches", f"{prefix}memory_optimization_level=1,loss_as_submodule=true"]
+    (arguments,) = HfArgumentParser(ORTTrainingArguments).parse_args_into_dataclasses(flags)
+    assert (arguments.ort, arguments.ort_switches) == (
+        True,
+        {"memory_optimization_level": 1, "loss_as_submodule": True},
+    )
+
+
+def test_mistakes_are_named_before_training(tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'loss_as_submodule'"):
+        ORTTrainingArguments(ort=True, ort_switches="loss_as_module=1")
+    with pytest.warns(UserWarning, match="no effect without --ort"):
+        ORTTrainingArguments(ort_switches="loss_as_submodule=1")
+    trainer = make_trainer(ORTTrainer, "BertForMaskedLM", tmp_path, ort=True)
+    trainer.args.torch_compile = True
+    with pytest.raises(InputError, match="Choose one"):
+        trainer.train()
