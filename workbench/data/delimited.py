@@ -19,6 +19,7 @@ _QUOTING_SAMPLE_LINES = 20_000
 _TITLE_ROWS = 30
 _NAME_CHARACTERS = 60
 _STANDARD: dict[str, Any] = {}
+_LINED_UP: dict[str, Any] = {}
 _BACKSLASH: dict[str, Any] = {"escapechar": "\\"}
 _UNQUOTED: dict[str, Any] = {"quoting": csv.QUOTE_NONE}
 
@@ -61,7 +62,7 @@ class DelimitedFile:
     def _find_quoting(self) -> dict[str, Any]:
         # Many TSV files, and lists of plain sentences, use quotation marks as ordinary characters.
         literal = self._layout.separator == "\t" or len(self.columns) == 1
-        for quoting in (_STANDARD, _BACKSLASH, *([_UNQUOTED] if literal else [])):
+        for quoting in (_STANDARD, _LINED_UP, _BACKSLASH, *([_UNQUOTED] if literal else [])):
             with suppress(InputError):
                 for _ in self._rows(quoting, _QUOTING_SAMPLE_LINES):
                     pass
@@ -71,8 +72,8 @@ class DelimitedFile:
     def _rows(self, quoting: dict[str, Any], limit: int | None) -> Iterator[list[str]]:
         layout, width = self._layout, len(self.columns)
         lines = islice(read_lines(self._path, self._encoding), layout.first_line - 1, None)
-        if quoting is not _UNQUOTED:
-            lines = _without_blanks_after_quotes(lines, layout.separator)
+        if quoting is _LINED_UP:
+            lines = _without_blanks_after_quotes(lines)
         reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=width > 1, strict=True, **quoting)
         line, header = layout.first_line, None
         try:
@@ -97,12 +98,14 @@ class DelimitedFile:
             ) from error
 
 
-def _without_blanks_after_quotes(lines: Iterator[str], separator: str) -> Iterator[str]:
+def _without_blanks_after_quotes(lines: Iterator[str]) -> Iterator[str]:
     """Columns that were lined up by hand have blanks after a closing quote, which the csv module refuses."""
-    end = f"(?={re.escape(separator)}|$)"
-    quoted_cell = re.compile(rf'(^|(?<={re.escape(separator)}))( *+"(?:[^"]++|"")*+") *+{end}')
+    quotes = 0
     for line in lines:
-        yield quoted_cell.sub(r"\2", line) if '" ' in line else line
+        first, *parts = line.split('"')
+        closed = (part if number % 2 else part.lstrip(" ") for number, part in enumerate(parts, quotes + 1))
+        yield '"'.join([first, *closed])
+        quotes += len(parts)
 
 
 def _trimmed(raw: list[str]) -> list[str]:

@@ -18,7 +18,7 @@ class DataSummary(Frozen):
     text_column: str | None = None
     label_column: str | None = None
     word_lengths: Lengths | None = None
-    classes: dict[str, int] = {}  # noqa: RUF012 (pydantic copies it)
+    classes: dict[str, int] = {}
     """How many rows each class has, in the order of the class ids."""
     notes: tuple[str, ...] = ()
 

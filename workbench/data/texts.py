@@ -92,9 +92,7 @@ class TextData:
         if self._skipped:
             notes.append(f"Rows left out for an empty text or label: {self._skipped:,}.")
         if single := [f"'{name[:40]}'" for name in self.classes if self._counts[name] == 1]:
-            notes.append(
-                f"Classes with one row, perhaps a typing slip or a total: {', '.join(single[:5])}."
-            )
+            notes.append(f"Classes with one row, perhaps a typing slip or a total: {', '.join(single[:5])}.")
         if self._following and self._has_classes:
             notes.append("Later rows are left out if their class is not among those of the first rows.")
         return DataSummary(

@@ -1,0 +1,166 @@
+import csv
+import io
+import json
+import tempfile
+from itertools import islice
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from workbench import data
+from workbench.data import texts
+from workbench.data.texts import TextData
+from workbench.errors import InputError
+
+ROWS = [
+    ("A fine film, and the café scene is très good", "positive"),
+    ('He said "never again" and left', "negative"),
+    ("Dull; slow; far too long", "negative"),
+    ("Two lines\nof plain praise", "positive"),
+    ("The plot makes no sense at all", "negative"),
+]
+
+
+def table(rows=ROWS, header=("text", "label"), **dialect):
+    buffer = io.StringIO()
+    csv.writer(buffer, lineterminator="\n", **dialect).writerows([header, *rows] if header else rows)
+    return buffer.getvalue()
+
+
+def write(folder, content, name="data.csv"):
+    (path := folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def read(path, text=None, label=None, task="text-classification"):
+    return TextData(path, text, label, task).first_window
+
+
+SAME_TABLE = {
+    "clean": table(),
+    "semicolons": table(delimiter=";"),
+    "tabs": table(delimiter="\t"),
+    "pipes": table(delimiter="|"),
+    "declared separator": "sep=;\n" + table(delimiter=";"),
+    "all quoted": table(quoting=csv.QUOTE_ALL),
+    "lined up": table(quoting=csv.QUOTE_ALL).replace('","', '"  ,  "'),
+    "backslashes": table(quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"),
+    "crlf": table().replace("\n", "\r\n"),
+    "cr": table().replace("\n", "\r"),
+    "bom": table().encode("utf-8-sig"),
+    "utf-16": table(delimiter="\t").encode("utf-16"),
+    "utf-16 without a mark": table().encode("utf-16-le"),
+    "windows": table().encode("cp1252"),
+    "one stray byte": table().encode().replace("é".encode(), b"\xe9"),
+    "decomposed": table().replace("é", "e\u0301"),
+    "empty rows": "\n,\n" + table().replace("negative\n", "negative\n\n,\n"),
+    "title": "Film reviews, as of May\n\n" + table(),
+    "title that is a column's name": "Reviews\n" + table(header=("Satz", "Klasse")),
+    "other names": table(header=("Satz", "Klasse"), delimiter=";"),
+    "no header": table(header=None),
+    "joined files": table(ROWS[:2]) + "\ufeff" + table(ROWS[2:]),
+    "trailing separators": table([(*row, "") for row in ROWS], header=(" Text ", "LABEL", "")),
+    "index column": table([(i, label, text) for i, (text, label) in enumerate(ROWS)], header=("", "label", "text")),
+    "labels as typed": table().replace("positive", " Positive.", 1),
+}
+
+
+@pytest.mark.parametrize("form", SAME_TABLE)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
+    assert read(write(tmp_path, SAME_TABLE[form])) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Это очень хороший фильм, и я советую посмотреть его всем своим друзьям", "cp1251"),  # noqa: RUF001
+        ("この映画はとても面白かったので、友達にもすすめたいと思います", "cp932"),
+        ("Schöne Grüße aus München für die ganze Familie", "mac_roman"),
+        ("It’s “fine” – and costs 5 € in the café", "cp1252"),
+    ],
+)
+def test_a_legacy_encoding_is_recognised_and_named(tmp_path, text, encoding):
+    path = write(tmp_path, text.encode(encoding), "data.txt")
+    assert read(path) == [(text, "")]
+    assert encoding in data.inspect(path).notes[0]
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text('ab é,;|\t"\n', max_size=20), min_size=2, max_size=6), st.sampled_from(",;\t"))
+def test_any_text_survives_the_round_trip(fillings, separator):
+    rows = [(f"x{filling}y", str(index % 2)) for index, filling in enumerate(fillings)]
+    with tempfile.TemporaryDirectory() as folder:
+        assert read(write(Path(folder), table(rows, delimiter=separator))) == rows
+
+
+def test_other_formats(tmp_path):
+    lines = "\n\n".join(json.dumps({"id": 1, "review": {"body": text}, "label": label}) for text, label in ROWS)
+    assert read(write(tmp_path, lines, "a.jsonl")) == ROWS
+    assert read(write(tmp_path, "one, two\r\n\r\n three \r\n", "a.txt")) == [("one, two", ""), ("three", "")]
+    assert read(write(tmp_path, "text\none, two\nthree, four\n")) == [("one, two", ""), ("three, four", "")]
+    unquoted = 'sentence\tlabel\n"Wow, he said\t1\nnot " closed\t0\n'
+    assert read(write(tmp_path, unquoted, "a.tsv")) == [('"Wow, he said', "1"), ('not " closed', "0")]
+
+
+def test_the_summary(tmp_path):
+    rows = [("a b c", "10"), ("a", "2.0"), ("a b c d e f", "2"), ("", "2"), ("no label", "#N/A")]
+    summary = data.inspect(write(tmp_path, table(rows)))
+    assert list(summary.classes.items()) == [("2", 2), ("10", 1)]
+    assert summary.sentence() == (
+        "3 texts from column 'text', of 1 to 6 words (median 3), in 2 classes by column 'label'."
+    )
+    assert summary.notes[0].endswith("empty text or label: 2.")
+    assert summary.notes[1].endswith("'10'.")
+
+
+def test_ambiguous_columns_are_asked_for_only_if_the_task_needs_them(tmp_path):
+    rows = [(f"the first of {i}", f"the second of {i}", i % 2, "ab"[i // 2]) for i in range(4)]
+    path = write(tmp_path, table(rows, header=("premise", "hypothesis", "gold", "genre")))
+    with pytest.raises(InputError, match=r"'premise', 'hypothesis'.*--text-column"):
+        data.inspect(path)
+    with pytest.raises(InputError, match=r"'gold', 'genre'.*--label-column"):
+        data.inspect(path, "premise")
+    with pytest.raises(InputError, match="Did you mean 'genre'"):
+        data.inspect(path, "premise", "genra")
+    assert read(path, "Hypothesis", "4")[0] == ("the second of 0", "a")
+    assert read(path, "premise", task="masked-lm")[0] == ("the first of 0", "")
+    assert read(path, "premise", task="seq2seq")[0] == ("the first of 0", "the second of 0")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "holds no texts"),
+        ("a.csv", "text,label\n", "holds no texts"),
+        ("a.csv", "x,y\n1,2\n3,4\n", "No column holds text"),
+        ("a.csv", "text,label\ngood,1\nbad, really,0\n", "line 3: 3 cells"),
+        ("a.csv", 'text,label\ngood,1\n"bad,0\nfine,1\n', "line 3: the quotes do not pair up"),
+        ("a.csv", "text,label\ngood,1\nfine,1\n", "1 different value"),
+        ("a.csv", b"PK\x03\x04\x14\x00\x00\x00\x08\x00\x00\x00", "not a text file"),
+        ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2 is not valid JSON"),
+        ("a.jsonl", "[" * 100_000, "line 1 is not valid JSON"),
+        ("a.xlsx", "text", "none of them"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_refusals_name_the_cause(tmp_path, name, content, message):
+    with pytest.raises(InputError, match=message):
+        data.inspect(write(tmp_path, content, name))
+
+
+def test_a_long_file_is_read_only_as_far_as_the_run_goes(tmp_path):
+    path = write(tmp_path, '{"text": "a"}\n' * 15_000 + "damaged\n", "a.jsonl")
+    summary = data.inspect(path)
+    assert (summary.rows, summary.complete) == (10_000, False)
+    with pytest.raises(InputError, match="line 15001"):
+        list(islice(TextData(path, None, None, "masked-lm").windows(), 2))
+
+
+def test_windows_cover_a_sorted_file_and_start_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(texts, "WINDOW_ROWS", 3)
+    rows = [(f"text {index}", "a" if index < 5 else "b") for index in range(11)]
+    source = TextData(write(tmp_path, table(rows)), None, None, "text-classification")
+    assert source.classes == ("a", "b")
+    assert list(islice((row for window in source.windows() for row in window), 22)) == rows * 2
