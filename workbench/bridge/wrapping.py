@@ -61,6 +61,8 @@ def _check_module(module: object) -> None:
 
 def _likely_device(module: torch.nn.Module) -> str:
     """A module may be wrapped first and moved to the GPU afterwards."""
+    if any(parameter.device.type == "ort" for parameter in module.parameters()):
+        return "cpu"
     device = next((parameter.device for parameter in module.parameters() if parameter.is_cuda), None)
     return str(device) if device else "cuda" if torch.cuda.is_available() else "cpu"
 

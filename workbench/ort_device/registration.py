@@ -1,0 +1,76 @@
+"""Tells PyTorch about the device. It has one slot for a device from outside, and no way to empty it again."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from workbench.errors import InputError
+from workbench.ort_device import backward, fallback, kernels, memory, recurrent, tensors
+
+NAME = "ort"
+_FREE_SLOT = "privateuseone"
+_lock = threading.Lock()
+_libraries: list[torch.library.Library] = []
+"""A library's kernels last only as long as it does."""
+
+
+def register() -> None:
+    """Register the device and its operators, once."""
+    with _lock:
+        if _libraries:
+            return
+        if (owner := torch._C._get_privateuse1_backend_name()) != _FREE_SLOT:
+            raise InputError(
+                f"The ort device needs PyTorch's one slot for an outside device, which '{owner}' has taken. "
+                "Run without the package that provides it, or use the cpu device."
+            )
+        torch.utils.backend_registration._setup_privateuseone_for_python_backend(NAME, device_guard=backward.Guard())
+        backward.install()
+        _register_operators()
+        # Before torch's own entry for outside devices, which needs an allocator.
+        torch.serialization.register_package(19, lambda storage: None, _load_storage)
+
+
+def _register_operators() -> None:
+    aten, everything = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
+    own = memory.OPERATORS | kernels.operators() | recurrent.OPERATORS
+    for operator in _operators_with_cpu_kernels():
+        own.setdefault(operator, partial(fallback.run, operator))
+    for operator, kernel in own.items():
+        is_recorded = any("Tensor" in str(result.type) for result in operator._schema.returns)
+        aten.impl(operator, kernel if is_recorded else partial(_untraced, kernel), "PrivateUse1")
+    for operator, kernel in recurrent.OPERATORS.items():
+        aten.impl(operator, kernel, "AutogradPrivateUse1")
+    # torch now takes this device for the machine's accelerator, and would ask it for a DataLoader's pinned memory.
+    aten.impl("_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")
+    everything.fallback(fallback.run, "PrivateUse1")
+    _libraries.extend((aten, everything))
+
+
+def _operators_with_cpu_kernels() -> list[Any]:
+    """The catch-all is not enough: torch prefers its generic versions, which are slower or, for convolutions, fail."""
+    registered = torch._C._dispatch_get_registrations_for_dispatch_key
+    names = {name for name in registered("CPU") if name.startswith("aten::")} - set(registered("PrivateUse1"))
+    operators = []
+    # Not `convolution` itself: the tracer looks inside it for `_convolution`, and would take the twins for constants.
+    for name in sorted(names | {"aten::_convolution", "aten::convolution_backward"}):
+        packet, _, overload = name.removeprefix("aten::").partition(".")
+        operators.append(getattr(getattr(torch.ops.aten, packet), overload or "default"))
+    return operators
+
+
+def _untraced(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The tracer pauses within the operators that it records, but would record the insides of others, like `item`."""
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)
+    try:
+        return kernel(*args, **kwargs)
+    finally:
+        torch._C._set_tracing_state(state)
+
+
+def _load_storage(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage | None:
+    return tensors.copy_of(storage) if location.partition(":")[0] == NAME else None
