@@ -5,8 +5,21 @@ from workbench.options.switch import Switch
 WORKBENCH_SWITCHES = (
     Switch(
         "loss_as_submodule", "bool", False, "Compute",
-        "Moves a cross-entropy loss that the model builds inside forward into a submodule, so that label sparsity "
-        "can engage. Helps transformers' own masked language models.",
+        "Moves the cross-entropy loss that transformers' models build inside forward into a submodule, so that label "
+        "sparsity can engage. Helps masked language models. In training, the output's per-token logits are then None.",
+        common=True, origin="workbench",
+    ),
+    Switch(
+        "torch_kernels", "list", (), "Compute",
+        "The groups of operators to run with PyTorch's kernels, where ORT's are slow on the CPU. Helps most models, "
+        "best with allow_spinning=false. Changes nothing on a GPU.",
+        choices=("activation", "cross_entropy", "dropout", "layer_norm", "convolution"),
+        common=True, origin="workbench",
+    ),
+    Switch(
+        "torch_fallback", "bool", False, "Compute",
+        "Has PyTorch run each operator that has no ONNX export, or no gradient or CPU kernel in ORT, while ORT runs "
+        "the rest. Helps a model that otherwise fails during set-up.",
         common=True, origin="workbench",
     ),
     Switch(
