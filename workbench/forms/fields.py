@@ -11,7 +11,7 @@ from workbench.experiment.workload import Size
 
 @dataclass(frozen=True)
 class Field:
-    """A choice, or else a number. Its name is the argument of `workbench.compare`."""
+    """A choice, a toggle (its default is a bool), or else a number. Its name is the argument of `workbench.compare`."""
 
     name: str
     label: str
@@ -35,6 +35,7 @@ _FIELDS = (
     Field("nproc", "Processes", 1, help="More than one trains under DDP."),
     Field("seed", "Seed", 0, help="For the weights and the batches."),
     Field("timeout", "Time-out (s)", DEFAULT_TIMEOUT_S, help="The longest wait for a worker."),
+    Field("balance_lengths", "Balance lengths", False, help="Regroup samples of uneven length."),
 )
 FIELDS = {field.name: field for field in _FIELDS}
 
