@@ -23,7 +23,7 @@ _FAMILIES = {
     "elementwise": (
         r"^(add|r?sub|mul|div|truediv|neg|abs|sign|pow|r?sqrt|square|reciprocal|exp|log|erf|sin|cos|tanh|(hard)?sigmoid"
         r"|(leaky|p)?relu6?|[sc]?elu|silu|quickgelu|mish|hardswish|softplus|clip|clamp|where|maskedfill|floor|ceil|round"
-        r"|scale|(scaled)?sum|mean|minimum|maximum|eq|ne|[lg][te]|equal|(less|greater)(orequal)?|not|i?and|i?or|xor"
+        r"|scale|(scaled)?sum|mean|min(imum)?|max(imum)?|eq|ne|[lg][te]|equal|(less|greater)(orequal)?|not|i?and|i?or|xor"
         r"|logical\w+|bitwise\w+|reduce\w+|threshold|isnan)(grad|backward\d*)?$"
     ),
 }

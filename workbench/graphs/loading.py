@@ -26,7 +26,7 @@ _CALLED = {"ATen": "operator", "PythonOp": "func_name", "PythonOpGrad": "func_na
 
 def load(path: str | os.PathLike[str]) -> Graph:
     """Read the graph of an `.onnx` file. Raises `InputError` if it is missing, not ONNX, or cut short."""
-    file = Path(path).expanduser()
+    file = Path(os.path.expanduser(path))
     try:
         if not file.is_file():
             problem = "is not a file" if file.exists() else "does not exist"

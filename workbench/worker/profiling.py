@@ -18,7 +18,13 @@ from workbench.experiment.evidence import OperatorTime
 _MODULE = "module "
 _BACKWARD_PASS = "backward pass"
 _BACKWARD_NODE = "autograd::engine::evaluate_function: "
-_COMPILED = ("Torch-Compiled Region", "CompiledFunction", "## Call CompiledFxGraph")
+_COMPILED = (
+    "AOTDispatcher ",
+    "Pregraph bytecode",
+    "Torch-Compiled Region",
+    "CompiledFunction",
+    "## Call CompiledFxGraph",
+)
 # ORT runs attention as its parts, so the parts are what can be compared.
 _WRAPPERS = ("aten::scaled_dot_product_attention", "aten::_scaled_dot_product_attention_math", "TorchDynamo ")
 # Models often spell these out in arithmetic, which ORT fuses into one operator.
