@@ -17,7 +17,7 @@ from onnxruntime.training.ortmodule import _execution_agent, _logger
 from onnxruntime.training.ortmodule import _graph_transition_manager as transition
 from onnxruntime.training.ortmodule._execution_agent import InferenceAgent, TrainingAgent
 
-from workbench.bridge import callbacks, cuda, export_cache, hooks, label_sparsity
+from workbench.bridge import callbacks, cuda, export_cache, generation_cache, hooks, label_sparsity
 from workbench.bridge.context import Setup, current_setup
 from workbench.bridge.patching import Overlay
 
@@ -78,11 +78,15 @@ def _hide_output(stock: Callable[..., Any], **kwargs: Any) -> AbstractContextMan
 def _export_model(setup: Setup, stock: Callable[..., Any], **kwargs: Any) -> Any:
     inputs = kwargs["model_info_for_export"]
     setup.input_shapes = dict(zip(inputs.onnx_graph_input_names, inputs.onnx_graph_input_shapes, strict=True))
-    setup.mends, setup.trace_notes, setup.label_density = [], [], None
-    with ExitStack() as stack:
-        for step in hooks.AROUND_EXPORT:
-            stack.enter_context(step(setup))
-        return stock(**kwargs | {"ortmodule_cache_dir": ""})  # see export_cache
+
+    def export() -> Any:
+        setup.mends, setup.trace_notes, setup.label_density = [], [], None
+        with ExitStack() as stack:
+            for step in hooks.AROUND_EXPORT:
+                stack.enter_context(step(setup))
+            return stock(**kwargs | {"ortmodule_cache_dir": ""})  # see export_cache
+
+    return generation_cache.export_without_cache_if_need_be(export, setup)
 
 
 def _post_process(setup: Setup, stock: Callable[..., Any], *, exported_model_info: Any, **kwargs: Any) -> Any:

@@ -76,8 +76,10 @@ def _is_self_contained(graph: Any) -> bool:
 
 
 def _calls_back_into_this_process(content: bytes) -> bool:
+    """Such a node names an operator, or in its comment an entry of a table, that only the export itself sets up."""
     return any(
-        attribute.name == "operator" and b"::" in attribute.s.removeprefix(b"aten::")
+        (attribute.name == "operator" and b"::" in attribute.s.removeprefix(b"aten::"))
+        or (attribute.name == "comment" and attribute.s)
         for node in onnx.load_model_from_string(content).graph.node
         for attribute in node.attribute
     )

@@ -1,4 +1,4 @@
-"""Finds the blocks of a traced forward in which gradients were turned off, and would otherwise have flowed."""
+"""Finds where a traced forward stops a gradient. The graph has no way to say so, and lets it through."""
 
 import inspect
 import sys
@@ -24,12 +24,12 @@ class _Block:
 
 
 @contextmanager
-def lost_no_grad_blocks(module: torch.nn.Module, machinery: tuple[str, ...]) -> Iterator[list[tuple[str, int]]]:
-    """Yield a list that gains the file and line of each such block. `machinery` are the folders of others' code.
+def lost_gradient_stops(module: torch.nn.Module, machinery: tuple[str, ...]) -> Iterator[list[tuple[str, str, int]]]:
+    """Yield a list that gains the kind, file and line of each stop that matters, outside the `machinery` folders.
 
     The whole trace runs with gradients off, so the mode itself tells nothing; the calls that set it are watched.
     """
-    lost: list[tuple[str, int]] = []
+    lost: list[tuple[str, str, int]] = []
     open_blocks: dict[int, _Block] = {}
     flow = _GradientFlow(module)
 
@@ -45,7 +45,7 @@ def lost_no_grad_blocks(module: torch.nn.Module, machinery: tuple[str, ...]) -> 
         def watched_leave(self: Any, *exception: Any) -> Any:
             block = open_blocks.pop(id(self), None)
             if block and torch.jit.is_tracing() and flow.reaches_nodes_from(block.first_node):
-                lost.append((block.file, block.line))
+                lost.append(("no_grad", block.file, block.line))
             return leave(self, *exception)
 
         stack.enter_context(replaced(manager, "__enter__", watched_enter))
@@ -55,14 +55,28 @@ def lost_no_grad_blocks(module: torch.nn.Module, machinery: tuple[str, ...]) -> 
 
     def watched_construct(self: Any, mode: bool) -> None:
         """`torch.set_grad_enabled(False)` also works as a plain call, whose end cannot be told."""
-        if not mode and torch.jit.is_tracing() and not sys._getframe(1).f_code.co_filename.startswith(machinery):
-            lost.append((sys._getframe(1).f_code.co_filename, sys._getframe(1).f_lineno))
+        if not mode and torch.jit.is_tracing() and (place := _users_line(sys._getframe(1), machinery)):
+            lost.append(("no_grad", *place))
         construct(self, mode)
+
+    def watched(kind: str, stop: Any) -> Any:
+        def call(tensor: torch.Tensor) -> torch.Tensor:
+            place = torch.jit.is_tracing() and _users_line(sys._getframe(1), machinery)
+            if place and not open_blocks and flow.reaches(tensor):
+                lost.append((kind, *place))
+            return stop(tensor)
+
+        return call
+
+    data: Any = torch._C.TensorBase.data
 
     with ExitStack() as stack:
         for manager in (torch.no_grad, torch.set_grad_enabled, torch.inference_mode):
             watch(manager)
         stack.enter_context(replaced(torch.set_grad_enabled, "__init__", watched_construct))
+        for owner, name in ((torch.Tensor, "detach"), (torch.Tensor, "detach_"), (torch, "detach")):
+            stack.enter_context(replaced(owner, name, watched("detach", getattr(owner, name))))
+        stack.enter_context(replaced(torch.Tensor, "data", property(watched("data", data.__get__), data.__set__)))
         yield lost
 
 
@@ -87,7 +101,7 @@ class _GradientFlow:
         """Take in the nodes traced since the last call, and return how many there are in all."""
         if self._values is None:
             self._values = {torch._C._get_value_trace(weight).unique() for weight in self._weights}
-        nodes = list(torch._C._get_tracing_state().graph().nodes())
+        nodes = list(_nodes(torch._C._get_tracing_state().graph()))
         for index, node in enumerate(nodes[self._count :], self._count):
             inputs = list(node.inputs())[: 1 if node.kind() in _TAKES_ONLY_THE_TYPE else None]
             if node.kind() not in _CUTS_GRADIENT and any(value.unique() in self._values for value in inputs):
@@ -97,10 +111,25 @@ class _GradientFlow:
         self._count = len(nodes)
         return self._count
 
+    def reaches(self, tensor: torch.Tensor) -> bool:
+        """Whether a gradient would flow through this tensor."""
+        if not tensor.is_floating_point():
+            return False
+        self.catch_up()
+        return torch._C._get_value_trace(tensor).unique() in (self._values or ())
+
     def reaches_nodes_from(self, first_node: int) -> bool:
         """Whether a gradient would flow through any node from this one on."""
         self.catch_up()
         return self._last_reached >= first_node
+
+
+def _nodes(block: Any) -> Iterator[Any]:
+    """While it is being traced, each module's call is a block of its own."""
+    for node in block.nodes():
+        yield node
+        for inner in node.blocks():
+            yield from _nodes(inner)
 
 
 def _may_have_gradient(value: Any) -> bool:

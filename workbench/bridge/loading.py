@@ -34,6 +34,7 @@ def install() -> None:
             ortmodule = _import_ortmodule()
             _stand_in_for_extensions(ortmodule)
             _enable_function_export()
+            importlib.import_module("onnxruntime.training.utils.hooks")  # else each first export imports it, and warns
         _silence_nvtx()
         from workbench.bridge import export, hooks, ort_device
 
@@ -88,7 +89,10 @@ def _enable_function_export() -> None:
     """Let autograd Functions be exported as PythonOp nodes, which label sparsity needs, with no runner for them."""
     from onnxruntime.capi import _pybind_state
     from onnxruntime.training.ortmodule import _custom_autograd_function as functions
+    from onnxruntime.training.ortmodule._runtime_inspector import FlagAndPrintDensity
 
+    # ORT would keep this for the whole process, and apply it also where the mark is exported in another form.
+    del FlagAndPrintDensity.alias_input
     functions.custom_autograd_function_enabler._already_enabled = True
     functions.enable_custom_autograd_support(True)
     # ORT's C++ side holds the exported classes, and would release them after the interpreter has gone.

@@ -21,11 +21,12 @@ class Overlay:
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     """Replace an attribute within a block."""
     original = getattr(owner, name)
+    inherited = isinstance(owner, type) and name not in vars(owner)
     setattr(owner, name, value)
     try:
         yield
     finally:
-        setattr(owner, name, original)
+        delattr(owner, name) if inherited else setattr(owner, name, original)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from onnxruntime.training import ortmodule
 from onnxruntime.training.ortmodule import _custom_autograd_function as functions
 from onnxruntime.training.ortmodule._custom_op_symbolic_registry import CustomOpSymbolicRegistry
 
+from workbench.bridge import missing_operators
 from workbench.bridge.context import Setup
 from workbench.bridge.patching import replaced
 from workbench.options.table import BY_ENV
@@ -46,6 +47,8 @@ def registered_symbolics(setup: Setup) -> Iterator[None]:
         CustomOpSymbolicRegistry.register_all(opset)
         stack.callback(functions.enable_custom_autograd_support, functions.custom_autograd_function_enabler.state)
         functions.enable_custom_autograd_support(switches["enable_custom_autograd_function"])
+        for name, function in missing_operators.SYMBOLICS.items():
+            stack.enter_context(symbolic(name, function, opset))
         if switches["aten_sdpa_fallback"]:
             stack.enter_context(symbolic("aten::scaled_dot_product_attention", _ATEN_ATTENTION, opset))
         yield

@@ -4,6 +4,7 @@ import dis
 import inspect
 import linecache
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,9 +14,11 @@ from typing import Any
 
 import onnxruntime
 import torch
+from onnxruntime.training.ortmodule._fallback_exceptions import ORTModuleONNXModelException
 
 from workbench.bridge.context import Setup
-from workbench.bridge.grad_mode import lost_no_grad_blocks
+from workbench.bridge.grad_mode import lost_gradient_stops
+from workbench.bridge.patching import replaced
 from workbench.experiment.evidence import TraceNote
 
 _MACHINERY = tuple(f"{Path(file).parent}/" for file in (torch.__file__, onnxruntime.__file__, __file__))
@@ -26,6 +29,11 @@ _FROZEN = (
     ("Converting a tensor", "value", "a tensor becomes a Python value; the graph keeps the first batch's"),
     ("registered as constants", "value", "a tensor is made from Python data; the graph keeps the first batch's"),
 )
+_STOPS = {
+    "no_grad": ("no_grad", "gradients are turned off inside forward, but the graph computes them all the same"),
+    "detach": ("no_grad", "the exporter drops detach(), so the graph lets the gradient through"),
+    "data": ("value", "a tensor's .data is not traced; the graph keeps the first step's values"),
+}
 
 
 def note(kind: str, text: str, file: str = "", line: int = 0) -> TraceNote:
@@ -47,19 +55,36 @@ def note_at_definition(kind: str, text: str, function: Any, name: str = "") -> T
 def taking_notes(setup: Setup) -> Iterator[None]:
     """Upstream fault: ORT hides the tracer's warnings, and nothing at all warns of lost no_grad blocks and hooks."""
     notes = [*_dropped_hooks(setup.module), *_forced_into_training(setup)] if setup.training else []
-    with warnings.catch_warnings(record=True) as caught, lost_no_grad_blocks(setup.module, _MACHINERY) as blocks:
+    with warnings.catch_warnings(record=True) as caught, lost_gradient_stops(setup.module, _MACHINERY) as stops:
         warnings.simplefilter("always")
         try:
             yield
         finally:
-            text = "gradients are turned off inside forward, but the graph computes them all the same; use .detach()"
-            notes += [note("no_grad", text, *place) for place in blocks]
+            notes += [note(*_STOPS[kind], file, line) for kind, file, line in stops]
             for warning in caught:
                 if not issubclass(warning.category, torch.jit.TracerWarning):
                     logging.getLogger("orttraining").info("During the export: %s", warning.message)
                 elif not warning.filename.startswith(_MACHINERY):
                     notes.append(note(*_explain(str(warning.message)), warning.filename, warning.lineno))
             setup.trace_notes.extend(dict.fromkeys(notes))
+
+
+@contextmanager
+def refusing_tensor_hooks(setup: Setup) -> Iterator[None]:
+    """Upstream fault: ORT runs forward with gradients off, where torch rejects a hook with a puzzling message."""
+    register_hook = torch.Tensor.register_hook
+
+    def checked(tensor: torch.Tensor, hook: Any) -> Any:
+        if not tensor.requires_grad:
+            caller = sys._getframe(1)
+            raise ORTModuleONNXModelException(
+                f"{caller.f_code.co_filename}:{caller.f_lineno} calls register_hook inside forward, which a graph "
+                "cannot do. Put the hook on a parameter, or its work in the backward of a torch.autograd.Function."
+            )
+        return register_hook(tensor, hook)
+
+    with replaced(torch.Tensor, "register_hook", checked):
+        yield
 
 
 def _explain(message: str) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from workbench.options.json_config import parse_json_config
 from workbench.options.table import BY_ENV, SWITCHES
 
 _VARIABLE = r"ORTMODULE_\w*"
-_WORD = r"""(?:"(?:[^"\\]|\\.)*"|'[^']*'|\\[^\n]|[^\s;&"'\\])*"""
+_PART = r""""(?:[^"\\]|\\.)*"|'[^']*'|\\[^\n]|[^\s;&"'\\]"""
 _TOKEN = re.compile(
     rf"""
       (?<!\S)\#[^\n]*                                                       # a comment
@@ -20,7 +20,7 @@ _TOKEN = re.compile(
       (?: (?:["']\])?[ \t]*= (?:[ \t]+(?!\#|\w+=))?                         # NAME=1, or os.environ["NAME"] = "1"
         | :[ \t]+                                                           # YAML
         | [ \t]+(?=[^\s#])                                                  # a Dockerfile's ENV NAME 1
-      ) (?P<value>{_WORD}) (?P<unclosed>["'])?
+      ) (?P<value>(?:{_PART})*) (?P<unclosed>["'])?
     """,
     re.VERBOSE | re.DOTALL,
 )
@@ -76,6 +76,8 @@ def _unquote(token: re.Match[str]) -> str:
     name, word = token["name"][:100], token["value"]
     if token["unclosed"]:
         raise InputError(f"The value of {name} has a quote that is never closed.")
-    if re.search(r"[$`]", re.sub(r"'[^']*'|\\.", "", word)):
+    # A shell expands nothing in single quotes or after a backslash.
+    parts = [part for part in re.findall(_PART, word, re.DOTALL) if not part.startswith("'")]
+    if any(re.search(r"[$`]", re.sub(r"\\.", "", part)) for part in parts):
         raise InputError(f"The value of {name} depends on the shell ({word[:80]}). Write the value itself.")
     return "".join(shlex.split(word))

@@ -91,7 +91,7 @@ class Switch:
             raise self._refusal(value, "a list, with + between its items")
         if self.choices:
             chosen = {self._choice(item) for item in value}
-            if not chosen:
+            if not chosen and self.default:
                 raise self._refusal(value, "at least one of " + ", ".join(self.choices))
             return tuple(choice for choice in self.choices if choice in chosen)
         for item in value:

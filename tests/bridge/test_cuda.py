@@ -1,0 +1,98 @@
+"""What can be checked of the CUDA path without a GPU, and, marked `gpu`, what cannot."""
+
+import ctypes
+
+import onnxruntime
+import pytest
+import torch
+
+from tests.bridge.models import Transformer, executed, tokens
+from workbench import bridge
+from workbench.bridge import callbacks, cuda, gpu_allocator
+from workbench.doctor import run_checks
+from workbench.errors import InputError
+from workbench.options import unavailable_reason
+
+HAS_GPU = torch.cuda.is_available()
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
+
+
+@pytest.mark.skipif(HAS_GPU, reason="needs a machine without a GPU")
+def test_without_a_gpu_the_provider_is_refused_before_ort_can_abort():
+    with pytest.raises(InputError, match=r"CUDA provider needs|runtime cannot start|CPU build|no cuda:0"):
+        cuda.prepare(0)
+
+
+def test_a_rocm_build_of_torch_is_refused(monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    with pytest.raises(InputError, match="ROCm"):
+        cuda.prepare(0)
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_provider_that_does_not_start_is_an_error_not_a_move_to_the_cpu():
+    from onnx import TensorProto, helper
+    from onnxruntime.training.ortmodule._execution_agent import InferenceAgent
+
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "relu", [x], [y])
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
+    providers = ["ROCMExecutionProvider", "CPUExecutionProvider"]  # no supported build has the first
+    assert onnxruntime.InferenceSession(model, providers=providers).get_providers() == ["CPUExecutionProvider"]
+    with pytest.raises(RuntimeError, match="could not start its ROCMExecutionProvider"):
+        InferenceAgent(model, None, providers, [{}, {}])
+
+
+def test_the_allocator_callbacks_carry_whole_pointers_and_out_of_memory(monkeypatch):
+    freed = []
+
+    def raw_alloc(size, stream):
+        if size > 2**40:
+            raise torch.OutOfMemoryError("no room")
+        return 2**47 + size + stream
+
+    monkeypatch.setattr(torch._C, "_cuda_cudaCachingAllocator_raw_alloc", raw_alloc, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_cudaCachingAllocator_raw_delete", freed.append, raising=False)
+    addresses = {name: address() for name, address in gpu_allocator.ADDRESSES.items()}
+    allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(addresses["gpu_caching_allocator_raw_alloc_address"])
+    free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(addresses["gpu_caching_allocator_raw_delete_address"])
+    free(allocate(2**33))
+    free(None)
+    assert freed == [2**47 + 2**33]
+    with pytest.raises(torch.OutOfMemoryError):
+        callbacks.raising_kept(allocate)(2**41)
+
+
+@pytest.mark.gpu
+@needs_gpu
+def test_the_self_test_passes_on_the_gpu():
+    assert [check for check in run_checks("cuda").checks if not check.ok] == []
+
+
+@pytest.mark.gpu
+@needs_gpu
+@pytest.mark.parametrize(
+    "switches",
+    [
+        {},
+        {"conv_algo_search": "EXHAUSTIVE"},
+        {"use_external_gpu_allocator": False},
+        {"enable_tuning": True, "max_tuning_duration_ms": 10},
+        {"use_efficient_attention": True},
+        {"aten_sdpa_fallback": True},
+        {"enable_triton": True},
+        {"enable_triton": True, "use_flash_attention": True},
+    ],
+    ids=lambda switches: "+".join(switches) or "default",
+)
+def test_gpu_switches_train_like_eager(switches, tmp_path):
+    for name in switches:
+        if reason := unavailable_reason(name, "cuda"):
+            pytest.skip(reason)
+    module, batch = Transformer().cuda(), [tensor.cuda() for tensor in tokens()]
+    expected = torch.autograd.grad(module(*batch), list(module.parameters()))
+    wrapped = bridge.wrap(module, switches, graph_dir=tmp_path)
+    wrapped(*batch).backward()
+    torch.testing.assert_close([weight.grad for weight in module.parameters()], list(expected), rtol=2e-2, atol=2e-3)
+    assert bridge.report(wrapped).session["providers"].startswith(cuda.PROVIDER)
+    assert executed(wrapped)["ShrunkenGather"] > 0
