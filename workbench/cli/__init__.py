@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from workbench.cli import reference, running, stored
+from workbench.cli import configuration, reference, running, stored
 from workbench.errors import InputError
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for _commands in (running.app, stored.app, reference.app):
+for _commands in (running.app, stored.app, configuration.app, reference.app):
     app.add_typer(_commands)
 
 

@@ -37,7 +37,7 @@ def show(id: flags.Id, as_json: flags.Json = False) -> None:
     """Show a stored comparison."""
     from workbench.cli.output import show_comparison
 
-    show_comparison(_load(id), as_json)
+    show_comparison(load_analysis(id), as_json)
 
 
 @app.command()
@@ -48,7 +48,7 @@ def report(
     """Write a report of a stored comparison."""
     from workbench.views.export import write_report
 
-    typer.echo(f"Wrote {write_report(_load(id), output)}", err=True)
+    typer.echo(f"Wrote {write_report(load_analysis(id), output)}", err=True)
 
 
 @app.command()
@@ -77,7 +77,7 @@ def diff(
         )
 
 
-def _load(id: str) -> "Analysis":
+def load_analysis(id: str) -> "Analysis":
     from workbench.comparison import analyse
     from workbench.store import Store
 
@@ -92,7 +92,7 @@ def _graph_file(reference: str) -> Path:
     variant, _, stage = rest.rpartition("/")  # A variant's name may hold a path, and so slashes.
     if not (id and variant) or reference.endswith(".onnx") or Path(reference).exists():
         return Path(reference)
-    analysis = _load(id)
+    analysis = load_analysis(id)
     found = analysis.variants[analysis.index(variant)]
     if stage not in STAGES:
         raise InputError(

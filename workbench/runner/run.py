@@ -135,6 +135,7 @@ class Run:
         server = self.servers.get(self.experiment, variant.backend)
         # A cache of its own: the first compilation is as cold as a user's, and later workers do not repeat it.
         environment = {"TORCHINDUCTOR_CACHE_DIR": str(self.scratch / f"inductor-{index}")}
+        environment["ORT_WORKBENCH_VARIANT"] = variant.name  # Lets the benchmarks plant a difference in one variant.
         import_path = tuple(sys.path) if self.factory else ()
         full_job = Job(self.experiment, variant, factory=self.factory, import_path=import_path, environment=environment)
         try:

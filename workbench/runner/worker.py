@@ -17,6 +17,8 @@ from workbench.runner.cancel import Cancel
 from workbench.runner.fork_server import ForkServer, ForkServerError
 from workbench.runner.output import Output
 
+_STACK = re.compile(r'^Stack .*\n  File "(.+)", line (\d+) in', re.MULTILINE)
+
 
 class WorkerError(Exception):
     """A worker failed, and is gone. The message gives the cause in plain words."""
@@ -94,9 +96,12 @@ class Worker:
     def _timed_out(self, seconds: float) -> WorkerError:
         with contextlib.suppress(ProcessLookupError):
             os.kill(self.pid, signal.SIGUSR1)  # Makes it print its stack.
-        self._cancel.wait_for(None, 0.2)
+        for _ in range(15):
+            self._cancel.wait_for(None, 0.1)
+            if _STACK.search(self.output.text(wait_s=0)):
+                break
         self.close()
-        frame = re.search(r'^Stack .*\n  File "(.+)", line (\d+)', self.output.text(), re.MULTILINE)
+        frame = _STACK.search(self.output.text())
         where = f" It was at {frame[1]}:{frame[2]}." if frame else ""
         return WorkerError(
             "timed_out", f"No answer within {seconds:g} s.{where} If the model is only slow, raise the time-out."

@@ -36,7 +36,8 @@ class DropoutOff:
                 module.dropout = 0.0
                 self.found = True
             elif _is_hand_written_dropout(module):
-                module.eval()
+                # Not `eval()`: the exporter puts every submodule back in training mode.
+                module.register_forward_pre_hook(lambda layer, _: setattr(layer, "training", False))
                 self.found = self.found or getattr(module, "drop_prob", 1) not in (0, None)
 
     def _identity(self, input: Tensor, p: float = 0.5, training: bool = True, *_: Any, **named: Any) -> Tensor:

@@ -1,0 +1,33 @@
+"""What the benchmarks share. Run them on a machine that is otherwise idle."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from workbench.analysis import Analysis
+from workbench.comparison import analyse
+from workbench.preparing import build_experiment, prepare
+from workbench.runner import Watch, run_experiment
+from workbench.runner.fork_server import ForkServers
+from workbench.store import Store
+
+MODELS = Path(__file__).with_name("models.py")
+
+
+@contextlib.contextmanager
+def comparing() -> Iterator[Callable[..., Analysis]]:
+    """`compare` on the CPU with a throw-away store. Its imports are shared; every worker is still a new process."""
+    with tempfile.TemporaryDirectory() as home, contextlib.closing(ForkServers()) as servers:
+        store = Store(Path(home))
+
+        def compare(model: str, *variants: str, **settings: object) -> Analysis:
+            prepared = prepare(build_experiment(model, variants, device="cpu", **settings))
+            return analyse(run_experiment(prepared, store, Watch(), servers), store)
+
+        yield compare
+
+
+def conclude(text: str, met: bool) -> bool:
+    print(f"{text}: target {'met' if met else 'MISSED'}", flush=True)
+    return met

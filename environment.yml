@@ -1,0 +1,12 @@
+# From the checkout: conda env create -f environment.yml && conda activate ort-workbench
+# For an NVIDIA GPU, change [notebook] to [notebook,cuda].
+name: ort-workbench
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - -c constraints.txt
+      - -e .[notebook]

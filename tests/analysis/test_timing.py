@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from tests.analysis.records import noisy_series, series
+from workbench.analysis.timing import Rounds, is_settled, warm_up_of
+
+
+def simulate(rng, ratio, most=12, **noise):
+    """A comparison as the runner conducts it, early stop included."""
+    variants = [[], []]
+    while len(variants[0]) < most and not is_settled(variants):
+        variants[0].append(noisy_series(rng, 100, **noise))
+        variants[1].append(noisy_series(rng, 100 / ratio, **noise))
+    return Rounds(variants)
+
+
+def test_exact_times_give_exact_figures():
+    rounds = Rounds([[series([40] * 6)] * 3, [series([10] * 6)] * 3])
+    timing, speedup = rounds.timing(1), rounds.speedup(1)
+    assert (timing.step_ms, timing.samples_per_s) == pytest.approx((10, 800))
+    assert (timing.forward_ms, timing.backward_ms, timing.optimizer_ms) == pytest.approx((3, 5, 2))
+    assert (timing.steps, timing.processes, timing.warm_up_steps) == (18, 3, 2)
+    assert (speedup.ratio, speedup.verdict) == (pytest.approx(4), "faster")
+
+
+def test_a_bias_in_each_process_raises_few_false_alarms():
+    rng = np.random.default_rng(0)
+    speedups = [simulate(rng, 1.0, bias=0.05, noise=0.01).speedup(1) for _ in range(150)]
+    assert sum(speedup.verdict in ("faster", "slower") for speedup in speedups) <= 4
+    assert sum(speedup.low <= 1 <= speedup.high for speedup in speedups) >= 145
+
+
+def test_a_tenth_slower_is_found_and_a_clear_result_stops_early():
+    rng = np.random.default_rng(1)
+    assert sum(simulate(rng, 1 / 1.1).speedup(1).verdict == "slower" for _ in range(40)) >= 38
+    assert np.median([len(simulate(rng, 2)) for _ in range(20)]) <= 4
+
+
+def test_same_needs_a_narrow_interval_and_inconclusive_names_a_budget():
+    rng = np.random.default_rng(2)
+    assert simulate(rng, 1.0, bias=0.005, noise=0.01).speedup(1).verdict == "same"
+    rough = simulate(rng, 1.0, most=4, bias=0.1).speedup(1)
+    assert rough.verdict == "inconclusive"
+    assert rough.budget_to_settle_s > 8  # What it had.
+
+
+def test_the_ratio_is_the_quotient_of_the_step_times():
+    rounds = simulate(np.random.default_rng(3), 1.3)
+    assert rounds.speedup(1).ratio == pytest.approx(rounds.timing(0).step_ms / rounds.timing(1).step_ms)
+
+
+def test_warm_up_is_left_out_however_it_falls():
+    for start in ([90, 50, 20], [30] * 7):
+        slow = series(start + [10] * 8)
+        assert warm_up_of(slow) == (2 + len(start), 10)
+        assert Rounds([[slow] * 2]).timing(0).step_ms == pytest.approx(10)
+
+
+def test_a_burst_is_dropped_but_a_cost_that_recurs_counts():
+    even, struck = series([10] * 12), series([10] * 8 + [70] + [10] * 3)
+    assert Rounds([[even] * 5, [even] * 4 + [struck]]).speedup(1).ratio == pytest.approx(1)
+    assert Rounds([[even] * 5, [struck] * 5]).speedup(1).ratio == pytest.approx(10 / 15)
+
+
+def test_a_heavy_batch_counts_for_both():
+    rounds = Rounds([[series([10, 10, 10, 10, 70, 10])] * 3, [series([5, 5, 5, 5, 35, 5])] * 3])
+    assert (rounds.timing(0).step_ms, rounds.timing(1).step_ms) == pytest.approx((20, 10))
+
+
+def test_one_process_gives_no_interval():
+    rounds = Rounds([[series([10] * 5)], [series([5] * 5)]])
+    assert rounds.speedup(1) is None
+    assert rounds.timing(0).step_low_ms is None

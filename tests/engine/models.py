@@ -1,0 +1,242 @@
+"""Users' models, each with one trait that a comparison must get right."""
+
+import ctypes
+import itertools
+import os
+import random
+import sys
+import time
+
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.nn.functional import dropout as imported_dropout
+
+
+class Regressor(nn.Module):
+    """`twist(self, x)` gives the hidden features."""
+
+    def __init__(self, twist=None, **parts):
+        super().__init__()
+        self.first, self.last = nn.Linear(12, 12), nn.Linear(12, 1)
+        self.twist = twist or (lambda model, x: model.first(x).sin())
+        self.calls = 0
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, x, y):
+        self.calls += 1
+        return (self.last(self.twist(self, x)) - y).square().mean()
+
+
+def pairs(count=6, rows=10):
+    inputs = [torch.randn(rows, 12) for _ in range(count)]
+    return [(x, x[:, :3].sum(1, keepdim=True)) for x in inputs]
+
+
+def ordinary():
+    return Regressor(), pairs()
+
+
+def in_eval_mode():
+    return Regressor().eval(), pairs()
+
+
+def shuffled_loader():
+    x = torch.randn(64, 12)
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, x[:, :1]), 8, shuffle=True, num_workers=1)
+    return nn.Sequential(nn.Linear(12, 12), nn.Dropout(0.2), nn.Linear(12, 1)), loader, nn.MSELoss()
+
+
+class DropPath(nn.Module):
+    drop_prob = 0.3
+
+    def forward(self, x):
+        return x * (torch.rand(len(x), 1) > self.drop_prob) if self.training else x
+
+
+def every_dropout():
+    def twist(model, x):
+        hidden = model.path(imported_dropout(model.drop(model.first(x)), 0.2, model.training))
+        hidden = torch.dropout(hidden, 0.1, model.training).view(-1, 1, 3, 4)
+        return functional.scaled_dot_product_attention(hidden, hidden, hidden, None, 0.4).flatten(1)
+
+    return Regressor(twist, drop=nn.Dropout(0.5), path=DropPath()), pairs()
+
+
+def normalised():
+    """The bias before the BatchNorm has a gradient of zero, but for noise."""
+    return Regressor(lambda model, x: model.norm(model.first(x)).sin(), norm=nn.BatchNorm1d(12)), pairs()
+
+
+def stays_in_float32():
+    return Regressor(lambda model, x: model.first(x.float()).sin()), pairs()
+
+
+def target_network():
+    def twist(model, x):
+        with torch.no_grad():  # the dropped no_grad
+            target = model.first(x)
+        return model.first(x).sin() - target
+
+    return Regressor(twist), pairs()
+
+
+def branches_on_third_batch():
+    def twist(model, x):
+        if x.sum() > 100:  # the frozen branch
+            return model.first(x).cos()
+        return model.first(x).sin()
+
+    batches = pairs()
+    batches[2] = (batches[2][0] + 3, batches[2][1])
+    return Regressor(twist), batches
+
+
+def slightly_scheduled():
+    """Python state changes the gradients by 1% from the fourth call on, and the loss not at all."""
+
+    def twist(model, x):
+        hidden, scale = model.first(x).sin(), 1.01 if model.calls > 3 else 1.0
+        return hidden * scale - hidden.detach() * (scale - 1)
+
+    return Regressor(twist), pairs()
+
+
+def python_coin():
+    return Regressor(lambda model, x: model.first(x).sin() * random.random()), pairs()
+
+
+def noisy():
+    return Regressor(lambda model, x: model.first(x + 0.1 * torch.randn_like(x)).sin()), pairs()
+
+
+def unseeded_batches():
+    generator = torch.Generator()
+    generator.seed()
+    return Regressor(), [(torch.randn(10, 12, generator=generator), torch.ones(10, 1)) for _ in range(4)]
+
+
+def ill_conditioned():
+    return Regressor(lambda model, x: (model.first(x) + 3e6).sin()), pairs()
+
+
+def broadcasts_a_branch():
+    def twist(model, x):
+        row = model.row.exp()
+        return torch.where(x < 0, row, model.first(x)) + row
+
+    return Regressor(twist, row=nn.Parameter(torch.randn(1, 12))), pairs()
+
+
+def unexportable():
+    return Regressor(lambda model, x: torch.special.i0e(model.first(x))), pairs()
+
+
+def under_ort(action):
+    """A model that misbehaves only while it is exported."""
+
+    def twist(model, x):
+        if torch.jit.is_tracing():
+            action()
+        return model.first(x)
+
+    return Regressor(twist), pairs()
+
+
+def segfaults():
+    return under_ort(lambda: ctypes.string_at(1))
+
+
+def exits():
+    return under_ort(lambda: os._exit(3))
+
+
+def calls_exit():
+    return Regressor(lambda model, x: sys.exit("no more")), pairs()
+
+
+def hangs():
+    return under_ort(lambda: time.sleep(600))  # the long sleep
+
+
+def always_hangs():
+    def twist(model, x):
+        with open(os.environ["PID_FILE"], "w") as file:
+            file.write(str(os.getpid()))
+        time.sleep(600)
+
+    return Regressor(twist), pairs()
+
+
+def too_large():
+    return Regressor(lambda model, x: model.first(x) + torch.ones(1 << 42).sum()), pairs()
+
+
+def floods():
+    return under_ort(lambda: [os.write(1, b"x" * 1023 + b"\n") for _ in range(30_000)])
+
+
+def turns_nan():
+    batches = pairs()
+    batches[2][0][0, 0] = float("nan")
+    return Regressor(), batches
+
+
+def wrong_return():
+    return Regressor()
+
+
+def second_rank_aborts():
+    def twist(model, x):
+        if os.environ.get("RANK") == "1" and model.calls == 2:
+            os.abort()
+        return model.first(x)
+
+    return Regressor(twist), pairs()
+
+
+def sleeps():
+    """20 ms in forward, 40 in backward, and 100 while a batch is fetched."""
+
+    def twist(model, x):
+        time.sleep(0.02)
+        hidden = model.first(x)
+        hidden.register_hook(lambda _: time.sleep(0.04))
+        return hidden
+
+    return Regressor(twist), (time.sleep(0.1) or batch for batch in itertools.cycle(pairs()))
+
+
+def reports_environment():
+    print("inherited:", [name for name in os.environ if name.startswith("ORTMODULE_")])
+    return ordinary()
+
+
+class Holder(nn.Module):
+    """Backward needs exactly one tensor of `mebibytes`: the result of the exponential."""
+
+    def __init__(self, mebibytes):
+        super().__init__()
+        self.columns = nn.Parameter(torch.zeros(1, mebibytes * 256))
+
+    def forward(self, rows):
+        return (rows + self.columns).exp().mean()
+
+
+def holds_64_mib():
+    return Holder(64), [torch.randn(1024, 1) for _ in range(4)]
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 1.5
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def reverses_gradients():
+    return Regressor(lambda model, x: Reversal.apply(model.first(x))), pairs()
