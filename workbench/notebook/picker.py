@@ -1,0 +1,98 @@
+"""Chooses the model and how it trains."""
+
+from html import escape
+from typing import Any
+
+import ipywidgets as widgets
+
+from workbench import catalog
+from workbench.forms import FIELDS, Draft, Field, applicable, model_note
+from workbench.notebook import kit
+from workbench.notebook.form import Form
+from workbench.preparing import Factory
+
+_OTHER = "Another model…"
+_MAIN = ("size", "batch_size", "seq_len", "precision", "device", "budget")
+_DATA = (
+    Field("data", "Data", help="A text file or a folder of images. Empty generates batches."),
+    Field("text_column", "Text column"),
+    Field("label_column", "Label column"),
+)
+
+
+class ModelPicker(kit.Part):
+    """Use it alone as `workbench.compare(picker.model, **picker.settings)`."""
+
+    def __init__(self, *models: str | Factory, _form: Form | None = None, **settings: Any) -> None:
+        self._form = form = _form or Form(models, **settings)
+        self._notice = kit.Notice()
+        self._names = list(dict.fromkeys([*form.own, *catalog.BUILTINS]))
+        labels = [(name.replace("callable:", "your function ", 1), name) for name in self._names]
+        self._model = _field(widgets.Dropdown(description="Model", options=[*labels, (_OTHER, "")]), "wide")
+        self._other = _field(_text_box("Its name", "hf:ID or FILE.py:FUNCTION"), "wide")
+        self._note = kit.text("")
+        for control in (self._model, self._other):
+            form.bind(control, Draft.with_model, self._notice)
+        self._controls = {field.name: self._control(field) for field in (*FIELDS.values(), *_DATA)}
+        main = [self._controls[name] for name in _MAIN]
+        more = kit.row(*(control for name, control in self._controls.items() if name not in _MAIN), kind="fields")
+        super().__init__(
+            kit.row(self._model, self._other, kind="fields"),
+            self._note,
+            kit.row(*main, kind="fields"),
+            widgets.Accordion([more], titles=["More settings"]),
+            self._notice,
+        )
+        form.watch(self._redraw)
+
+    @property
+    def model(self) -> str | Factory:
+        return self._form.model
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Keyword arguments for `workbench.compare`."""
+        experiment = self._form.experiment()
+        typed = experiment.model_dump() | experiment.workload.model_dump()
+        return {name: typed.get(name, typed.get(f"{name}_s")) for name in self._form.draft.run_settings()}
+
+    def _control(self, field: Field) -> widgets.Widget:
+        if field.choices:
+            control = _field(widgets.Dropdown(description=field.label, options=field.choices))
+        elif isinstance(field.default, bool):
+            control = kit.styled(widgets.Checkbox(description=field.label, indent=False), "toggle")
+        else:
+            unset = "automatic" if field.name in ("batch_size", "seq_len", "lr", "text_column") else "none"
+            control = _field(_text_box(field.label, unset if field.default is None else f"{field.default:g}"))
+        control.tooltip = field.help or None
+
+        def change(draft: Draft, value: Any) -> Draft:
+            return draft.with_settings(**{field.name: (value.strip() or None) if isinstance(value, str) else value})
+
+        self._form.bind(control, change, self._notice)
+        return control
+
+    def _redraw(self, draft: Draft) -> None:
+        listed = draft.model in self._names
+        self._model.value = draft.model if listed else ""
+        self._other.value = "" if listed else draft.model
+        kit.mark(self._other, "hidden", listed)
+        self._note.value = escape(model_note(draft.model, draft.value("size")))
+        taken = applicable(draft.model)
+        for name, control in self._controls.items():
+            kit.mark(control, "hidden", name not in taken)
+            if isinstance(control, widgets.Text):
+                control.value = "" if draft.settings.get(name) is None else str(draft.settings[name])
+                continue
+            if isinstance(control, widgets.Dropdown) and draft.value(name) not in control.options:
+                control.options = (*control.options, draft.value(name))
+            control.value = draft.value(name)
+        self._controls["budget"].disabled = draft.value("steps") is not None
+
+
+def _text_box(label: str, placeholder: str) -> widgets.Text:
+    return widgets.Text(description=label, placeholder=placeholder, continuous_update=False)
+
+
+def _field(control: widgets.Widget, *classes: str) -> Any:
+    return kit.styled(control, "field", *classes)

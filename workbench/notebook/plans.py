@@ -1,0 +1,59 @@
+"""The memory optimizer's plans, to be ticked and run as a new variant."""
+
+from collections.abc import Callable
+
+import ipywidgets as widgets
+
+from workbench.analysis import Analysis, words
+from workbench.experiment.graph import RecomputePlan
+from workbench.experiment.spec import Experiment
+from workbench.forms.recompute import with_plans
+from workbench.notebook import kit
+
+
+class PlanPicker(widgets.VBox):
+    """Without `run` it only spells out the variant, for `workbench.compare`."""
+
+    def __init__(self, analysis: Analysis, run: Callable[[Experiment], None] | None) -> None:
+        self._record, self._notice = analysis.record, kit.Notice()
+        offered = [(v.name, i) for i, v in enumerate(analysis.variants) if self._record.variants[i].recompute_plans]
+        self._variant = kit.styled(widgets.Dropdown(description="Plans of", options=offered), "field", "wide")
+        self._variant.observe(lambda _: self._list_plans(), "value")
+        self._ticks: dict[str, widgets.Checkbox] = {}
+        self._list = kit.column(kind="plans")
+        self._run = kit.button("Run as a new variant", lambda: run and run(self._experiment()), "primary")
+        kit.mark(self._run, "hidden", run is None)
+        hint = "Tick the results that ORT should compute again in the backward pass. The savings are ORT's estimates."
+        top = kit.row(self._variant, self._run, kind="fields")
+        super().__init__([kit.text(hint), top, self._list, self._notice])
+        kit.styled(self, "column")
+        self._list_plans()
+
+    def _list_plans(self) -> None:
+        plans = self._record.variants[self._variant.value].recompute_plans
+        ranked = sorted(plans, key=lambda plan: -(plan.saved_bytes or 0))
+        self._ticks = {
+            plan.id: widgets.Checkbox(plan.active, description=plan.subgraph, indent=False) for plan in ranked
+        }
+        for tick in self._ticks.values():
+            tick.observe(lambda _: self._redraw(), "value")
+        kit.refill(self._list, [kit.row(self._ticks[plan.id], kit.text(_saving(plan)), kind="plan") for plan in ranked])
+        self._redraw()
+
+    def _ticked(self) -> list[str]:
+        return [name for name, tick in self._ticks.items() if tick.value]
+
+    def _experiment(self) -> Experiment:
+        return with_plans(self._record.experiment, self._variant.value, self._ticked())
+
+    def _redraw(self) -> None:
+        self._run.disabled = True
+        with self._notice.catching():
+            if self._ticked():
+                self._notice.say(f"The new variant is `{self._experiment().variants[-1].name}`", "")
+                self._run.disabled = False
+
+
+def _saving(plan: RecomputePlan) -> str:
+    saved = f"{plan.saved_formula} bytes" if plan.saved_bytes is None else words.size(plan.saved_bytes)
+    return f"{saved} in {words.count(plan.count, 'place')}"

@@ -1,0 +1,107 @@
+"""Runs a comparison beside the kernel, and shows how far it has got."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import ipywidgets as widgets
+
+from workbench import background
+from workbench.background import BackgroundRun
+from workbench.comparison import Comparison
+from workbench.errors import InputError
+from workbench.experiment.spec import Experiment
+from workbench.notebook import kit
+from workbench.notebook.plots import Plots
+from workbench.preparing import Factory, build_experiment, prepare
+from workbench.runner import run_experiment
+from workbench.store import Store
+from workbench.views import figures, sections
+
+# The browser often shares its cores with the variants being timed, so it is given little to draw.
+_TEXT_EVERY_S = 1.0
+_PLOTS_EVERY_S = 3.0
+
+
+class Runner(kit.Part):
+    """Live progress and Cancel. Other cells can run meanwhile; `on_done` is called from the run's own thread."""
+
+    def __init__(self, on_done: Callable[[Comparison | None], None] = lambda _: None) -> None:
+        self.result: Comparison | None = None
+        """The last run's comparison, once it has ended."""
+        self._on_done = on_done
+        self._run: BackgroundRun | None = None
+        self._idle = threading.Event()
+        self._idle.set()
+        self._text_due = self._plots_due = 0.0
+        self._activity = ""
+        self._progress, self._plots, self._notice = kit.styled(widgets.HTML(), "grow"), Plots(), kit.Notice()
+        self._cancel = kit.button("Cancel", self.cancel, "danger")
+        self._live = kit.column(kit.row(self._progress, self._cancel, kind="status"), self._plots)
+        kit.styled(self._live, "card", "hidden")
+        super().__init__(self._live, self._notice)
+
+    @property
+    def running(self) -> bool:
+        return not self._idle.is_set()
+
+    def start(self, model: str | Factory, variants: Iterable[str] | None = None, **settings: Any) -> "Runner":
+        """Start what `workbench.compare` would run, and return at once."""
+        weights = settings.pop("save_weights", None)
+        self.launch(build_experiment(model, variants, **settings), model, weights=weights)
+        return self
+
+    def launch(
+        self,
+        experiment: Experiment,
+        model: str | Factory,
+        runner: background.Runner = run_experiment,
+        weights: str | None = None,
+    ) -> None:
+        if self.running:
+            raise InputError("A comparison is running already. Wait for it, or cancel it.")
+        prepared = prepare(experiment, model if callable(model) else None, weights)
+        self._idle.clear()
+        self.result, self._cancel.disabled = None, False
+        self._notice.say()
+        self._plots.show([])
+        self._progress.value = sections.notice("Starting", "")
+        kit.mark(self._live, "hidden", False)
+        self._run = BackgroundRun(prepared, Store(), runner=runner, on_change=self._changed)
+
+    def cancel(self) -> None:
+        """Stop the run. What was finished is kept."""
+        if self._run and self.running:
+            self._cancel.disabled = True
+            self._run.cancel()
+
+    def wait(self, timeout: float | None = None) -> Comparison | None:
+        """Block until the run has ended or `timeout` seconds have passed, and return `result`."""
+        self._idle.wait(timeout)
+        return self.result
+
+    def _changed(self, run: BackgroundRun) -> None:
+        if run.done:
+            self._finish(run)
+            return
+        now, progress = time.monotonic(), run.progress
+        if now >= self._text_due or progress.activity != self._activity:
+            self._text_due, self._activity = now + _TEXT_EVERY_S, progress.activity
+            self._progress.value = sections.progress(progress)
+        if now >= self._plots_due and any(len(variant.losses) > 1 for variant in progress.variants):
+            self._plots_due = now + _PLOTS_EVERY_S
+            self._plots.show([figures.live_loss(progress), figures.live_throughput(progress)])
+
+    def _finish(self, run: BackgroundRun) -> None:
+        try:
+            kit.mark(self._live, "hidden", True)
+            self.result = Comparison(run.result) if run.result else None
+            if run.result:
+                outcome = f"Stored as {run.result.record.id}: {run.result.headline}"
+                self._notice.say(outcome, "" if run.result.ok else "warn")
+            else:
+                self._notice.say(run.error or "")
+            self._on_done(self.result)
+        finally:
+            self._idle.set()

@@ -1,0 +1,86 @@
+"""The switches of the selected variant, each as a control with its help."""
+
+from html import escape
+from typing import Any
+
+import ipywidgets as widgets
+
+from workbench import options
+from workbench.forms import Draft, SwitchState, groups, matches, switch_states
+from workbench.notebook import kit
+from workbench.notebook.form import Form
+from workbench.options import Switch
+
+
+class SwitchBoard(widgets.VBox):
+    def __init__(self, form: Form, notice: kit.Notice) -> None:
+        self._form = form
+        self._search = kit.styled(widgets.Text(placeholder="Search the switches"), "grow")
+        self._search.observe(lambda _: self._filter(), "value")
+        self._reset = kit.button("Reset", lambda: form.edit(lambda draft: draft.set_switches({}), notice))
+        self._rows = {switch.name: _Row(switch, form, notice) for switch in options.SWITCHES.values()}
+        self._groups = [
+            (kit.text(title, "group"), [self._rows[switch.name] for switch in switches])
+            for title, switches in groups().items()
+        ]
+        self._nothing = kit.text("")
+        self._list = kit.column(*(each for title, rows in self._groups for each in (title, *rows)), kind="switches")
+        super().__init__([kit.row(self._search, self._reset), self._nothing, self._list])
+        kit.styled(self, "column")
+        form.watch(self._redraw)
+
+    def _redraw(self, draft: Draft) -> None:
+        for name, state in switch_states(draft.current.switches, self._form.device).items():
+            self._rows[name].show(state)
+        self._reset.disabled = not draft.current.switches
+        self._filter()
+
+    def _filter(self) -> None:
+        backend, any_found = self._form.draft.current.backend, False
+        for title, rows in self._groups:
+            found = [row for row in rows if matches(row.switch, self._search.value)]
+            any_found |= bool(found)
+            kit.mark(title, "hidden", not found)
+            for row in rows:
+                kit.mark(row, "hidden", row not in found)
+        self._search.disabled = backend != "ort"
+        kit.mark(self._list, "hidden", backend != "ort" or not any_found)
+        if backend != "ort":
+            self._nothing.value = f"The backend {backend} takes no switches. Select an ort variant, or add one."
+        else:
+            self._nothing.value = "" if any_found else "No switch has these words in its name or its help."
+
+
+class _Row(widgets.Box):
+    def __init__(self, switch: Switch, form: Form, notice: kit.Notice) -> None:
+        self.switch, self._help, self._control = switch, kit.styled(widgets.HTML(), "help"), _control(switch)
+        super().__init__([self._help, kit.styled(self._control, "control")])
+        kit.styled(self, "switch", f"switch-{switch.name}")
+        form.bind(self._control, lambda draft, value: draft.set_switch(switch.name, value), notice)
+
+    def show(self, state: SwitchState) -> None:
+        tags = ["changed"] * state.changed + ["workbench"] * (self.switch.origin == "workbench")
+        self._help.value = (
+            f"<b>{self.switch.name}</b>{''.join(f' <i>{tag}</i>' for tag in tags)}"
+            f"<p>{escape(self.switch.help)}</p>{state.note and f'<p><em>{escape(state.note)}</em></p>'}"
+        )
+        is_text = isinstance(self._control, widgets.Text)
+        self._control.value = options.value_text(state.value) if is_text else state.value
+        self._control.disabled = state.locked
+        kit.mark(self, "changed", state.changed)
+        kit.mark(self, "locked", state.locked)
+
+
+def _control(switch: Switch) -> Any:
+    # The description names the control for a screen reader; the stylesheet hides it from the eye.
+    named = {"description": switch.name}
+    if switch.type == "bool":
+        return kit.styled(widgets.Checkbox(indent=False, **named), "toggle")
+    if switch.type == "choice":
+        return widgets.Dropdown(options=switch.choices, **named)
+    if switch.type == "list" and switch.choices:
+        return widgets.SelectMultiple(options=switch.choices, rows=min(len(switch.choices), 4), **named)
+    if switch.type in ("int", "float"):
+        return (widgets.IntText if switch.type == "int" else widgets.FloatText)(**named)
+    hint = {"list": "one+another", "path": "a path"}.get(switch.type, "")
+    return widgets.Text(placeholder=hint, continuous_update=False, **named)
