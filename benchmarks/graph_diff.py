@@ -4,11 +4,11 @@ Targets: two graphs of 5,000 nodes in under 2 s, and at most 15 times the time a
 Both figures include reading the two files. The second graph is renamed and shuffled, so names are of no help.
 """
 
+import multiprocessing
 import random
 import sys
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 
@@ -67,24 +67,32 @@ def save(nodes: list[Node], path: Path, scramble: bool) -> None:
     onnx.save(helper.make_model(helper.make_graph(protos, "g", declared, [result])), path)
 
 
+def resident_mib(field: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def diff_files(files: tuple[Path, Path]) -> tuple[float, float, str]:
+    """The fastest time, and how far the first diff raised the process's peak memory."""
+    at_start, peaks, seconds = resident_mib("VmRSS"), [], []
+    for _ in range(REPEATS):
+        started = time.perf_counter()
+        found = graphs.diff(*map(graphs.load, files))
+        seconds.append(time.perf_counter() - started)
+        peaks.append(resident_mib("VmHWM") - at_start)
+        counts = f"+{found.added} −{found.removed} ~{found.changed}"
+        del found
+    return min(seconds), peaks[0], counts
+
+
 def measure(shape: Callable[[int, bool], list[Node]], size: int, folder: Path) -> tuple[float, float]:
     files = folder / "before.onnx", folder / "after.onnx"
     for edited, file in zip((False, True), files, strict=True):
         save(shape(size, edited), file, scramble=edited)
-
-    def seconds() -> float:
-        started = time.perf_counter()
-        graphs.diff(*map(graphs.load, files))
-        return time.perf_counter() - started
-
-    fastest = min(seconds() for _ in range(REPEATS))
-    tracemalloc.start()
-    found = graphs.diff(*map(graphs.load, files))
-    peak_mib = tracemalloc.get_traced_memory()[1] / 2**20
-    tracemalloc.stop()
-    counts = f"+{found.added} −{found.removed} ~{found.changed}"
-    print(f"{shape.__name__:7} {size:7,} nodes  {fastest:6.2f} s  {peak_mib:6.1f} MiB of Python objects  {counts}")
-    return fastest, peak_mib
+    with multiprocessing.get_context("spawn").Pool(1) as fresh:
+        seconds, peak_mib, counts = fresh.apply(diff_files, [files])
+    print(f"{shape.__name__:7} {size:7,} nodes  {seconds:6.2f} s  {peak_mib:6.1f} MiB  {counts}", flush=True)
+    return seconds, peak_mib
 
 
 def main() -> int:

@@ -10,6 +10,9 @@ from workbench.graphs.matching import UNPAIRED, Matching
 from workbench.graphs.model import Constant, Edge, Graph, Vertex
 from workbench.graphs.operators import COMMUTATIVE
 
+# Exporters renumber names after an edit. Trusting those makes a much larger diff, and honest names a similar one.
+_NAMES_SLACK = 1.2
+
 
 @dataclass(frozen=True, eq=False)
 class Edits:
@@ -32,13 +35,21 @@ class Edits:
 def find_edits(before: Graph, after: Graph) -> Edits:
     """Match by structure, and let names settle what structure leaves open, but only where they prove reliable."""
     hashes = Hashes(before), Hashes(after)
-    structural = _edits(before, after, Matching(*hashes, trust_names=False))
-    names = {name for node in before.nodes for name in (node.name, node.result) if name}
-    if not structural.size or not any(node.name in names or node.result in names for node in after.nodes):
-        return structural
+    if not _names_agree(before, after):
+        return _edits(before, after, Matching(*hashes, trust_names=False))
     named = _edits(before, after, Matching(*hashes, trust_names=True))
-    # Exporters renumber names after an edit. Trusting those makes a much larger diff, and honest names a similar one.
-    return named if named.size <= 1.2 * structural.size else structural
+    old, new = (Counter(node.op for node in graph.nodes) for graph in (before, after))
+    smallest_possible = (old - new).total() + (new - old).total()
+    if named.size <= _NAMES_SLACK * smallest_possible:
+        return named
+    structural = _edits(before, after, Matching(*hashes, trust_names=False))
+    return named if named.size <= _NAMES_SLACK * structural.size else structural
+
+
+def _names_agree(before: Graph, after: Graph) -> bool:
+    """Whether most nodes of the smaller graph have a namesake with the same operator in the other."""
+    old, new = ({(node.name or node.result, node.op) for node in graph.nodes} for graph in (before, after))
+    return 2 * len(old & new) > min(len(old), len(new))
 
 
 def _edits(before: Graph, after: Graph, matching: Matching) -> Edits:

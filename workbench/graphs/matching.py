@@ -123,6 +123,9 @@ class Matching:
         theirs = self._neighbours(1, pair[1], _EVIDENCE[level]) if ours else {}
         if not theirs:
             return
+        if level == 0 and self._neighbours(0, pair[0], "op").keys().isdisjoint(self._neighbours(1, pair[1], "op")):
+            self._gaps.append(pair)  # With no operator in common, no other evidence can agree.
+            return
         for key, group in ours.items():
             if len(group) == len(theirs.get(key, ())) == 1:
                 self._pair(group[0], theirs[key][0])
