@@ -3,6 +3,7 @@ import pytest
 from workbench import catalog
 from workbench.errors import InputError
 from workbench.forms import MAX_DRAFT_VARIANTS, PRESETS, Draft
+from workbench.forms.recompute import with_plans
 from workbench.preparing import build_experiment, prepare
 
 
@@ -64,3 +65,11 @@ def test_a_stored_experiment_comes_back_as_it_was_edited():
     assert prepare(again.to_experiment()).experiment == stored
     larger = prepare(again.with_settings(size="small").to_experiment()).experiment.workload
     assert (larger.batch_size, larger.seq_len) == (3, 128)
+
+
+def test_ticked_plans_replace_the_level_and_keep_its_way_of_finding_them():
+    experiment = build_experiment("bert", ["eager", "ort", "ort:allow_spinning=0,memory_optimization_level=1"])
+    baseline, source, new = with_plans(experiment, 2, ["BiasGelu", "Where.Dropout"]).variants
+    assert (baseline, source) == (experiment.variants[0], experiment.variants[2])
+    plans = ("BiasGelu", "Where.Dropout")
+    assert new.switches == {"allow_spinning": False, "recompute_probe_config": "1:1", "recompute_plans": plans}

@@ -27,7 +27,7 @@ _FIELDS = (
     Field("seq_len", "Sequence length"),
     Field("precision", "Precision", "fp32", get_args(Precision)),
     Field("optimizer", "Optimizer", "adamw", get_args(Optimizer)),
-    Field("device", "Device", "auto", ("auto", "cpu", "cuda")),
+    Field("device", "Device", "auto", ("auto", "cpu", "cuda", "ort")),
     Field("budget", "Budget (s)", DEFAULT_BUDGET_S, help="Time for timed steps, all variants together."),
     Field("steps", "Steps", help="Train exactly this far, instead of a budget."),
     Field("lr", "Learning rate", help="Empty takes one that suits the model."),

@@ -10,7 +10,7 @@ import gradio as gr
 from workbench import options, tuning
 from workbench.analysis.words import count
 from workbench.errors import InputError
-from workbench.forms import PRESETS, Draft
+from workbench.forms import PRESETS, Draft, applicable
 from workbench.preparing import MAX_EXPERIMENT_BYTES, parse_experiment
 from workbench.web.events import Updates, action, fragment, listen, notice, render
 from workbench.web.jobs import Jobs
@@ -150,9 +150,12 @@ class ExperimentScreen:
 
     def _view(self, form: Form) -> Updates:
         draft = form.draft
-        device = device_for(draft.value("device"))[0]
-        size = f" ({size})" if (size := draft.run_settings().get("size")) else ""
-        summary = f"{draft.model}{size} · {count(len(draft.variants), 'variant')} · on {device}"
+        asked = draft.value("device")
+        device = device_for(asked)[0]
+        size = f" ({draft.value('size')})" if "size" in applicable(draft.model) else ""
+        summary = (
+            f"{draft.model}{size} · {count(len(draft.variants), 'variant')} · on {device if asked == 'auto' else asked}"
+        )
         chosen = next((p for p in PRESETS if (p.draft.model, p.draft.variants) == (draft.model, draft.variants)), None)
         return {
             self._presets: {"value": render("presets", presets=PRESETS, chosen=chosen)},

@@ -55,7 +55,7 @@ class GraphsScreen:
 
         def open_graphs(id: str, drawn_for: str | None) -> Updates:
             if id and id == drawn_for:
-                return {self._sides[0][0]: self._comparisons(), self._sides[1][0]: self._comparisons()}
+                return {side[0]: self._comparisons() for side in self._sides}
             places = self._first_places(id)
             updates = {self._body: shown_if(bool(places))}
             updates |= {self._empty: notice("" if places else _NOTHING), self._drawn_for: id if places else None}

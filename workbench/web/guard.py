@@ -17,7 +17,7 @@ WRONG_PASSWORD_DELAY_S = 0.5
 # Gradio has many more routes, which serve files, proxy requests or edit code. The page needs none of them.
 _SERVED = re.compile(
     r"/(|config|theme\.css|favicon\.ico|manifest\.json|(assets|static|svelte|files|netron)/.+"
-    r"|gradio_api/(info|app_id|upload|upload_progress|queue/join|queue/data|run/\w+|heartbeat/\w+))"
+    r"|gradio_api/(info|app_id|upload|upload_progress|queue/join|queue/data|heartbeat/\w+))"
 )
 # Gradio's page needs inline scripts and eval. What matters here is that nothing comes from or goes to another host.
 _POLICY = (

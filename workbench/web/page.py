@@ -73,7 +73,7 @@ class Page:
         listen(cancel.click, self._cancel, [self._watching], [cancel], concurrency_id="cancel")
         listen(self._across_tab.select, self._side_by_side, [self._history.browsing], [self._across])
         self._address.change(None, self._address, js="key => workbench.remember(key)")
-        self._tabs.change(None, js="() => scrollTo(0, 0)")
+        self._tabs.change(None, js="() => workbench.enterScreen()")
 
     def _load(self, request: gr.Request) -> Updates:
         key, draft = dict(request.query_params).get("show", ""), self._experiment.first

@@ -23,6 +23,7 @@ class ResultsScreen:
     def __init__(self) -> None:
         self._chapters = []
         with gr.Column(elem_classes="wb-hidden", elem_id="results") as self.box:
+            self._contents = fragment(elem_id="contents")
             self.verdict = fragment(elem_id="verdict")
             for chapter in CHAPTERS:
                 with gr.Column(elem_id=chapter.title.lower()) as box:
@@ -30,7 +31,7 @@ class ResultsScreen:
                     with gr.Column(elem_classes="wb-plots" if chapter.figures else "wb-hidden"):
                         plots = [_plot() for _ in chapter.figures]
                     self._chapters.append((chapter, box, plots, fragment()))
-        self.outputs = [self.box, self.verdict]
+        self.outputs = [self.box, self._contents, self.verdict]
         for _, box, plots, body in self._chapters:
             self.outputs += [box, *plots, body]
 
@@ -44,6 +45,7 @@ class ResultsScreen:
             updates |= {box: shown_if(has_content, "wb-card"), body: text}
             for plot, figure in zip(plots, drawn, strict=True):
                 updates[plot] = gr.update(value=figure, visible=figure is not None)
+        updates[self._contents] = render("contents", chapters=told)
         id = analysis.record.id
         updates[self.verdict] = render(
             "verdict",
@@ -52,7 +54,6 @@ class ResultsScreen:
             findings=sections.findings(analysis),
             summary=sections.summary(analysis),
             reports={_REPORTS.get(end, end): downloads.url(id, f"report{end}") for end in export.ENDINGS},
-            chapters=told,
         )
         return updates
 

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import ipaddress
 import os
+import signal
 import socket
 import sys
 import tempfile
@@ -41,6 +42,8 @@ def serve(host: str = "127.0.0.1", port: int | None = None, models: Sequence[str
         name = "localhost" if ipaddress.ip_address(address).is_unspecified else f"[{host}]" if ":" in host else host
         url = f"http://{name}:{listener.getsockname()[1]}/"
         server = Server(jobs, host, password, on_ready=lambda: _announce(url, bool(password)))
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that `kill` also removes the scratch folder.
         with contextlib.suppress(KeyboardInterrupt):
             server.run([listener])
 

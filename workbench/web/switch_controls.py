@@ -1,7 +1,5 @@
 """One control for each switch in the table, in groups that can be searched."""
 
-import html
-import re
 from typing import Any
 
 import gradio as gr
@@ -82,11 +80,6 @@ def _properties(switch: Switch, state: SwitchState, found: bool) -> dict[str, An
     return {
         "value": value,
         "interactive": not locked,
-        "info": (f"<b>{_verbatim(note)}</b> " if note else "") + _verbatim(switch.help + origin),
+        "info": (f"**{note}** " if note else "") + switch.help + origin,
         "elem_classes": [mark for mark, on in (marks | {"wb-hidden": not found}).items() if on],
     }
-
-
-def _verbatim(text: str) -> str:
-    """Gradio reads `info` as Markdown."""
-    return re.sub(r"[*_`\[\]~]", lambda mark: f"&#{ord(mark[0])};", html.escape(text, quote=False))

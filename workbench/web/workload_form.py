@@ -22,7 +22,7 @@ class WorkloadForm:
         self._gate = gate
         self.fields: dict[str, Any] = {}
         with gr.Column(elem_classes="wb-card"):
-            fragment("<h2>Model</h2>")
+            fragment("<h2>Workload</h2>")
             self.model = gr.Dropdown(
                 [*gate.models, *catalog.BUILTINS, *HUB_EXAMPLES],
                 label="Model",

@@ -54,6 +54,12 @@ window.workbench = {
         return '';
     },
 
+    enterScreen() {
+        scrollTo(0, 0);
+        // Plots that were drawn while their screen was hidden do not know their width.
+        requestAnimationFrame(() => dispatchEvent(new Event('resize')));
+    },
+
     // The address names what this tab shows, so that a reload or a link finds it again.
     remember(key) {
         const url = new URL(location.href);

@@ -1,0 +1,58 @@
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+import workbench
+from tests.web.driving import OWN_MODEL, PYTHON, running_app
+from workbench.store import Store
+
+
+@pytest.fixture(scope="session")
+def seeded(tmp_path_factory):
+    """A store with two real comparisons: one that went well, and one whose ort variant failed."""
+    home = tmp_path_factory.mktemp("seeded")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ORT_WORKBENCH_HOME", str(home))
+        variants = ["eager", "ort", "ort:memory_optimization_level=1"]
+        good = workbench.compare("mlp", variants, size="tiny", steps=12, device="cpu", progress=False)
+        failed = workbench.compare(OWN_MODEL, steps=5, device="cpu", progress=False)
+    return SimpleNamespace(home=home, good=good.id, failed=failed.id)
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    home, cwd = tmp_path_factory.mktemp("store"), tmp_path_factory.mktemp("cwd")
+    with running_app(PYTHON, home, cwd) as (process, url):
+        yield SimpleNamespace(url=url, pid=process.pid, cwd=cwd, store=Store(home))
+
+
+@pytest.fixture
+def app(server):
+    """The running app, with an empty store."""
+    yield server
+    shutil.rmtree(server.store.home / "comparisons", ignore_errors=True)
+
+
+@pytest.fixture
+def stored(app, seeded):
+    """Puts the seeded comparisons in the app's store."""
+    shutil.copytree(seeded.home / "comparisons", app.store.home / "comparisons", dirs_exist_ok=True)
+    return seeded
+
+
+@pytest.fixture
+def page(page, server):
+    """A page that fails its test if it asks another host for anything, or if a script of it throws."""
+    faults = []
+
+    def check(request):
+        if not request.url.removeprefix("blob:").startswith((server.url, "data:")):
+            faults.append(request.url)
+
+    page.context.on("request", check)
+    # A request that the page's policy blocked would not show above.
+    page.context.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    page.context.on("weberror", lambda error: faults.append(str(error.error)))
+    yield page
+    assert not faults

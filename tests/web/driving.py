@@ -1,0 +1,86 @@
+"""Starts the app as a user does, and works its page."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from playwright.sync_api import expect as expect_soon
+
+ROOT = Path(__file__).parents[2]
+OWN_MODEL = f"{Path(__file__).with_name('models.py')}:untraceable"
+PYTHON = [sys.executable, str(ROOT / "apps" / "app.py")]
+RUN_MS = 400_000
+
+
+def expect(target):
+    expect_soon.set_options(timeout=60_000)
+    return expect_soon(target)
+
+
+@contextlib.contextmanager
+def running_app(command, home, cwd, **environment):
+    """Yields the process and the address that it printed."""
+    environment = os.environ | {"ORT_WORKBENCH_HOME": str(home), "HF_HUB_OFFLINE": "1"} | environment
+    with subprocess.Popen(
+        [*command, "--port", "0"], cwd=cwd, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        try:
+            url = next((found[0] for line in process.stdout if (found := re.search(r"http://\S+", line))), None)
+            assert url, "the app ended before it printed its address"
+            yield process, url
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGINT)
+
+
+def visit(page, url, show=""):
+    page.goto(f"{url}?show={show}" if show else url)
+    expect(page.locator("#verdict .wb-card" if show else "#variants li").first).to_be_visible()
+    return page
+
+
+def go_to(page, screen):
+    page.get_by_role("tab", name=screen).click()
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def unfold(page, title):
+    page.locator("button.label-wrap", has_text=title).click()
+
+
+def choose(scope, label, option):
+    scope.get_by_label(label, exact=True).click()
+    scope.get_by_role("option", name=option, exact=isinstance(option, str)).click()
+
+
+def type_model(page, model):
+    page.locator("#model input").fill(model)
+    page.locator("#model input").press("Enter")
+    expect(page.locator("#run-bar")).to_contain_text(model)
+
+
+def upload(page, button, path):
+    with page.expect_file_chooser() as chooser:
+        press(page, button)
+    chooser.value.set_files(path)
+
+
+def download(page, control):
+    with page.expect_download() as started:
+        control.click()
+    return started.value.path()
+
+
+def cancel(page, store):
+    """Cancel the run that the page shows, once it has begun, and return what was stored."""
+    expect(page.locator("#progress tbody tr").first).to_be_visible()
+    press(page, "Cancel")
+    page.wait_for_url(re.compile(r"show=\d"))
+    return store.load(page.url.rpartition("=")[2])
