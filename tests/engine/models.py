@@ -93,6 +93,11 @@ def branches_on_third_batch():
     return Regressor(twist), batches
 
 
+def branches_on_a_late_batch():
+    model, batches = branches_on_third_batch()
+    return model, batches[:2] * 10 + batches
+
+
 def slightly_scheduled():
     """Python state changes the gradients by 1% from the fourth call on, and the loss not at all."""
 

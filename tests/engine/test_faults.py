@@ -16,7 +16,7 @@ def workers(servers):
 
 
 @pytest.mark.parametrize(
-    ("model", "cause"), [("segfaults", "SIGSEGV"), ("exits", "exit status 3"), ("unexportable", "i0e")]
+    ("model", "cause"), [("segfaults", "SIGSEGV (Segmentation fault) at "), ("exits", "exit status 3"), ("unexportable", "i0e")]
 )
 def test_a_variant_that_dies_does_not_stop_the_others(compare, servers, model, cause):
     result = compare(f":{model}", "ort", "eager")

@@ -96,7 +96,8 @@ def test_waiting_workers_are_stopped_and_each_series_has_fresh_ones(compare, ser
 
 
 def test_switches_show_their_effect_and_recompute_its_saving(compare):
-    recompute = "ort:memory_optimization_level=1,enable_label_sparse_optimizer=false,allow_spinning=false,print_memory_stat_by_step=true"
+    recompute = "ort:memory_optimization_level=1,enable_label_sparse_optimizer=false,"
+    recompute += "allow_spinning=false,print_memory_stat_by_step=true"
     result = compare("bert", "ort", recompute, size="tiny")
     stock, tuned = result.variants
     assert {name: switch.effect for name, switch in tuned.switches.items()} == {

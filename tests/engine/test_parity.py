@@ -52,6 +52,12 @@ def test_a_frozen_branch_is_a_mismatch_at_the_batch_that_takes_the_other(compare
     assert place_of("the frozen branch") in result.findings[0].text
 
 
+def test_a_branch_that_no_checked_batch_takes_is_still_pointed_out(compare):
+    result = compare(":branches_on_a_late_batch", "ort")
+    assert result.variants[0].parity.verdict == "match"
+    assert place_of("the frozen branch") in said(result)
+
+
 def test_a_frozen_counter_that_moves_gradients_by_a_hundredth_is_a_mismatch(compare):
     parity = compare(":slightly_scheduled").variants[1].parity
     assert (parity.verdict, parity.first_step) == ("mismatch", 3)

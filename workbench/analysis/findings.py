@@ -24,6 +24,7 @@ def findings(record: Record, variants: list[VariantResult]) -> list[Finding]:
         *_speed(record, variants),
         *_memory(variants),
         *_parity(record, variants),
+        *_frozen_branches(record, variants),
         *_mends(record, variants),
         *_idle_switches(variants),
         *_circumstances(record, variants),
@@ -159,6 +160,23 @@ def _parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
     for subject, text, name in _grouped(drifts):
         advice = "Evaluation and checkpoints use buffers, so recompute them under PyTorch after training."
         yield Finding(kind="warning", variant=name, text=f"Under {subject}, {text}. {advice}")
+
+
+def _frozen_branches(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
+    """The check sees a few batches. A branch that they all take alike can still go the other way later."""
+    places = dict.fromkeys(
+        f"{note.file}:{note.line}"
+        for variant, measured in zip(variants, record.variants, strict=True)
+        if measured.ort and variant.status == "ok" and variant.parity.verdict != "mismatch"
+        for note in measured.ort.trace_notes
+        if note.kind == "branch" and not note.in_library
+    )
+    if places:
+        yield Finding(
+            kind="warning",
+            text=f"ORTModule's trace keeps the first batch's choice at {listing(list(places))}. The check found no "
+            "difference from that, but a batch that takes the other branch would silently train something else.",
+        )
 
 
 def _mends(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:

@@ -52,11 +52,10 @@ def become_worker(channel: int, output: int, lifeline: int, pages: resident.Page
         die_with_parent(lifeline)
         os.dup2(output, 1)
         os.dup2(output, 2)
-        os.close(output)
-        for descriptor in (channel, lifeline):
+        for descriptor in (channel, output, lifeline):
             os.set_inheritable(descriptor, False)
-        faulthandler.enable()
-        faulthandler.register(signal.SIGUSR1, all_threads=False)  # The runner asks a hung worker where it is.
+        faulthandler.enable(output)  # Not standard error, which ORT diverts while it exports.
+        faulthandler.register(signal.SIGUSR1, output, all_threads=False)  # The runner asks a hung worker where it is.
         resident.touch(pages)
 
         from workbench.worker.serve import serve
