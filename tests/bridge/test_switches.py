@@ -96,6 +96,21 @@ def test_a_static_graph_folds_shapes_and_is_rebuilt_for_another_shape(shipped, t
     assert executed(wrapped)["Shape"] < executed(shipped)["Shape"]
 
 
+def test_with_every_check_on_buffers_and_numbers_pass_and_an_input_can_start_to_need_a_gradient():
+    class Scaled(torch.nn.Linear):
+        def __init__(self):
+            super().__init__(2, 1)
+            self.register_buffer("shift", torch.ones(2))
+
+        def forward(self, x, scale):
+            return (super().forward(x + self.shift) * scale).sum()
+
+    module, x = Scaled(), torch.ones(1, 2)
+    wrapped = assert_trains_like_eager(module, [(x, 2.0), (x, 3.0)], skip_check="SKIP_CHECK_DISABLED")
+    wrapped(x.requires_grad_(), 3.0).backward()
+    torch.testing.assert_close(x.grad, 3 * module.weight.detach())
+
+
 def test_evaluation_honours_the_switches(tmp_path):
     module, batch = Transformer(), tokens()
     switches = {"onnx_opset_version": 14, "save_onnx": True, "save_onnx_path": tmp_path, "intra_op_num_threads": 1}

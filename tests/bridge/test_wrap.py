@@ -124,6 +124,7 @@ def test_a_wrapped_module_can_be_copied_and_exports_where_stdout_is_no_file():
     [
         (lambda: nn.DataParallel(nn.Linear(1, 1)), {}, "DistributedDataParallel"),
         (lambda: bridge.wrap(nn.Linear(1, 1), {}), {}, "already an ORTModule"),
+        (lambda: nn.LazyLinear(1), {}, "lazy layers"),
         (lambda: torch.relu, {}, "wraps a torch.nn.Module"),
         (Transformer, {"use_static_shapes": True}, "Did you mean 'use_static_shape'"),
     ],

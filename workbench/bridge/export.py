@@ -30,6 +30,7 @@ def install() -> None:
     for name, patch in (
         ("_export_model", _export_model),
         ("_post_export_process", _post_process),
+        ("_reprocess_check", _gradients_changed),
         ("_add_check_label_sparsity_hook", _watch_labels),
         ("_add_check_embedding_sparsity_hook", _watch_embeddings),
     ):
@@ -97,6 +98,20 @@ def _post_process(setup: Setup, stock: Callable[..., Any], *, exported_model_inf
     setup.needs_gradient = frozenset(processed.onnx_graph_input_names_require_grad if setup.training else ())
     hooks.apply(hooks.AFTER_SHAPES, processed._post_export_processed_model, setup)
     return processed
+
+
+def _gradients_changed(
+    setup: Setup, stock: Any, *, flatten_module: Any, exported_model_info: Any, model_info_for_export: Any, **call: Any
+) -> tuple[bool, list[str]]:
+    """Upstream fault: this check, which `skip_check` can turn on, fails on any buffer and on any Python number."""
+    if not setup.training:
+        return False, []
+    values = dict(flatten_module.named_parameters())
+    for name, read in model_info_for_export.onnx_graph_input_data_accessor_user_defined.items():
+        values[name] = read(call["args"], call["kwargs"])
+    names = exported_model_info.onnx_graph_input_names
+    wanted = [name for name in names if getattr(values.get(name), "requires_grad", False)]
+    return wanted != exported_model_info.onnx_graph_input_names_require_grad, wanted
 
 
 def _watch_labels(setup: Setup, stock: Any, enabled: bool, logger: Any, inspector: Any, flattened: Any) -> Any:

@@ -32,7 +32,7 @@ class _Found(BaseException):
     """Leaves the exporter early. Not an Exception, which the exporter might catch."""
 
 
-def export_through_cache(export: Callable[[], None], output: io.BytesIO, settings: object, setup: Setup) -> None:
+def export_through_cache(export: Callable[[], object], output: io.BytesIO, settings: object, setup: Setup) -> None:
     """Fill `output` from the cache if this trace has been exported before, else by `export`, and keep the result."""
     folder = Path(setup.switches["ortmodule_cache_dir"]).expanduser()
     file: Path | None = None

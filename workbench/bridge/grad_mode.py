@@ -100,7 +100,7 @@ class _GradientFlow:
     def catch_up(self) -> int:
         """Take in the nodes traced since the last call, and return how many there are in all."""
         if self._values is None:
-            self._values = {torch._C._get_value_trace(weight).unique() for weight in self._weights}
+            self._values = {_traced_id(weight) for weight in self._weights}
         nodes = list(_nodes(torch._C._get_tracing_state().graph()))
         for index, node in enumerate(nodes[self._count :], self._count):
             inputs = list(node.inputs())[: 1 if node.kind() in _TAKES_ONLY_THE_TYPE else None]
@@ -116,12 +116,16 @@ class _GradientFlow:
         if not tensor.is_floating_point():
             return False
         self.catch_up()
-        return torch._C._get_value_trace(tensor).unique() in (self._values or ())
+        return _traced_id(tensor) in (self._values or ())
 
     def reaches_nodes_from(self, first_node: int) -> bool:
         """Whether a gradient would flow through any node from this one on."""
         self.catch_up()
         return self._last_reached >= first_node
+
+
+def _traced_id(tensor: torch.Tensor) -> int:
+    return torch._C._get_value_trace(tensor).unique()  # type: ignore[attr-defined]
 
 
 def _nodes(block: Any) -> Iterator[Any]:

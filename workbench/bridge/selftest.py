@@ -8,6 +8,7 @@ import json
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 from workbench.bridge import install
@@ -28,7 +29,7 @@ def main(device: str, results: Path) -> None:
         with results.open("a") as file:
             file.write(json.dumps(record) + "\n")
 
-    stages = [("import", _import_ortmodule)]
+    stages: list[tuple[str, Callable[[str], str]]] = [("import", _import_ortmodule)]
     for name, stage in stages:
         write(name=name)
         start = time.perf_counter()

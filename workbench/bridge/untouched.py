@@ -35,11 +35,11 @@ def leaving_module_untouched(setup: Setup) -> Iterator[None]:
         for container, contents in containers:
             container.clear()
             container.extend(contents) if isinstance(container, list) else container.update(contents)
-        for buffer, contents in buffers:
-            if buffer.shape != contents.shape:
-                buffer.data = contents
-            elif buffer.layout == torch.strided and not torch.equal(buffer, contents):
-                buffer.data.copy_(contents)
+        for buffer, values in buffers:
+            if buffer.shape != values.shape:
+                buffer.data = values
+            elif buffer.layout == torch.strided and not torch.equal(buffer, values):
+                buffer.data.copy_(values)
 
 
 def _note_changed_numbers(setup: Setup, name: str, module: torch.nn.Module, before: dict[str, Any]) -> None:

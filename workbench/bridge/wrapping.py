@@ -52,6 +52,8 @@ def _check_module(module: object) -> None:
         raise InputError(f"ORTModule wraps a torch.nn.Module, not a {type(module).__name__}.")
     if isinstance(module, ORTModule):
         raise InputError("This is already an ORTModule. Wrap the original, which is its attribute `module`.")
+    if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        raise InputError("The module has lazy layers with no weights yet. Call it once on a batch, then wrap it.")
     if any(isinstance(submodule, torch.nn.DataParallel) for submodule in module.modules()):
         raise InputError(
             "ORTModule cannot run torch.nn.DataParallel. Pass the plain module, and for several devices put "
