@@ -93,7 +93,7 @@ def load_libraries(run: Run) -> None:
     if others := machine.gpu_processes(run.experiment.device):
         run.note(f"{others} other process(es) used the GPU when this comparison began, and may have slowed it.")
     backends = {"eager", *(variant.backend for variant in run.experiment.variants)}
-    for server in [run.servers.get(run.experiment, backend) for backend in backends]:  # type: ignore[arg-type]
+    for server in [run.servers.get(run.experiment, backend) for backend in backends]:
         with contextlib.suppress(ForkServerError):  # The variants that need it will report this.
             server.wait_until_ready(run.cancel)
 
