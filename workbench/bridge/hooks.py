@@ -11,13 +11,18 @@ import onnx
 from workbench.bridge import gpu_kernels, python_ops, static_shapes, symbolics, trace_notes, untouched
 from workbench.bridge.context import Setup
 from workbench.bridge.functions import lowering, running, tracing, weight_gradients
-from workbench.bridge.mends import MENDS
+from workbench.bridge.mends import MENDS, masked_rows, missing_gradients, operator_forms
+from workbench.bridge.routing import exporting, slow_operators
 from workbench.experiment.evidence import Mend
 
 Rewrite = Callable[[onnx.ModelProto, Setup], Mend | None]
 """Changes a graph in place. Returns a Mend only if stock ORTModule would have got this model wrong."""
 
-AT_INSTALL: list[Callable[[], None]] = [running.install, weight_gradients.install]
+AT_INSTALL: list[Callable[[], None]] = [
+    running.install,
+    weight_gradients.install,
+    missing_gradients.install,
+]
 """Once a process, before any fork."""
 
 AROUND_EXPORT: list[Callable[[Setup], AbstractContextManager[None]]] = [
@@ -30,10 +35,16 @@ AROUND_EXPORT: list[Callable[[Setup], AbstractContextManager[None]]] = [
 AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
     trace_notes.taking_notes,
     tracing.recording_functions,
+    exporting.routing_operators,
+    masked_rows.watching_masks,
 ]
 """Around `torch.onnx.export` alone."""
 
-BEFORE_SHAPES: list[Rewrite] = [static_shapes.fix_input_shapes]
+BEFORE_SHAPES: list[Rewrite] = [
+    static_shapes.fix_input_shapes,
+    lowering.add_handles,
+    operator_forms.mend_negative_permutation,
+]
 """On the exported graph, before ORT's post-processing and shape inference."""
 
 AFTER_SHAPES: list[Rewrite] = [*MENDS]
@@ -42,9 +53,11 @@ AFTER_SHAPES: list[Rewrite] = [*MENDS]
 AFTER_GRADIENTS: list[Rewrite] = [
     static_shapes.forget_stale_shapes,
     gpu_kernels.use_gpu_kernels,
+    masked_rows.mend_masked_rows,
     python_ops.drop_density_markers,
     lowering.lower_python_ops,
     python_ops.refuse_python_ops,
+    slow_operators.route_slow_operators,
 ]
 """On the graph from which the session is made: with gradients for training, without for evaluation."""
 

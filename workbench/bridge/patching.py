@@ -31,8 +31,10 @@ def replaced(owner: object, name: str, value: object) -> Iterator[None]:
 
 @contextmanager
 def ort_environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Within a block, let ORT see these ORTMODULE_* variables and none of the user's."""
-    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("ORTMODULE_")}
+    """Within a block, set these variables, and hide the user's ORTMODULE_* ones."""
+    hidden = {
+        name: os.environ.pop(name) for name in list(os.environ) if name.startswith("ORTMODULE_") or name in variables
+    }
     os.environ.update(variables)
     try:
         yield
