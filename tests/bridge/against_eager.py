@@ -1,12 +1,23 @@
 """Runs a function of some weights under ORT and in eager mode, and compares results and gradients."""
 
 import copy
+import gc
 
 import onnx
+import pytest
 import torch
 from torch import nn
 
 from workbench import bridge
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_exports():
+    """Each export runs the garbage collector, which would spend most of a test on the objects that imports made."""
+    bridge.install()
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 class Formula(nn.Module):

@@ -4,6 +4,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from tests.bridge.against_eager import Formula, assert_same_training, executed, mend_names, randn, step, wrap
+from tests.bridge.against_eager import quick_exports as quick_exports
 
 BATCHES = [(randn(5, 4),), (randn(3, 4, seed=2),)]
 MODES = [(False, False), (True, False), (True, True)]

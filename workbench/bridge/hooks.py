@@ -11,7 +11,7 @@ import onnx
 from workbench.bridge import gpu_kernels, python_ops, static_shapes, symbolics, trace_notes, untouched
 from workbench.bridge.context import Setup
 from workbench.bridge.functions import lowering, running, tracing, weight_gradients
-from workbench.bridge.mends import MENDS, masked_rows, missing_gradients, operator_forms
+from workbench.bridge.mends import MENDS, infinite_constants, masked_rows, missing_gradients, operator_forms
 from workbench.bridge.routing import exporting, slow_operators
 from workbench.experiment.evidence import Mend
 
@@ -22,6 +22,7 @@ AT_INSTALL: list[Callable[[], None]] = [
     running.install,
     weight_gradients.install,
     missing_gradients.install,
+    infinite_constants.install,
 ]
 """Once a process, before any fork."""
 

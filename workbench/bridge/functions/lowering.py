@@ -2,10 +2,17 @@
 
 import onnx
 from onnx import TensorProto
+from onnxruntime.training.ortmodule._custom_autograd_function_exporter import post_process_enabling_autograd_function
 
 from workbench.bridge.context import Setup
 from workbench.bridge.functions.running import python_call, python_call_backward
 from workbench.bridge.mends.editing import Editor, attributes
+
+
+def add_handles(model: onnx.ModelProto, setup: Setup) -> None:
+    """ORT gives each PythonOp its first output, the handle, only if custom Functions are on. Operators need it too."""
+    if not setup.switches["enable_custom_autograd_function"]:
+        post_process_enabling_autograd_function(model)
 
 
 def lower_python_ops(model: onnx.ModelProto, setup: Setup) -> None:

@@ -94,7 +94,7 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     if not inputs:  # a PythonOp must have one
         inputs.append(torch.zeros(()))
         use.sizes.append(False)
-    with _trace_paused():
+    with trace_paused():
         result = take_apart(use.apply(tuple(inputs)), outputs)
         # A Function may return its input, or one tensor twice. The trace needs a tensor of its own for each output.
         changed = {index: tensor for index, tensor in enumerate(outputs) if any(tensor is item for item in inputs)}
@@ -126,7 +126,8 @@ def _plain_apply(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @contextmanager
-def _trace_paused() -> Iterator[None]:
+def trace_paused() -> Iterator[None]:
+    """Within a block, run tensor code that the trace does not see."""
     state = torch._C._get_tracing_state()
     torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:

@@ -8,6 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from workbench.bridge import aten
+from workbench.experiment.evidence import Mend
 
 ATEN_DOMAIN = "org.pytorch.aten"
 
@@ -27,6 +28,7 @@ class Editor:
         self.types = {value.name: value.type.tensor_type.elem_type for value in values}
         self.types |= {tensor.name: tensor.data_type for tensor in self.graph.initializer}
         self.used = {name for node in self.graph.node for name in node.input} | {v.name for v in self.graph.output}
+        self.opset = next(opset.version for opset in model.opset_import if not opset.domain)
         self.replaced: list[str] = []
         self._names = {name for node in self.graph.node for name in (node.name, *node.output)}
         self._node = onnx.NodeProto()
@@ -53,6 +55,16 @@ class Editor:
         outputs = [out or f"{name}_output"] if isinstance(out, str) else out
         self._added.append(helper.make_node(operator, inputs, outputs, name=name, **attributes))
         return outputs[0]
+
+    def with_axes(self, operator: str, value: str, axes: list[int], out: str = "") -> str:
+        """Add a Squeeze or an Unsqueeze, whose axes became an input in opset 13."""
+        if self.opset < 13:
+            return self.op(operator, value, out=out, axes=axes)
+        return self.op(operator, value, self.constant(axes), out=out)
+
+    def mend(self, name: str, text: str) -> Mend | None:
+        """Return the record of a mend, if any node was replaced."""
+        return Mend(name=name, text=text, nodes=tuple(self.replaced)) if self.replaced else None
 
     def keep(self) -> None:
         """Add the node whose turn it is, as it now stands."""

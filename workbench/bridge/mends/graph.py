@@ -1,7 +1,8 @@
 """Questions that mends ask about a graph."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
 import onnx
 from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
@@ -51,6 +52,23 @@ def values_with_gradient(graph: onnx.GraphProto, setup: Setup) -> set[str]:
     return found - {""}
 
 
+def values_reached_by_gradient(graph: onnx.GraphProto) -> set[str]:
+    """Return the values that a gradient from the graph's outputs can reach."""
+    whole = {value.name for value in _values(graph) if value.type.tensor_type.elem_type not in (0, *_FLOATS)}
+    found = {value.name for value in graph.output} - whole
+    for node in reversed(graph.node):
+        if node.op_type not in _NO_GRADIENT and not found.isdisjoint(node.output):
+            found.update(set(_inputs_of(node)) - whole)
+    return found - {""}
+
+
+def _inputs_of(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:  # the branches of an If, or a Loop's body, read values from outside
+        for inner in attribute.g.node:
+            yield from _inputs_of(inner)
+
+
 def values_from_data(graph: onnx.GraphProto) -> set[str]:
     """Return the values that depend on the contents of an input or a weight, and so are never folded to constants."""
     found = {value.name for value in graph.input}
@@ -58,6 +76,15 @@ def values_from_data(graph: onnx.GraphProto) -> set[str]:
         if node.op_type not in ("Shape", "Size") and not found.isdisjoint(node.input):
             found.update(node.output)
     return found - {""}
+
+
+def constant_value(name: str, producers: Mapping[str, onnx.NodeProto]) -> np.ndarray | None:
+    """Return a value's contents if a Constant node gives them, through any casts."""
+    while (node := producers.get(name)) and node.op_type in ("Cast", "Identity"):
+        name = node.input[0]
+    if node and node.op_type == "Constant" and node.attribute[0].name == "value":
+        return onnx.numpy_helper.to_array(node.attribute[0].t)
+    return None
 
 
 def insert_before(graph: onnx.GraphProto, additions: dict[int, list[onnx.NodeProto]]) -> None:

@@ -68,7 +68,8 @@ def _first_batch_shapes(model: onnx.ModelProto, setup: Setup) -> dict[str, Shape
     def traced_shapes(node: onnx.NodeProto) -> None:
         found = attributes(node)
         if not found["comment"]:  # one of ORT's own markers
-            return inference._infer_PythonOp(node)
+            inference._infer_PythonOp(node)
+            return
         shapes = ((), *calls_of(setup)[int(found["comment"])].output_shapes)
         kinds = (onnx.TensorProto.INT64, *found["output_tensor_types"])
         for name, kind, shape in zip(node.output, kinds, shapes, strict=True):

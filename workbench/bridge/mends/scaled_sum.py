@@ -1,15 +1,17 @@
 """Upstream faults: ORT fuses `a / c + b / d`, and a third term if one follows, into ScaledSum.
 
-That operator has a kernel only for CUDA, so on the CPU no session can be made. And the fusion can take the third
-term's first operand for the term itself. DeBERTa's attention has this pattern.
+That operator has a kernel only for CUDA, so on the CPU no session can be made. And the fusion drops the last operator
+of the third term. DeBERTa's attention has this pattern.
 """
 
 import onnx
 
 from workbench.bridge.context import Setup
 from workbench.bridge.mends.editing import Editor
-from workbench.bridge.mends.graph import on_cpu, shapes, values_from_data
+from workbench.bridge.mends.graph import constant_value, on_cpu, shapes, values_from_data
 from workbench.experiment.evidence import Mend
+
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1}
 
 
 def mend_scaled_sum(model: onnx.ModelProto, setup: Setup) -> Mend | None:
@@ -34,11 +36,19 @@ def mend_scaled_sum(model: onnx.ModelProto, setup: Setup) -> Mend | None:
         operands = [division.input for division in quotients[total] if division]
         if all(divisor not in varying and shape_of.get(divisor, ()) in ((), (1,)) for _, divisor in operands):
             edit.op("Sub", node.input[0], edit.op("Neg", node.input[1]), out=total)
-    text = "Stock ORTModule fuses a sum of quotients into an operator that has no CPU kernel and can drop a factor."
-    return Mend(name="scaled_sum", text=text, nodes=tuple(edit.replaced)) if edit.replaced else None
+    text = "Stock ORTModule fuses a sum of quotients into a CUDA-only operator, and can drop part of a third term."
+    return edit.mend("scaled_sum", text)
 
 
 def _division(name: str, producers: dict[str, onnx.NodeProto]) -> onnx.NodeProto | None:
-    while (node := producers.get(name)) and node.op_type in ("Identity", "Cast", "Dropout"):  # ORT may remove these
-        name = node.input[0]
-    return node if node and node.op_type == "Div" else None
+    """Return the Div behind a value, looking through the nodes that ORT removes first."""
+    node = producers.get(name)
+    if node is None or node.op_type == "Div":
+        return node
+    if node.op_type in ("Identity", "Cast", "Dropout"):
+        return _division(node.input[0], producers)
+    if node.op_type in _NEUTRAL:
+        for operand, other in (node.input, reversed(node.input)):
+            if (value := constant_value(other, producers)) is not None and (value == _NEUTRAL[node.op_type]).all():
+                return _division(operand, producers)
+    return None
