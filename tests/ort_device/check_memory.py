@@ -66,6 +66,12 @@ def test_copies_stay_on_the_device_and_are_independent(duplicate):
     assert (twin + 1).tolist() == [[1, 4], [2, 5], [3, 6]]
 
 
+def test_a_file_from_the_cpu_loads_straight_onto_the_device():
+    torch.save(torch.arange(3), file := io.BytesIO())
+    file.seek(0)
+    assert repr(torch.load(file, map_location="ort")) == "tensor([0, 1, 2], device='ort:0')"
+
+
 def test_transfers_copy_and_convert():
     source = torch.arange(6).view(2, 3).t()
     moved = source.to("ort", torch.float32, non_blocking=True)

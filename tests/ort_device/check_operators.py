@@ -33,6 +33,8 @@ ON_ORT = {
     aten.sub_.Tensor: lambda a, b, c: a.sub_(b).sub_(1.5),
     aten.mul.Tensor: lambda a, b, c: a * b * 0.1,
     aten.mul_.Tensor: lambda a, b, c: a.mul_(b).mul_(3),
+    aten.mul.Scalar: lambda a, b, c: aten.mul.Scalar(a, 0.3),
+    aten.mul_.Scalar: lambda a, b, c: aten.mul_.Scalar(a, 0.3),
     aten.div.Tensor: lambda a, b, c: a / b / 7,
     aten.div_.Tensor: lambda a, b, c: a.div_(b),
     aten.relu.default: lambda a, b, c: a.relu(),

@@ -8,6 +8,7 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from workbench import bridge, ort_device
 from workbench.ort_device import sessions
@@ -74,6 +75,19 @@ def test_optimizers_reach_the_cpus_weights(optimizer):
         torch.testing.assert_close(train("mlp", "ort", optimizer, seed), train("mlp", "cpu", optimizer, seed))
 
 
+def test_moving_a_module_keeps_its_parameters_and_their_ties():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    weight = model[1].weight = model[0].weight
+    gradients = []
+    for device in ("cpu", "ort", "cpu"):
+        model.to(device)
+        assert model[0].weight is model[1].weight is weight
+        model(torch.ones(2, device=device)).sum().backward()
+        assert weight.device.type == weight.grad.device.type == device
+        gradients.append(weight.grad.to("cpu", copy=True))
+    torch.testing.assert_close(gradients, [gradients[0] * steps for steps in (1, 2, 3)])
+
+
 def test_training_again_makes_no_session_and_keeps_no_memory():
     train("mlp", "ort", "adamw")
     gc.collect()
@@ -95,6 +109,20 @@ def test_dropout_follows_the_seed_and_masks_the_gradient():
     assert 400 < x.grad.count_nonzero() < 600
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_recomputes_the_same_dropout(reentrant):
+    x = torch.ones(100, device="ort", requires_grad=True)
+    result = checkpoint(nn.functional.dropout, x, use_reentrant=reentrant)
+    result.sum().backward()
+    assert torch.equal(x.grad, result)
+
+
+def test_autocast_says_that_it_is_off():
+    x = torch.ones(2, 2, device="ort")
+    with pytest.warns(UserWarning, match="Disabling autocast"), torch.autocast("ort", torch.bfloat16):
+        assert (x @ x).dtype == torch.float32
+
+
 def test_another_thread_trains_through_autograds_device_thread():
     with ThreadPoolExecutor(1) as pool:
         torch.testing.assert_close(pool.submit(train, "mlp", "ort").result(60), train("mlp", "cpu"))
@@ -105,6 +133,14 @@ def failing_backward():
     y = x * 2
     y.register_hook(lambda gradient: 1 / 0)
     y.sum().backward()
+
+
+def test_an_error_of_a_kernel_in_backward_is_raised():
+    index = torch.tensor([0], device="ort")
+    picked = torch.ones(3, device="ort", requires_grad=True).index_select(0, index)
+    index.data.fill_(99)
+    with pytest.raises((RuntimeError, IndexError), match="out of"):
+        picked.sum().backward()
 
 
 def test_an_error_in_backward_is_raised_on_any_thread():

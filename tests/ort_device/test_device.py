@@ -1,5 +1,6 @@
 """Registering the device cannot be undone, so everything that enables it runs in a process of its own."""
 
+import json
 import os
 import subprocess
 import sys
@@ -14,15 +15,17 @@ from workbench.errors import InputError
 HERE = Path(__file__).parent
 
 
-def python(*arguments):
+def run(*arguments):
     # One thread: these tensors are tiny, and waiting threads slow a busy machine down badly.
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    command = [sys.executable, *map(str, arguments)]
+    command = [str(part) for part in arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=600, env=environment, cwd=HERE.parent.parent)
 
 
 def test_the_checks_pass_and_their_process_exits_cleanly():
-    done = python("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *sorted(HERE.glob("check_*.py")))
+    done = run(
+        sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *sorted(HERE.glob("check_*.py"))
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -62,7 +65,7 @@ except InputError as error:
 
 
 def test_it_is_free_until_enabled_works_after_a_fork_and_names_a_rival():
-    done = python("-c", LIFE)
+    done = run(sys.executable, "-c", LIFE)
     assert (done.returncode, done.stderr) == (0, "")
     *results, refusal = done.stdout.splitlines()
     assert results == ["16.0", "16.0", "0"]
@@ -74,3 +77,20 @@ def test_a_torch_without_the_hook_is_named(monkeypatch):
     with pytest.raises(InputError) as refusal:
         ort_device.enable()
     assert f"{torch.__version__} does not" in str(refusal.value)
+
+
+def test_the_command_compares_both_variants_on_the_device(tmp_path):
+    options = ["--device", "ort", "--size", "tiny", "--steps", "4", "--save-weights", tmp_path / "weights", "--json"]
+    done = run(Path(sys.executable).with_name("ort-workbench"), "compare", "mlp", *options)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+    result = json.loads(done.stdout)
+    outcomes = [(variant["name"], variant["status"], variant["parity"]["verdict"]) for variant in result["variants"]]
+    assert outcomes == [("eager", "ok", "match"), ("ort", "ok", "match")]
+    # Only the loss, the first gradient and the roots in AdamW fall back.
+    assert result["variants"][0]["device_share"]["operators"] > 0.8
+    assert any("experimental" in finding["text"] for finding in result["findings"])
+
+    # This process has no such device, so these load only if they were saved from the CPU.
+    eager, ort = (torch.load(tmp_path / "weights" / f"{name}.pt") for name in ("eager", "ort"))
+    torch.testing.assert_close(eager, ort, rtol=1e-3, atol=1e-4)

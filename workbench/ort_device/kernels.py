@@ -129,6 +129,7 @@ _ELEMENTWISE: dict[tuple[str, str], Callable[..., Plan]] = {
     ("add", "Tensor"): partial(_scaled, "Add"),
     ("sub", "Tensor"): partial(_scaled, "Sub"),
     ("mul", "Tensor"): _fixed("y = Mul(a, b)"),
+    ("mul", "Scalar"): _fixed("y = Mul(a, b)"),
     ("div", "Tensor"): _fixed("y = Div(a, b)"),
     ("relu", "default"): _fixed("y = Relu(a)"),
     ("tanh", "default"): _fixed("y = Tanh(a)"),

@@ -26,7 +26,7 @@ def _resize(tensor: Tensor, shape: Sequence[int], *, memory_format: torch.memory
 
 
 def _set_storage(
-    tensor: Tensor, storage: Any, offset: int, shape: Sequence[int], strides: Sequence[int] = ()
+    tensor: Tensor, storage: Any, offset: Any, shape: Sequence[int], strides: Sequence[int] = ()
 ) -> Tensor:
     """An ORT value cannot grow, so a tensor that needs more room moves to a new one."""
     if storage.device != tensors.DEVICE:
@@ -67,6 +67,16 @@ def _to_copy(tensor: Any, **options: Any) -> Tensor:
     dtype, memory_format = options.get("dtype"), options.get("memory_format") or torch.preserve_format
     layout = torch.empty_like(tensor, dtype=dtype, device=_META, memory_format=memory_format)
     return _copy(_allocate(aten.empty_strided.default, layout.shape, layout.stride(), dtype=layout.dtype), tensor)
+
+
+def can_swap_data(tensor: Tensor, other: Tensor) -> bool:
+    """Allows `parameter.data = ...` across devices. Without it, `module.to` makes new parameters and unties them."""
+    return all(
+        item.layout == torch.strided
+        and not (item.is_nested or item.is_quantized or torch._C._dispatch_keys(item).has(torch.DispatchKey.Python))
+        and (item.is_cpu or tensors.is_on_device(item))
+        for item in (tensor, other)
+    )
 
 
 def _on_cpu(tensor: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils import backend_registration
 
 from workbench.errors import InputError
 from workbench.ort_device import backward, fallback, kernels, memory, recurrent, tensors
@@ -15,6 +16,20 @@ _FREE_SLOT = "privateuseone"
 _lock = threading.Lock()
 _libraries: list[torch.library.Library] = []
 """A library's kernels last only as long as it does."""
+
+
+class _Module(backend_registration._DummyBackendModule):
+    """`torch.ort`, with what checkpointing and `autocast(enabled=False)` ask of a device."""
+
+    def get_amp_supported_dtype(self) -> list[torch.dtype]:
+        return []
+
+    def get_rng_state(self, device: object = None) -> torch.Tensor:
+        """Random operators fall back, so the CPU's generator is this device's too."""
+        return torch.get_rng_state()
+
+    def set_rng_state(self, state: torch.Tensor, device: object = None) -> None:
+        torch.set_rng_state(state)
 
 
 def register() -> None:
@@ -27,7 +42,7 @@ def register() -> None:
                 f"The ort device needs PyTorch's one slot for an outside device, which '{owner}' has taken. "
                 "Run without the package that provides it, or use the cpu device."
             )
-        torch.utils.backend_registration._setup_privateuseone_for_python_backend(NAME, device_guard=backward.Guard())
+        backend_registration._setup_privateuseone_for_python_backend(NAME, _Module(), device_guard=backward.Guard())
         backward.install()
         _register_operators()
         # Before torch's own entry for outside devices, which needs an allocator.
@@ -44,6 +59,8 @@ def _register_operators() -> None:
         aten.impl(operator, kernel if is_recorded else partial(_untraced, kernel), "PrivateUse1")
     for operator, kernel in recurrent.OPERATORS.items():
         aten.impl(operator, kernel, "AutogradPrivateUse1")
+    for key in ("PrivateUse1", "AutogradPrivateUse1"):
+        aten.impl("_has_compatible_shallow_copy_type", partial(_untraced, memory.can_swap_data), key)
     # torch now takes this device for the machine's accelerator, and would ask it for a DataLoader's pinned memory.
     aten.impl("_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")
     everything.fallback(fallback.run, "PrivateUse1")
@@ -65,12 +82,12 @@ def _operators_with_cpu_kernels() -> list[Any]:
 def _untraced(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The tracer pauses within the operators that it records, but would record the insides of others, like `item`."""
     state = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:
         return kernel(*args, **kwargs)
     finally:
-        torch._C._set_tracing_state(state)
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
 
 
-def _load_storage(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage | None:
+def _load_storage(storage: Any, location: str) -> Any:
     return tensors.copy_of(storage) if location.partition(":")[0] == NAME else None

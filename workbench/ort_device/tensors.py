@@ -61,7 +61,7 @@ def twin_of(tensor: Tensor) -> Tensor:
     """Return a CPU tensor over the same memory."""
     storage = storage_of(tensor)
     try:
-        memory = storage.twin
+        memory: Any = storage.twin
     except AttributeError:  # torch's C++ borrows a bare address, as when it pickles a tensor
         memory = torch._C._construct_storage_from_data_pointer(storage.data_ptr(), CPU, storage.nbytes())
     twin = torch.empty(0, dtype=tensor.dtype, device=CPU)
@@ -69,7 +69,9 @@ def twin_of(tensor: Tensor) -> Tensor:
     return _with_flags_of(tensor, twin)
 
 
-def place(tensor: Tensor, storage: Storage, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
+def place(
+    tensor: Tensor, storage: Storage, offset: int | torch.SymInt, shape: Sequence[int], strides: Sequence[int]
+) -> Tensor:
     """Point `tensor` at a part of `storage`."""
     _set_storage.redispatch(CPU_KERNEL, tensor, storage, offset, shape, strides)
     return tensor
