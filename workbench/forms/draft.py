@@ -66,7 +66,7 @@ class Draft:
         if len(experiment.variants) > MAX_DRAFT_VARIANTS:
             raise InputError(
                 f"The editor holds {MAX_DRAFT_VARIANTS} variants, and this experiment has {len(experiment.variants)}. "
-                "Run it with `ort-workbench compare`."
+                "Run it with `ort-workbench run`."
             )
         settings = experiment.workload.model_dump() | experiment.model_dump(exclude={"workload", "variants"})
         settings["budget"], settings["timeout"] = settings.pop("budget_s"), settings.pop("timeout_s")

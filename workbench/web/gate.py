@@ -8,9 +8,9 @@ from workbench import catalog
 from workbench.catalog.hub import hub_model
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment, Prepared
-from workbench.experiment.workload import Task, WorkloadSpec
+from workbench.experiment.workload import Task
 from workbench.options.table import find_switch
-from workbench.preparing import prepare
+from workbench.preparing import build_experiment, prepare
 from workbench.store import Store
 from workbench.web.uploads import Uploads
 
@@ -30,7 +30,7 @@ class Gate:
         """`models` were named at launch, by someone who could run them anyway."""
         self.store = store
         self.uploads = Uploads(store.home / "uploads")
-        resolved = (catalog.resolve(WorkloadSpec(model=model.strip())).model for model in models)
+        resolved = (catalog.resolve(build_experiment(model).workload).model for model in models)
         self.models = tuple(dict.fromkeys(resolved))
         for model in self.models:
             if catalog.model_kind(model) == "callable":
@@ -60,7 +60,7 @@ class Gate:
         """What a model is trained for, which decides how data is read."""
         self._check_model(model)
         if catalog.model_kind(model) == "hf":
-            return hub_model(WorkloadSpec(model=model, label_column=label_column)).task
+            return hub_model(build_experiment(model, label_column=label_column).workload).task
         return catalog.BUILTINS[model].task if model in catalog.BUILTINS else None
 
     def _check_model(self, model: str) -> None:

@@ -57,7 +57,7 @@ class GraphsScreen:
             if id and id == drawn_for:
                 return {side[0]: self._comparisons() for side in self._sides}
             places = self._first_places(id)
-            updates = {self._body: shown_if(bool(places))}
+            updates: Updates = {self._body: shown_if(bool(places))}
             updates |= {self._empty: notice("" if places else _NOTHING), self._drawn_for: id if places else None}
             return updates | (self._draw(*places) if places else {})
 

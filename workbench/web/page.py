@@ -21,12 +21,15 @@ from workbench.web.results_screen import ResultsScreen
 
 _NO_RESULT = "Run an experiment, or open a comparison from the history."
 _NO_PICKS = "Tick two or more variants in the history, from any comparisons, to see them here."
+_ELSEWHERE = "Another process is still running this comparison. Reload the page when it has finished."
 _FORGOTTEN = "The app was restarted since this run began. The history has what it stored."
 
 
 def build_page(jobs: Jobs) -> gr.Blocks:
     with gr.Blocks(title="ORT Workbench", analytics_enabled=False, fill_width=True) as blocks:
         Page(jobs).wire(blocks)
+    # As it ships, Gradio's queue looks for work a thousand times a second, which takes time from a measurement.
+    blocks._queue.sleep_when_free, blocks._queue.progress_update_sleep_when_free = 0.04, 5.0
     return blocks
 
 
@@ -128,6 +131,8 @@ class Page:
                 raise InputError(run and run.error)
         except InputError as error:
             return updates | {self._message: notice(str(error), "problem")}
+        if analysis.record.state == "running":
+            updates[self._message] = notice(_ELSEWHERE)
         return updates | self._results.show(analysis) | {self._address: analysis.record.id}
 
     def _poll(self, watching: Watching | None) -> Updates:

@@ -43,7 +43,8 @@ class ProgressPanel:
         } | updates
 
     def advance(self, watching: Watching, run: BackgroundRun) -> tuple[Watching, Updates]:
-        progress, updates = run.progress, {}
+        progress = run.progress
+        updates: Updates = {}
         if (text := sections.progress(progress)) != watching.text:
             watching, updates[self._stages] = replace(watching, text=text), text
         steps, now = sum(len(variant.losses) for variant in progress.variants), time.monotonic()

@@ -68,9 +68,7 @@ class WorkloadForm:
 
     def _data_view(self, draft: Draft, taken: frozenset[str]) -> Updates:
         path = draft.value("data") if "data" in taken else None
-        summary, problem, columns = None, "", ()
-        if path:
-            summary, problem, columns = _inspect(self._gate, draft.model, path, *map(draft.value, _COLUMNS))
+        summary, problem, columns = _inspect(self._gate, draft.model, path, *map(draft.value, _COLUMNS))
         name = Path(path).name if path else ""
         text = render("data", name=name, summary=summary, problem=problem, takes_data="data" in taken)
         choices = [("Find it", ""), *((column, column) for column in dict.fromkeys(columns) if column)]
@@ -118,9 +116,11 @@ def _control(field: Field) -> Any:
 
 @lru_cache(maxsize=32)
 def _inspect(
-    gate: Gate, model: str, path: str, text_column: str | None, label_column: str | None
+    gate: Gate, model: str, path: str | None, text_column: str | None, label_column: str | None
 ) -> tuple[data.DataSummary | None, str, tuple[str, ...]]:
     """What a run would read, or why it cannot; and the columns to choose from."""
+    if not path:
+        return None, "", ()
     if not gate.uploads.holds(path):
         return None, "This data was not uploaded to the app, or is gone. Upload it to run this experiment.", ()
     try:

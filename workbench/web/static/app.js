@@ -67,3 +67,10 @@ window.workbench = {
         history.replaceState(null, '', url);
     },
 };
+
+// Gradio's text box reports input only on a key press, so it would miss deleting and pasting.
+document.addEventListener('input', ({ target }) => {
+    if (target.dataset.testid === 'textbox') {
+        target.dispatchEvent(new KeyboardEvent('keypress', { bubbles: true }));
+    }
+});
