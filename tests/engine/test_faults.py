@@ -16,7 +16,8 @@ def workers(servers):
 
 
 @pytest.mark.parametrize(
-    ("model", "cause"), [("segfaults", "SIGSEGV (Segmentation fault) at "), ("exits", "exit status 3"), ("unexportable", "i0e")]
+    ("model", "cause"),
+    [("segfaults", "SIGSEGV (Segmentation fault) at "), ("exits", "exit status 3"), ("unexportable", "i0e")],
 )
 def test_a_variant_that_dies_does_not_stop_the_others(compare, servers, model, cause):
     result = compare(f":{model}", "ort", "eager")
@@ -24,6 +25,7 @@ def test_a_variant_that_dies_does_not_stop_the_others(compare, servers, model, c
     assert (ort.status, ort.step_ms, eager.status, eager.speedup) == ("failed", None, "ok", None)
     assert cause in ort.message
     assert len(ort.message) < 300
+    assert ("torch_fallback=true" in said(result)) == (model == "unexportable")
     assert eager.step_ms > 0
     assert not workers(servers)
 

@@ -36,6 +36,8 @@ _ORT_ERRORS = (
         "PyTorch's ONNX exporter cannot translate {what}.",
     ),
 )
+MISSING_OPERATOR = ("ORT has no ", "PyTorch's ONNX exporter cannot")
+"""How the sentences above begin when they are about an operator that ORT lacks."""
 _CPP_ORIGIN = re.compile(
     r"/\S+\.(?:cc|h|cpp|cu):\d+ (?:[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])? )?"
 )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from workbench import catalog
 from workbench.analysis.effects import SPARSE_LABELS, uses_label_sparsity
+from workbench.analysis.errors import MISSING_OPERATOR
 from workbench.analysis.figures import Finding, VariantResult
 from workbench.analysis.words import listing, milliseconds, percent, size
 from workbench.experiment.evidence import OperatorTime
@@ -13,6 +14,7 @@ from workbench.experiment.record import Record, VariantRecord
 
 def insights(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
     yield from _device_usage(record, variants)
+    yield from _rescue(variants)
     sound = [
         (variant, measured)
         for variant, measured in zip(variants, record.variants, strict=True)
@@ -57,6 +59,14 @@ def _device_usage(record: Record, variants: list[VariantResult]) -> Iterator[Fin
                 f"{percent(variant.device_share.time)} of their time ran on ORT's kernels."
                 + (f" The rest fell back to PyTorch's: {listing(most)}." if most else ""),
             )
+
+
+def _rescue(variants: list[VariantResult]) -> Iterator[Finding]:
+    lacks_an_operator = any(v.message.startswith(MISSING_OPERATOR) for v in variants)
+    if lacks_an_operator and not any("torch_fallback" in variant.switches for variant in variants):
+        yield Finding(
+            kind="next", text="Try ort:torch_fallback=true, which lets PyTorch run the operators that ORT lacks."
+        )
 
 
 def _label_sparsity(record: Record, sound: list[tuple[VariantResult, VariantRecord]]) -> Iterator[Finding]:

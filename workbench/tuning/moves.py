@@ -10,8 +10,15 @@ Move = dict[str, Value]
 RESCUE: Move = {"torch_fallback": True}
 """For a model that stock ORTModule cannot train."""
 
+_GROUPS = options.SWITCHES["torch_kernels"].choices
+TUNED_CPU: Move = {"torch_kernels": _GROUPS, "allow_spinning": False}
+"""What suits most models on the CPU."""
+
 _CPU_SPEED: list[Move] = [
+    TUNED_CPU,
     {"allow_spinning": False},
+    {"allow_spinning": True},
+    *({"torch_kernels": tuple(g for g in _GROUPS if g != left_out)} for left_out in _GROUPS),
     {"enable_mem_pattern": True},
 ]
 _CUDA_SPEED: list[Move] = [
@@ -52,9 +59,10 @@ def is_available(move: Move, device: str) -> bool:
 
 
 def apply(switches: dict[str, Value], move: Move) -> dict[str, Value]:
-    """A move sets a value, or adds items to a list."""
-    merged = dict(switches)
-    for name, value in move.items():
-        before = merged.get(name)
-        merged[name] = (*before, *value) if isinstance(before, tuple) and isinstance(value, tuple) else value
-    return options.check_switches(merged)
+    """The switches after a move, less those that are at their default."""
+    merged = options.check_switches(switches | move)
+    return {name: merged[name] for name in options.SWITCHES if merged.get(name, _default(name)) != _default(name)}
+
+
+def _default(name: str) -> Value:
+    return options.SWITCHES[name].default

@@ -67,6 +67,8 @@ class Searcher:
         """Returns whether the candidate got as far as being timed."""
         run = self._run
         variant = Variant(name=options.format_variant("ort", switches), backend="ort", switches=switches)
+        if any(candidate.name == variant.name for candidate in self._search.candidates):
+            return False
         run.announce(f"Trying {variant.name}")
         folder = Path(tempfile.mkdtemp(dir=run.scratch))
         worker = None
