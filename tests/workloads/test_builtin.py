@@ -56,6 +56,16 @@ def test_base_has_the_published_number_of_parameters(name, millions):
     assert round(parameters / 1e6, 1) == millions
 
 
+def test_a_classifier_cannot_bring_its_loss_to_zero():
+    workload = build("mlp", size="tiny", batch_size=512)
+    optimizer = torch.optim.AdamW(workload.module.parameters(), lr=1e-2)
+    for batch in first(workload, 100):
+        optimizer.zero_grad()
+        (loss := workload.loss(workload.module, batch)).backward()
+        optimizer.step()
+    assert loss.item() > 0.35  # The entropy of the label noise alone is 0.5.
+
+
 def test_masked_batches_are_padded_and_have_15_percent_of_their_words_labelled():
     workload = build("bert-mlm", size="tiny", seq_len=128)
     batch = next(workload.batches())

@@ -46,7 +46,6 @@ def test_label_sparsity_engages_and_the_training_is_the_same(tmp_path, class_nam
     wrapped = bridge.wrap(model, ON, graph_dir=tmp_path)
     for length in (12, 7):
         batch = sparse_batch(length) | ({"num_items_in_batch": torch.tensor(5 * length)} if counts_items else {})
-        batch["attention_mask"] = torch.ones_like(batch["input_ids"])
         assert_same_step(step(model, wrapped, batch), step(plain, plain, batch))
     assert projects_only_labelled_tokens(wrapped)
     assert nn.functional.cross_entropy is CROSS_ENTROPY

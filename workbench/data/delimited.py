@@ -71,7 +71,7 @@ class DelimitedFile:
 
     def _rows(self, quoting: dict[str, Any], limit: int | None) -> Iterator[list[str]]:
         layout, width = self._layout, len(self.columns)
-        lines = islice(read_lines(self._path, self._encoding), layout.first_line - 1, None)
+        lines: Iterator[str] = islice(read_lines(self._path, self._encoding), layout.first_line - 1, None)
         if quoting is _LINED_UP:
             lines = _without_blanks_after_quotes(lines)
         reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=width > 1, strict=True, **quoting)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from workbench.workloads.text_batches import TextRows
-from workbench.workloads.vocabulary import Vocabulary
+from workbench.workloads.vocabulary import Ids, Vocabulary
 
 # Only this many classes occur, so that a model with a thousand of them also learns within a short run.
 _USED_CLASSES = 10
@@ -25,7 +25,8 @@ def generated_text(
         keywords = _KEYWORDS * (labels[:, None] + 1) + ranks % _KEYWORDS
         ids = words[np.where(rng.random(ranks.shape) < 0.5, keywords, ranks) % len(words)]
         lengths = rng.integers((room + 1) // 2, room + 1, size=batch_size)
-        yield TextRows([row[:length] for row, length in zip(ids, lengths, strict=True)], labels)
+        rows = [row[:length] for row, length in zip(ids, lengths, strict=True)]
+        yield TextRows(rows, _with_noise(labels, classes, rng))
 
 
 def generated_arrays(
@@ -42,4 +43,9 @@ def generated_arrays(
     while True:
         labels = rng.integers(used, size=batch_size)
         samples = noise[rng.integers(len(noise), size=batch_size)].reshape(batch_size, *shape) + patterns[labels]
-        yield torch.from_numpy(samples), torch.from_numpy(labels)
+        yield torch.from_numpy(samples), torch.from_numpy(_with_noise(labels, classes, rng))
+
+
+def _with_noise(labels: Ids, classes: int, rng: np.random.Generator) -> Ids:
+    """Redraw one label in ten, so that the loss never reaches zero: gradients would turn denormal, which is slow."""
+    return np.where(rng.random(len(labels)) < 0.1, rng.integers(min(classes, _USED_CLASSES), size=len(labels)), labels)

@@ -34,7 +34,7 @@ def build_from_function(function: Callable[[], Any], name: str) -> Workload:
     result = function()
     if not isinstance(result, tuple | list) or len(result) not in (2, 3):
         raise InputError(f"{name}() must return {_EXPECTED}, but its result is {describe_value(result)}.")
-    module, batches, loss_fn = (*result, None)[:3]
+    module, batches, loss_fn = result[0], result[1], result[2] if len(result) == 3 else None
     if not isinstance(module, nn.Module):
         raise InputError(
             f"{name}() must return {_EXPECTED}, but its module is {describe_value(module)}, not an nn.Module."
