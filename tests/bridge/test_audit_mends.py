@@ -26,6 +26,12 @@ def scores(h, w):
     return total + h.tanh()
 
 
+def assigned(h):
+    result = h.clone()
+    result[:, 2:] *= 2
+    return result
+
+
 def kernel(w, size):
     return w[:size] * torch.arange(8.0).view(2, 4, 1)
 
@@ -50,12 +56,13 @@ NEEDS_MEND = [
     ("vector_product", lambda h, w: h @ w),
     ("vector_product", lambda h, w: w[:4] @ h),
     ("negative_permutation", lambda h, w: (h * w).permute(-1, 0, 1)),
-    ("masked_rows", lambda h, w: F.scaled_dot_product_attention(h, h * w, h, torch.ones(4, 4).tril(-1).bool())),
+    ("masked_rows", lambda h, w: F.scaled_dot_product_attention(h, h * w, h, h[..., :4] > 0.3)),
+    ("infinite_constant", lambda h, w: F.scaled_dot_product_attention(h, h * w, h, torch.ones(4, 4).tril().bool())),
     ("scatter_reduction", lambda h, w: h.scatter_add(2, first(h), h * w)),
     ("scatter_reduction", lambda h, w: h.scatter_reduce(2, first(h), h * w, "amax")),
     ("indexed_update", lambda h, w: h.index_add(1, REPEATED, h[:, :2] * w)),
-    ("indexed_assignment", lambda h, w: h.index_put((REPEATED,), h[:1] * w, accumulate=True)),
-    ("indexed_assignment", lambda h, w: h.index_put((first(h)[0, 0, :1],), w)),
+    ("accumulating_put", lambda h, w: (h[0] * 2).index_put((REPEATED,), h[0, 2:] * w, accumulate=True)),
+    ("average_pool", lambda h, w: F.avg_pool1d(assigned(h * w), 2)),
     ("trained_exponent", lambda h, w: 2**h + h * w),
     ("trained_bound", lambda h, w: h.clamp(w[0] - 2, w[1].abs()) * w),
     ("negative_slope", lambda h, w: F.leaky_relu(h * w, -0.2)),
@@ -77,7 +84,7 @@ NEEDS_NONE = {
     "quotients of tensors": lambda h, w: h / (w.abs() + 1) + h / 2 + h,
     "reductions with keepdim": lambda h, w: h.norm(dim=1, keepdim=True) + (h * w).logsumexp(-1, keepdim=True),
     "vector times matrix": lambda h, w: F.linear(w, h[0]),
-    "attention": lambda h, w: F.scaled_dot_product_attention(h, h * w, h, torch.ones(4, 4).tril().bool()),
+    "attention": lambda h, w: F.scaled_dot_product_attention(h, h * w, h, h[..., :4] >= h[..., :1]),
     "others": lambda h, w: F.interpolate(F.leaky_relu(h.flip(1) ** 2).clamp(w - 1, w + 1), scale_factor=2),
     "no gradient": lambda h, w: h * w * F.avg_pool1d(torch.ones(1, 1, 12), 2).flip(-1),
 }

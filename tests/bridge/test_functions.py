@@ -101,6 +101,19 @@ class RowSum(Function):
         return 3 * grad.expand(ctx.shape), None
 
 
+class Exponentials(Function):
+    """Saves its result, and returns one tensor as both gradients. ORT must overwrite neither."""
+
+    @staticmethod
+    def forward(ctx, a, b):
+        ctx.save_for_backward(result := (a + b).exp())
+        return result
+
+    @staticmethod
+    def backward(ctx, grad):
+        return (grad * ctx.saved_tensors[0],) * 2
+
+
 def many(w, v, x, used):
     product, label, total, positive, nothing, position = Many.apply(
         x * w, "text", x + v, x > 0, (x > 1).long(), {"scale": 0.1}
@@ -129,6 +142,8 @@ FORMULAS = {
     "one tensor twice": lambda w, v, x: Picky.apply(*[x * w * v] * 2, x),
     "on a view": lambda w, v, x: (skewed((x * w).view(-1, 2), 1.0).view(-1, 4) + v).tanh().exp(),
     "output that broadcasts": lambda w, v, x: RowSum.apply(x * w, True).tanh() * (x + v),
+    "saved result": lambda w, v, x: Exponentials.apply(w.sigmoid(), v.relu()).sub(2).tanh() * x,
+    "saved result, then in place": lambda w, v, x: Exponentials.apply(-w.abs(), v.tanh()).tanh() * x,
     "scalar output": lambda w, v, x: RowSum.apply(x * w, False) * v,
 }
 
@@ -305,6 +320,13 @@ def test_managed_gradients_arrive_during_backward():
         module = Formula(lambda w, v, x: Probe.apply(x @ w).tanh() @ v, (4, 4), (4, 4))
         step(wrap(module, enable_mem_efficient_grad_management=managed), BATCHES[0])
     assert seen == [False, True]
+
+
+def test_managed_weights_are_never_overwritten():
+    module = Formula(lambda w, v, u, x: w.tanh() * v.view(1, 4).relu() * x * (u.sigmoid() > 0.5), (4,), (4,), (4,))
+    wrapped = assert_same_training(module, BATCHES, enable_mem_efficient_grad_management=True)
+    wrapped.eval()(*BATCHES[0])
+    torch.testing.assert_close(wrapped.state_dict(), module.state_dict())
 
 
 def test_managed_gradients_with_frozen_weights_buffers_and_input_gradients():

@@ -20,14 +20,18 @@ def rms_norm(h, w):
     return w * (h * torch.rsqrt(h.pow(2).mean(-1, keepdim=True) + 1e-5))
 
 
+def tanh_gelu(h):
+    return 0.5 * h * (1.0 + torch.tanh((2 / torch.pi) ** 0.5 * (h + 0.044715 * torch.pow(h, 3.0))))
+
+
 def loss(**options):
     return lambda h, w: F.cross_entropy(h * w, labels(h), **options)
 
 
 CASES = {
-    "gelu": ("activation", "gelu_backward", (6,), lambda h, w: F.gelu(h * w)),
+    "gelu": ("activation", "gelu_backward", (6,), lambda h, w: F.gelu((h * w).sin())),
     "bias gelu": ("activation", "gelu_backward", (6,), lambda h, w: F.gelu(h + w)),
-    "tanh gelu": ("activation", "gelu_backward", (6,), lambda h, w: F.gelu(h * w, approximate="tanh")),
+    "tanh gelu": ("activation", "gelu_backward", (6,), lambda h, w: tanh_gelu((h * w).sin())),
     "relu": ("activation", "relu_backward", (6,), lambda h, w: (h * w).relu()),
     "silu": ("activation", "silu_backward", (6,), lambda h, w: F.silu(h * w)),
     "mean loss": ("cross_entropy", "cross_entropy_backward", (6,), loss(ignore_index=1, weight=CLASS_WEIGHTS)),
@@ -49,7 +53,7 @@ def test_a_routed_operator_gives_eagers_gradients(name, tmp_path):
 
 
 def test_nothing_is_routed_unless_its_group_is_named(tmp_path):
-    module = Formula(lambda w, x: F.gelu(x * w), (6,))
+    module = Formula(lambda w, x: F.gelu((x * w).sin()), (6,))
     for groups in ((), ALL[1:]):
         assert "GeluGrad" in executed(assert_same_training(module, BATCHES[:1], tmp_path, torch_kernels=groups))
 
@@ -73,6 +77,18 @@ def test_dropout_drops_afresh_and_backward_uses_the_same_mask(ratio, tmp_path):
     assert torch.equal(results[0], results[2])
     assert {"workbench::dropout", "workbench::dropout_backward"} <= set(executed(wrapped))
     assert "Cast" not in executed(wrapped)
+
+
+def test_small_kernels_give_back_the_threads():
+    from workbench.bridge.routing.threads import alone_if_small
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        threads = alone_if_small(lambda x: torch.get_num_threads())
+        assert [threads(torch.empty(10)), threads(torch.empty(1 << 23)), torch.get_num_threads()] == [1, 2, 2]
+    finally:
+        torch.set_num_threads(before)
 
 
 class MaskedModel(nn.Module):

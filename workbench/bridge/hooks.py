@@ -11,7 +11,14 @@ import onnx
 from workbench.bridge import gpu_kernels, python_ops, static_shapes, symbolics, trace_notes, untouched
 from workbench.bridge.context import Setup
 from workbench.bridge.functions import lowering, running, tracing, weight_gradients
-from workbench.bridge.mends import MENDS, infinite_constants, masked_rows, missing_gradients, operator_forms
+from workbench.bridge.mends import (
+    MENDS,
+    accumulating_put,
+    infinite_constants,
+    masked_rows,
+    missing_gradients,
+    operator_forms,
+)
 from workbench.bridge.routing import exporting, slow_operators
 from workbench.experiment.evidence import Mend
 
@@ -38,6 +45,7 @@ AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
     tracing.recording_functions,
     exporting.routing_operators,
     masked_rows.watching_masks,
+    accumulating_put.summing_repeats,
 ]
 """Around `torch.onnx.export` alone."""
 
@@ -48,7 +56,7 @@ BEFORE_SHAPES: list[Rewrite] = [
 ]
 """On the exported graph, before ORT's post-processing and shape inference."""
 
-AFTER_SHAPES: list[Rewrite] = [*MENDS]
+AFTER_SHAPES: list[Rewrite] = [lowering.correct_input_ranks, *MENDS]
 """On the post-processed forward graph, just before ORT optimises it and builds its gradient."""
 
 AFTER_GRADIENTS: list[Rewrite] = [

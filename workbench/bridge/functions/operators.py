@@ -83,7 +83,7 @@ def _describe(graph: Any, user_inputs: int) -> Iterator[tuple[int, Operator]]:
     inputs = enumerate(graph.inputs())
     trained = {v.unique() for index, v in inputs if differentiable(v) and (index >= user_inputs or v.requires_grad())}
     for node in graph.nodes():
-        if any(value.unique() in trained for value in node.inputs()):
+        if any(value.unique() in trained for value in _read_by(node)):
             trained.update(value.unique() for value in node.outputs() if differentiable(value))
         results = tuple(value.type() for value in node.outputs())
         if (
@@ -99,6 +99,13 @@ def _describe(graph: Any, user_inputs: int) -> Iterator[tuple[int, Operator]]:
         types = {name: _each(torch.Value.type, value) for name, value in values.items()}
         names = frozenset(name for name, value in values.items() if value.unique() in trained)
         yield node.outputsAt(0).unique(), Operator(schema, arguments, types, results, names)
+
+
+def _read_by(node: Any) -> Iterator[Any]:
+    yield from node.inputs()
+    for block in node.blocks():  # the exporter wraps each indexed assignment in one
+        for inner in block.nodes():
+            yield from _read_by(inner)
 
 
 def _each(read: Callable[[Any], Any], value: Any) -> Any:

@@ -81,8 +81,12 @@ def _as_running(forward: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @kernel
-def python_call(number: int, differentiate: list[int], shared: list[int], *tensors: torch.Tensor) -> Any:
-    """Run a call. It gets copies, since it may keep or change them; changes to `shared` inputs are written back."""
+def python_call(number: int, differentiate: list[int], shared: list[int], lend: bool, *tensors: torch.Tensor) -> Any:
+    """Run a call. Changes to the `shared` inputs, which are the graph's own, are written back.
+
+    The call gets copies, since it may keep or change them. ORT gets copies too, since it may overwrite a result that
+    the call has saved, unless the graph makes it safe to `lend` them.
+    """
     setup = _running.get()
     call = calls_of(setup)[number]
     tensors = tuple(tensor.to(dtype) for tensor, dtype in zip(tensors, call.input_types, strict=True))
@@ -105,12 +109,14 @@ def python_call(number: int, differentiate: list[int], shared: list[int], *tenso
         if inputs[index]._version:
             tensors[index].copy_(inputs[index].detach())
     _handles[int(handle[0])] = handle
-    return torch.from_numpy(handle), *outputs
+    return torch.from_numpy(handle), *(output if lend else _copy(output) for output in outputs)
 
 
 @kernel
-def python_call_backward(ticket: list[int], retain: bool, *gradients: torch.Tensor | None) -> Any:
-    """Return the gradient of each input that `python_call` was told to differentiate."""
+def python_call_backward(
+    ticket: list[int], retain: bool, lent: torch.Tensor | None, *gradients: torch.Tensor | None
+) -> Any:
+    """Return the gradient of each input that `python_call` was told to differentiate. `lent` is not read."""
     handle = _handles[ticket[0]]
     handle.sent[:] = [None if gradient is None else gradient.clone() for gradient in gradients]
     if handle.root.requires_grad:
@@ -119,8 +125,12 @@ def python_call_backward(ticket: list[int], retain: bool, *gradients: torch.Tens
     results = []
     for index, (shape, dtype, device) in handle.blanks.items():
         gradient = handle.received.pop(index, None)
-        results.append(torch.zeros(shape, dtype=dtype, device=device) if gradient is None else gradient)
+        results.append(torch.zeros(shape, dtype=dtype, device=device) if gradient is None else _copy(gradient))
     return tuple(results)
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
 def _check_ranks(name: str, outputs: Sequence[torch.Tensor], shapes: Sequence[tuple[int, ...]]) -> None:

@@ -1,6 +1,5 @@
 """Forms of PyTorch operators that stock ORTModule accepts and then gets wrong, or dies on. PyTorch runs them."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -55,23 +54,6 @@ def _splits_unevenly(operator: Operator) -> bool:
     return isinstance(size, int) and size > 0 and _size_along_dim(operator) % size != 0
 
 
-def _broadcasts_or_accumulates(operator: Operator) -> bool:
-    indices, values = operator.types["indices"], _sizes(operator, "values")
-    if not isinstance(indices, list):  # a constant
-        constants = operator.arguments["indices"]
-        if not isinstance(constants, list) or not all(isinstance(index, torch.Tensor) for index in constants):
-            return False
-        indices = [torch.TensorType.create_from_tensor(index) for index in constants]
-    if not all(dtype_of(kind) == torch.int64 for kind in indices):
-        return False
-    if operator.arguments["accumulate"] is True:
-        return bool(operator.trained)
-    if not values or any(kind.sizes() is None for kind in indices):
-        return False
-    selected = [*torch.broadcast_shapes(*(kind.sizes() for kind in indices)), *_sizes(operator, "self")[len(indices) :]]
-    return math.prod(values) != math.prod(selected)
-
-
 def _has_soft_or_single_label(operator: Operator) -> bool:
     return (dtype_of(operator.types["target"]) or torch.int64).is_floating_point or len(_sizes(operator, "self")) == 1
 
@@ -84,11 +66,6 @@ _FAULTS = (
     _Fault(
         "indexed_update", ("index_add", "index_copy", "index_fill"),
         "drops repeated indices in index_add, and can fail on index_copy and index_fill", _always, True,
-    ),
-    _Fault(
-        "indexed_assignment", ("index_put",),
-        "fails on, or gets wrong, an indexed assignment that broadcasts or accumulates",
-        _broadcasts_or_accumulates, True,
     ),
     _Fault(
         "trained_exponent", ("pow",),

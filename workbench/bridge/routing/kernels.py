@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from workbench.bridge.aten import kernel
+from workbench.bridge.routing.threads import alone_if_small
 
 _aten = torch.ops.aten
 _DRAWS = 1 << 16
@@ -11,27 +12,32 @@ _MEAN = 1
 
 
 @kernel
+@alone_if_small
 def gelu_backward(tanh: bool, gradient: Tensor, x: Tensor, bias: Tensor | None = None) -> Tensor:
     return _aten.gelu_backward(gradient, x if bias is None else x + bias, approximate="tanh" if tanh else "none")
 
 
 @kernel
+@alone_if_small
 def relu_backward(gradient: Tensor, result: Tensor) -> Tensor:
     return _aten.threshold_backward(gradient, result, 0)
 
 
 @kernel
+@alone_if_small
 def silu_backward(gradient: Tensor, x: Tensor) -> Tensor:
     return _aten.silu_backward(gradient, x)
 
 
 @kernel
+@alone_if_small
 def cross_entropy(reduction: int, ignored: int, logits: Tensor, labels: Tensor, weight: Tensor | None) -> object:
     log_probabilities = logits.log_softmax(1 if logits.dim() > 1 else 0)
     return _aten.nll_loss_nd(log_probabilities, labels.long(), weight, reduction, ignored), log_probabilities
 
 
 @kernel
+@alone_if_small
 def cross_entropy_backward(
     reduction: int, ignored: int, gradient: Tensor, log_probabilities: Tensor, labels: Tensor, weight: Tensor | None
 ) -> Tensor:
@@ -46,6 +52,7 @@ def cross_entropy_backward(
 
 
 @kernel
+@alone_if_small
 def dropout(ratio: float, training: bool, x: Tensor) -> object:
     """Drawing is what costs, so each 64 bits from PyTorch's generator decide four elements."""
     if not training or ratio == 0:
@@ -58,18 +65,21 @@ def dropout(ratio: float, training: bool, x: Tensor) -> object:
 
 
 @kernel
+@alone_if_small
 def dropout_backward(ratio: float, training: bool, gradient: Tensor, kept: Tensor) -> Tensor:
     scale = 1 if not training else 1 / (1 - ratio) if ratio < 1 else 0
     return kept.view(torch.uint8).to(gradient.dtype).mul_(gradient).mul_(scale)
 
 
 @kernel
+@alone_if_small
 def layer_norm_backward(gradient: Tensor, x: Tensor, weight: Tensor, mean: Tensor, inverse_std: Tensor) -> object:
     # Only the shape of the bias is read.
     return _aten.native_layer_norm_backward(gradient, x, weight.shape, mean, inverse_std, weight, weight, [True] * 3)
 
 
 @kernel
+@alone_if_small
 def rms_norm_backward(gradient: Tensor, x: Tensor, weight: Tensor, inverse_rms: Tensor) -> object:
     normalised = x * inverse_rms
     product = gradient * normalised
