@@ -245,3 +245,72 @@ class Reversal(torch.autograd.Function):
 
 def reverses_gradients():
     return Regressor(lambda model, x: Reversal.apply(model.first(x))), pairs()
+
+
+def moving_teacher():
+    def twist(model, x):
+        for theirs, ours in zip(model.teacher.parameters(), model.first.parameters(), strict=True):
+            theirs.data.mul_(0.999).add_(ours.data, alpha=0.001)
+        return model.first(x).sin() + model.teacher(x)
+
+    return Regressor(twist, teacher=nn.Linear(12, 12).requires_grad_(False)), pairs()
+
+
+def built_from_a_set():
+    order = [int(name) for name in {str(column) for column in range(12)}]
+    return Regressor(lambda model, x: model.first(x[:, order]).sin()), pairs()
+
+
+def in_half_precision():
+    batches = [(x, y.half()) for x, y in pairs()]
+    return Regressor(lambda model, x: model.first(x.half()).tanh()).half(), batches
+
+
+def adds_in_place_after_dropout():
+    def twist(model, x):
+        hidden = functional.dropout(model.first(x).relu(), 0.1, model.training)
+        hidden += x
+        return hidden
+
+    return Regressor(twist), pairs()
+
+
+class TwoHeads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.used, self.spare = nn.Linear(12, 1), nn.Linear(12, 1)
+
+    def forward(self, x):
+        return self.used(x), self.spare(x)
+
+
+class ScaledLoss(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.offset = nn.Parameter(torch.tensor(100.0))
+
+    def forward(self, outputs, target):
+        return (outputs[0] - target).square().mean() + self.offset
+
+
+def spare_head_and_learned_loss():
+    return TwoHeads(), pairs(), ScaledLoss()
+
+
+def uneven_batches():
+    return Holder(1), [torch.randn(256 * (1 + number), 1) for number in range(7)]
+
+
+def warms_up_longer_the_second_time():
+    """The n-th batch has n rows, and the second variant is slow for five steps."""
+
+    def twist(model, x):
+        cold = os.environ["ORT_WORKBENCH_VARIANT"].endswith("#2") and model.calls <= 5
+        time.sleep(0.3 if cold else 0.1)
+        return model.first(x)
+
+    return Regressor(twist), [pair for rows in range(1, 200) for pair in pairs(1, rows)]
+
+
+def bad_twentieth_batch():
+    return Regressor(), [*pairs(20), None]

@@ -126,3 +126,10 @@ def test_a_full_disk_loses_neither_the_result_nor_older_comparisons(compare, mon
     assert "No space left on device" in said(result)
     assert Store().load(older).state == "complete"
     assert Store().load(result.record.id).state == "interrupted"
+
+
+def test_a_bad_batch_in_mid_run_fails_the_variant_and_loses_nothing(compare):
+    result = compare(":bad_twentieth_batch", "eager", steps=30)
+    assert result.variants[0].status == "failed"
+    assert "A batch must be" in result.variants[0].message
+    assert Store().load(result.record.id).variants[0].peaks

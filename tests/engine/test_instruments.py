@@ -137,3 +137,19 @@ def test_compile_is_a_backend(compare):
     compiled = compare(":ordinary", "eager", "compile").variants[1]
     assert (compiled.status, compiled.parity.verdict, compiled.graphs) == ("ok", "match", {})
     assert compiled.setup_s > 0
+
+
+def test_backends_are_measured_on_the_same_batch(compare):
+    for variant in compare(":uneven_batches").variants:
+        assert variant.memory.activation_bytes == pytest.approx(1.5 * MIB, rel=0.05)  # 6 × 256 rows of 1 KiB
+
+
+def test_unequal_warm_up_leaves_the_variants_on_the_same_batches(compare):
+    first, second = compare(":warms_up_longer_the_second_time", "eager", "eager", steps=14).record.variants
+    assert second.series[1].untimed_steps > first.series[1].untimed_steps
+    for ours, theirs in zip(first.series, second.series, strict=True):
+        assert [turn.samples for turn in ours.turns] == [turn.samples for turn in theirs.turns]
+
+
+def test_steps_longer_than_the_budget_still_give_an_interval(compare):
+    assert compare(":sleeps", "eager", "eager", budget=0.01).variants[1].speedup is not None

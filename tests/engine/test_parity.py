@@ -91,3 +91,32 @@ def test_variants_that_do_not_fit_together_run_in_turn(compare, monkeypatch):
     assert [variant.parity.verdict for variant in result.variants] == ["match"] * 3
     assert result.variants[2].speedup is not None
     assert "ran in turn" in said(result)
+
+
+def test_a_weight_update_that_the_trace_drops_is_a_mismatch(compare):
+    parity = compare(":moving_teacher", "ort").variants[0].parity
+    assert (parity.verdict, parity.first_step) == ("mismatch", 0)
+    assert "teacher.weight" in parity.parameters
+
+
+@pytest.mark.parametrize("model", ["built_from_a_set", "adds_in_place_after_dropout"])
+def test_the_check_itself_causes_no_difference(compare, model):
+    assert compare(f":{model}", "ort").variants[0].parity.verdict == "match"
+
+
+def test_a_half_precision_model_is_judged_by_its_own_rounding(compare):
+    ort = compare(":in_half_precision", "ort", optimizer="sgd").variants[0]
+    assert (ort.status, ort.parity.verdict) == ("ok", "match")
+
+
+def test_a_loss_with_parameters_trains_and_an_unused_head_is_pointed_out(compare):
+    result = compare(":spare_head_and_learned_loss", "ort", steps=7, optimizer="adamw", lr=0.01)
+    ort = result.variants[0]
+    assert (ort.parity.verdict, ort.parity.unused_parameters) == ("match", ("spare.bias", "spare.weight"))
+    assert "loss_fn.offset" in result.record.reference.steps[0].gradient_norms
+    assert "weight decay" in said(result)
+
+
+@pytest.mark.parametrize("model", ["resnet", "t5"])
+def test_built_in_models_raise_no_false_alarm(compare, model):
+    assert compare(model, "ort", size="tiny").variants[0].parity.verdict == "match"

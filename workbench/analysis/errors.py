@@ -47,6 +47,8 @@ _ORT_CODE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 def explain_error(fault: Fault) -> tuple[Status, str]:
     if fault.kind == "out_of_memory":
         return "out_of_memory", f"It ran out of memory. {_LESS_MEMORY} ({one_line(fault.message)})"
+    if "does not support sparse gradients" in fault.message:
+        return "failed", "The model has sparse gradients, which Adam and AdamW cannot take. Use the optimizer sgd."
     return "failed", one_line(fault.message) + (f" (at {fault.where})" if fault.where else "")
 
 

@@ -68,6 +68,8 @@ class Parity(Frozen):
     first_step: int | None = None
     parameters: tuple[str, ...] = ()
     buffers: tuple[str, ...] = ()
+    unused_parameters: tuple[str, ...] = ()
+    """Parameters that get a gradient of zeros where eager gives none, so that the optimizer does not skip them."""
     reason: str = ""
     """The verdict in words."""
     causes: tuple[str, ...] = ()

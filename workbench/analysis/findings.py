@@ -60,6 +60,9 @@ def _problems(record: Record, variants: list[VariantResult]) -> Iterator[Finding
     if unfinished := [v.name for v in variants if v.status == "cancelled"]:
         how = "is still running" if record.state == "running" else f"was {record.state}"
         yield Finding(kind="problem", text=f"The comparison {how}: {listing(unfinished, most=8)} did not finish.")
+    elif record.state in ("cancelled", "interrupted"):
+        text = f"The comparison was {record.state} before its end, so profiles and other evidence may be missing."
+        yield Finding(kind="warning", text=text)
     mismatches = {v.name: _mismatch(v) for v in variants if v.parity.verdict == "mismatch"}
     for subject, text, name in _grouped(mismatches):
         yield Finding(kind="problem", variant=name, text=f"{subject} did not train the same model as PyTorch{text}")
@@ -152,6 +155,14 @@ def _parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
         yield Finding(kind="result", variant=names[0] if len(names) == 1 else None, text=text)
     for subject, text, name in _grouped({v.name: v.parity.reason for v in checked if v.parity.verdict == "unchecked"}):
         yield Finding(kind="warning", variant=name, text=f"Parity with PyTorch is unchecked for {subject}. {text}")
+    unused = {v.name: listing(v.parity.unused_parameters) for v in checked if v.parity.unused_parameters}
+    for subject, text, name in _grouped(unused):
+        yield Finding(
+            kind="warning",
+            variant=name,
+            text=f"The loss does not depend on {text}. PyTorch's optimizers skip such parameters, but under {subject} "
+            "they get a gradient of zeros, so weight decay shrinks them. Set requires_grad=False on them.",
+        )
     drifts = {
         v.name: f"{count(len(v.parity.buffers), 'buffer')} drifted from eager's: {listing(v.parity.buffers)}"
         for v in checked

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from statistics import median
 
 from workbench.analysis.figures import Difference, Parity
-from workbench.analysis.words import count, percent
+from workbench.analysis.words import count, listing, percent
 from workbench.experiment.evidence import TraceNote
 from workbench.experiment.record import Record
-from workbench.experiment.samples import Deviation, ReferenceStep
+from workbench.experiment.samples import CHANGE_IN_FORWARD, Deviation, ReferenceStep
 
 MAX_ATTEMPTS = 4
 TOO_LOOSE = 0.1
@@ -30,7 +30,7 @@ class _Limits:
 
 
 def _limits(record: Record) -> _Limits:
-    if record.experiment.precision != "fp32":
+    if any(step.half_precision for step in record.reference.steps):
         return _Limits(factor=4, floor=1e-2, faint=5e-2)
     # On CUDA, ORT multiplies float32 matrices in TF32, which keeps ten bits. PyTorch does not.
     return _Limits(factor=8, floor=1e-2 if record.experiment.device.startswith("cuda") else 2e-4, faint=1e-3)
@@ -146,18 +146,24 @@ def judge(record: Record, index: int) -> Parity:
     if reason := _incomparable(record, checked):
         return evidence.model_copy(update={"reason": reason})
 
-    fields: dict[str, object] = {"buffers": tuple(n for n in reference.steps[-1].buffer_norms if n in drifting)}
+    fields: dict[str, object] = {
+        "buffers": tuple(name for name in reference.steps[-1].buffer_norms if name in drifting),
+        "unused_parameters": tuple(dict.fromkeys(name for d in checked for name in d.needless_gradients)),
+    }
     if failed := [deviation for deviation in checked if any(tolerances.exceeded(deviation))]:
-        wrong = {name for deviation in failed for name in tolerances.exceeded(deviation)[1]}
+        wrong = (name for deviation in failed for name in tolerances.exceeded(deviation)[1])
         bad_loss, first_wrong = tolerances.exceeded(failed[0])
-        what = ["the loss"] * bad_loss + [f"the gradients of {count(len(first_wrong), 'parameter')}"] * bool(
-            first_wrong
-        )
+        changes = sum(name.endswith(CHANGE_IN_FORWARD) for name in first_wrong)
+        what = {
+            "the loss": bad_loss,
+            f"the gradients of {count(len(first_wrong) - changes, 'parameter')}": len(first_wrong) > changes,
+            f"the change that forward makes to {count(changes, 'parameter')}": changes,
+        }
         fields |= {
             "verdict": "mismatch",
             "first_step": failed[0].step,
-            "parameters": tuple(name for name in reference.steps[0].gradient_norms if name in wrong),
-            "reason": f"At step {failed[0].step}, {' and '.join(what)} differed from eager's.",
+            "parameters": tuple(dict.fromkeys(name.removesuffix(CHANGE_IN_FORWARD) for name in wrong)),
+            "reason": f"At step {failed[0].step}, {listing([w for w in what if what[w]])} differed from eager's.",
             "causes": _causes(measured.ort.trace_notes if measured.ort else (), bad_loss),
         }
     elif reason := _unfinished(record, index) or _too_loose(tolerances) or _too_few(len(checked)):
@@ -200,6 +206,7 @@ def _too_loose(tolerances: _Tolerances) -> str:
     shares = {
         name: median(_share(bounds[name].tolerance, bounds[name].size) for bounds in tolerances.gradients)
         for name in tolerances.gradients[0]
+        if not name.endswith(CHANGE_IN_FORWARD)
     }
     loose = {name: share for name, share in shares.items() if not share <= TOO_LOOSE}
     if not loose:
@@ -221,7 +228,8 @@ def _differences(errors: list[tuple[int, dict[str, float]]], bounds: list[dict[s
     worst: dict[str, tuple[float, Difference]] = {}
     for step, named in errors:
         for name, error in named.items():
-            bound = bounds[step][name]
+            if (bound := bounds[step].get(name)) is None:  # Only a repeat of the step had it.
+                continue
             badness = _share(error, bound.tolerance) if math.isfinite(error) else math.inf
             if name not in worst or badness > worst[name][0]:
                 share, allowed = _share(error, bound.size), _share(bound.tolerance, bound.size)

@@ -58,6 +58,10 @@ class MemoryPoint(Frozen):
     activations_bytes: int
 
 
+CHANGE_IN_FORWARD = " (change in forward)"
+"""Where forward itself changes a parameter, the change is checked like a gradient, under its name with this ending."""
+
+
 class ReferenceStep(Frozen):
     """What eager PyTorch computed for one checked step."""
 
@@ -69,6 +73,7 @@ class ReferenceStep(Frozen):
     batch_digest: str
     drew_random_numbers: bool
     had_dropout: bool
+    half_precision: bool = False
 
 
 class Deviation(Frozen):
@@ -81,6 +86,8 @@ class Deviation(Frozen):
     gradient_errors: dict[str, float]
     buffer_errors: dict[str, float]
     batch_digest: str
+    needless_gradients: tuple[str, ...] = ()
+    """Parameters that got a gradient, if only of zeros, where eager gave none."""
 
 
 class ParityReference(Frozen):

@@ -11,21 +11,27 @@ from workbench.experiment.spec import Variant
 from workbench.runner.run import Run
 from workbench.runner.worker import Worker, WorkerError
 
+SPLIT_STEP, PROFILE_STEP = 5, 6
+"""Whose batches every backend is measured on, since batches can differ in size. Both lie beyond the survey's."""
 
-def profiled_steps(run: Run, index: int) -> int:
-    return 3 if run.step_s[index] < 0.3 else 1
+
+def profiled_steps(run: Run) -> int:
+    """The same for all variants, so it goes by the first one surveyed."""
+    return 3 if next(iter(run.step_s.values())) < 0.5 else 1
 
 
 def inspect_torch(run: Run, index: int, worker: Worker) -> None:
     """PyTorch's backends need no special set-up for this, so the survey's worker does it last."""
     with run.optional(index, "The memory split"):
+        worker.call("skip_to", SPLIT_STEP)
         run.update_variant(index, timeline=worker.call("timeline"))
     with run.optional(index, "The operator profile"):
         run.show(index, stage="profiling")
         if worker.closed:
             worker, _ = run.start(index, "profiling")
         with worker:
-            operators = worker.call("profile_torch", profiled_steps(run, index), run.folder.trace(index))
+            worker.call("skip_to", PROFILE_STEP)
+            operators = worker.call("profile_torch", profiled_steps(run), run.folder.trace(index))
         run.update_variant(index, operators=operators)
 
 
@@ -61,19 +67,19 @@ def _split_memory(run: Run, index: int) -> None:
     worker, _ = run.start(index, "splitting memory", variant)
     with worker:
         worker.call("train", 1)
+        worker.call("skip_to", SPLIT_STEP)
         run.update_variant(index, timeline=worker.call("timeline"))
 
 
 def _profile(run: Run, index: int) -> None:
-    steps = profiled_steps(run, index)
+    steps = profiled_steps(run)
     folder = Path(tempfile.mkdtemp(dir=run.scratch))
     worker, _ = run.start(index, "profiling", graph_dir=folder, profile_prefix=folder / "profile")
     with worker:
-        for _ in range(steps + 1):
-            worker.call("train", 1)
+        worker.call("skip_to", PROFILE_STEP)
+        worker.call("passes", steps + 1)
         execution = graphs.load(worker.call("graph_files")["execution"])
         profile = worker.call("end_ort_profile")
-    # With gradient accumulation a step holds several passes; profiles are given for one batch.
     operators = graphs.read_ort_profile(profile, execution, steps, run.folder.trace(index))
     run.update_variant(index, operators=tuple(operators))
     shutil.rmtree(folder)

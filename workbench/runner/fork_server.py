@@ -96,6 +96,7 @@ class ForkServers:
         # An inherited switch would change a variant behind its name's back.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("ORTMODULE_")}
         environment["TOKENIZERS_PARALLELISM"] = "false"
+        environment["PYTHONHASHSEED"] = "0"  # A model built from a set of names must come out the same in every server.
         preload: list[str] = []
         if experiment.device.startswith("cuda"):
             # Nothing is preloaded, since any import may initialise CUDA, which a forked process cannot use.

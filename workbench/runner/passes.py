@@ -59,7 +59,7 @@ def open_run(prepared: Prepared, store: Store, watch: Watch, servers: ForkServer
             run.update(state="cancelled")
         except BaseException as error:
             run.update(state="cancelled" if isinstance(error, KeyboardInterrupt) else "interrupted")
-            if isinstance(error, InputError):  # A worker refused the model, so nothing was measured.
+            if isinstance(error, InputError) and run.record.workload is None:  # Refused before any step.
                 shutil.rmtree(run.folder.path, ignore_errors=True)
             else:
                 error.add_note(f"What was finished is stored as comparison {record.id}.")

@@ -11,6 +11,7 @@ from typing import Any
 
 from workbench import machine
 from workbench.analysis.errors import one_line
+from workbench.errors import InputError
 from workbench.experiment.protocol import Job, Started
 from workbench.experiment.record import Record, Status, VariantRecord
 from workbench.experiment.samples import ParityReference
@@ -18,7 +19,7 @@ from workbench.experiment.spec import Experiment, Variant
 from workbench.runner.cancel import Cancel
 from workbench.runner.fork_server import ForkServerError, ForkServers
 from workbench.runner.progress import Progress, VariantProgress
-from workbench.runner.worker import Worker, WorkerError
+from workbench.runner.worker import RefusedError, Worker, WorkerError
 from workbench.store import Store
 
 MAX_LOG_CHARACTERS = 2_000_000
@@ -118,7 +119,7 @@ class Run:
         """A failure inside costs this variant one piece of evidence, and the result says which."""
         try:
             yield
-        except (WorkerError, OSError) as error:
+        except (WorkerError, InputError, OSError) as error:
             self.note(f"{what} of {self.variant(index).name} could not be measured. {error}")
 
     def save(self, headline: str = "") -> None:
@@ -153,9 +154,15 @@ class Run:
         """A worker that has taken its first step."""
         self.show(index, stage=purpose)
         began = time.monotonic()
-        worker = self.spawn(index, purpose, variant, **job)
         jit = self.experiment.device.startswith("cuda") and self.variant(index).backend == "ort"
-        started = worker.call("start", extra_s=CUDA_JIT_S if jit else 0.0)
+        try:
+            worker = self.spawn(index, purpose, variant, **job)
+            started = worker.call("start", extra_s=CUDA_JIT_S if jit else 0.0)
+        except RefusedError as error:
+            if self.record.workload is None:
+                raise InputError(str(error)) from None
+            raise
+        self.update(workload=self.record.workload or started.workload)
         self.launch_s[index] = time.monotonic() - began
         return worker, started
 

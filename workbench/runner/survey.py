@@ -1,5 +1,7 @@
 """The first pass: each variant alone, for its set-up time, its peak memory and its graphs."""
 
+import os
+
 from workbench import graphs
 from workbench.errors import InputError
 from workbench.experiment.evidence import OrtReport
@@ -13,6 +15,8 @@ STEADY_STEPS = 3
 
 def survey(run: Run) -> None:
     run.announce("Setting up each variant and measuring its memory")
+    if not os.access("/proc/self/clear_refs", os.W_OK) and not run.experiment.device.startswith("cuda"):
+        run.note("This system cannot reset a process's peak memory, so the peak of steady steps includes set-up.")
     for index in run.live:
         with run.failing(index):
             _survey_variant(run, index)
@@ -23,7 +27,6 @@ def _survey_variant(run: Run, index: int) -> None:
     is_ort = run.variant(index).backend == "ort"
     worker, started = run.start(index, "setting up", graph_dir=run.folder.variant(index) if is_ort else None)
     with worker:
-        run.update(workload=run.record.workload or started.workload)
         run.update_variant(index, first_step_s=started.first_step_s, threads=started.threads)
         run.show(index, stage="measuring memory")
         if is_ort:

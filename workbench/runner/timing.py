@@ -114,6 +114,9 @@ class Timing:
                 done += 1
                 if self._train(index, worker, number, 1).step_ms[0] < rules.WARM_UP_FACTOR * steady_ms:
                     break
+            # However long each took to warm up, all go on from the same batch.
+            longest = max(rules.warm_up_of(each.series[0])[0] for each in run.record.variants if each.series)
+            worker.call("skip_to", min(longest, limit))
         run.update_variant(index, series=(*run.measured(index).series, Series(untimed_steps=done)))
         return worker
 
@@ -124,7 +127,7 @@ class Timing:
         turns: dict[int, list[Steps]] = {index: [] for index in workers}
         spent_s = round_s = 0.0
         try:
-            while left > 0 and (exact or spent_s + 1.25 * round_s <= share_s):
+            while left > 0 and (exact or not spent_s or spent_s + 1.25 * round_s <= share_s):
                 order = [index for index in workers if index in run.live]
                 if not order:
                     break
@@ -159,6 +162,9 @@ class Timing:
         report, first = worker.call("report"), run.measured(index).ort
         if report and first and report.fallback_reason is not None:  # ORT may give up at any step.
             run.update_variant(index, ort=first.model_copy(update={"fallback_reason": report.fallback_reason}))
+        if number == 0:  # A longer run has met longer batches.
+            pairs = zip(run.measured(index).peaks, worker.call("peaks"), strict=True)
+            run.update_variant(index, peaks=tuple(max(pair, key=lambda peaks: peaks.steady_bytes) for pair in pairs))
         if number == 0 and self._weights_dir:
             path = self._weights_dir / weights_file_name([v.name for v in run.experiment.variants], index)
             worker.call("save_weights", path)

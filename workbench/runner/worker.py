@@ -10,7 +10,6 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from workbench.analysis.errors import explain_error, explain_exit
-from workbench.errors import InputError
 from workbench.experiment.protocol import Fault, Job
 from workbench.experiment.record import Status
 from workbench.runner.cancel import Cancel
@@ -26,6 +25,10 @@ class WorkerError(Exception):
     def __init__(self, status: Status, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+class RefusedError(WorkerError):
+    """The workload is bad input. Before anything was measured, that refuses the whole comparison."""
 
 
 class Worker:
@@ -69,7 +72,7 @@ class Worker:
         if isinstance(answer, Fault):
             self.close()
             if answer.kind == "refused":
-                raise InputError(answer.message)
+                raise RefusedError("failed", answer.message)
             if answer.kind == "died":
                 raise WorkerError(*explain_exit(int(answer.message), self.output.text(), answer.where))
             raise WorkerError(*explain_error(answer))

@@ -9,6 +9,8 @@ Move = dict[str, Value]
 
 RESCUE: Move = {"torch_fallback": True}
 """For a model that stock ORTModule cannot train."""
+SMALLEST: Move = {"memory_optimization_level": 1, "enable_cpu_mem_arena": False}
+"""For one that it has no room for."""
 
 _GROUPS = options.SWITCHES["torch_kernels"].choices
 TUNED_CPU: Move = {"torch_kernels": _GROUPS, "allow_spinning": False}
@@ -45,16 +47,18 @@ def moves(record: Record, goal: Goal, has_loss_submodule: bool) -> list[Move]:
     density = record.workload.label_density if record.workload else None
     sparse: list[Move] = [{"loss_as_submodule": True}] if density and density < 1 and not has_loss_submodule else []
     speed = [*(_CUDA_SPEED if on_cuda else _CPU_SPEED), *_GRAPH]
+    if not on_cuda and (half := record.environment.cores // experiment.nproc // 2):
+        speed.append({"intra_op_num_threads": half})
     if experiment.precision != "fp32":
         speed += _HALF_PRECISION
     if experiment.grad_accum > 1:
         speed.append({"enable_grad_acc_optimization": True})
     memory = [move for move in _MEMORY if not (on_cuda and "enable_cpu_mem_arena" in move)]
     ordered = sparse + (memory + speed if goal == "memory" else speed + memory)
-    return [move for move in ordered if is_available(move, experiment.device)]
+    return [move for move in ordered if _is_available(move, experiment.device)]
 
 
-def is_available(move: Move, device: str) -> bool:
+def _is_available(move: Move, device: str) -> bool:
     return all(options.unavailable_reason(name, device) is None for name in move)
 
 

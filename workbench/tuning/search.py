@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Literal
 
-from workbench import graphs, options
+from workbench import graphs, machine, options
 from workbench.experiment.base import Value
 from workbench.experiment.search import Candidate, Search
 from workbench.experiment.spec import Variant
@@ -37,7 +37,7 @@ class Searcher:
         self._trials: list[Trial] = []
         self._seen: dict[object, str] = {}
         self._best: tuple[Trial, Worker] | None = None
-        self._has_loss_submodule = False
+        self._has_loss_submodule = self._ran_out_of_memory = False
 
     def search(self) -> list[Variant]:
         """Search until the budget or the moves run out. Returns the variants with switches, the best first."""
@@ -45,8 +45,8 @@ class Searcher:
         began = time.monotonic()
         run.expected_s = lambda: max(0.0, began + budget_s - time.monotonic()) + 2 * min(budget_s, 20)
         self._try({})
-        if self._best is None and moves.is_available(moves.RESCUE, run.experiment.device):
-            self._try(moves.RESCUE)
+        if self._best is None:
+            self._try(moves.SMALLEST if self._ran_out_of_memory else moves.RESCUE)
         if self._best is None:
             return []
         # Memory that must be saved comes before speed.
@@ -73,8 +73,9 @@ class Searcher:
         folder = Path(tempfile.mkdtemp(dir=run.scratch))
         worker = None
         try:
-            worker, started = run.start(ORT, "searching", variant, graph_dir=folder)
-            run.update(workload=run.record.workload or started.workload)
+            if self._best and not self._room_beside(self._best[0]):
+                self._best[1].close()
+            worker, _ = run.start(ORT, "searching", variant, graph_dir=folder)
             if twin := self._twin_of(variant, worker):
                 self._keep(variant, "duplicate", f"It executes the same graph in the same session as {twin}.")
                 return False
@@ -85,12 +86,19 @@ class Searcher:
                 self._best, worker = (trial, worker), self._best[1] if self._best else None
             return True
         except WorkerError as error:
+            self._ran_out_of_memory |= error.status == "out_of_memory"
             self._keep(variant, "failed", str(error))
             return False
         finally:
             if worker:
                 worker.close()
             shutil.rmtree(folder, ignore_errors=True)
+
+    def _room_beside(self, leader: Trial) -> bool:
+        experiment = self._run.experiment
+        if (free := machine.available_gpu_bytes(experiment.device)) is None:
+            free = machine.available_bytes() // experiment.nproc
+        return 1.3 * leader.peak_bytes < free
 
     def _twin_of(self, variant: Variant, worker: Worker) -> str | None:
         report = worker.call("report")
@@ -111,6 +119,7 @@ class Searcher:
         else:
             best, rival = self._best
             ratios = []
+            worker.call("skip_to", rival.call("skip_to", worker.call("skip_to", 0)))  # Both go on from the same batch.
             for _ in range(ROUNDS):
                 times = {each: _turn_ms(each, count) for each in random.sample([worker, rival], 2)}
                 ratios.append(times[worker] / times[rival])

@@ -43,21 +43,26 @@ def _confirm(run: Run, ranked: list[Variant]) -> None:
     for finalist in [*([variant] for variant in ranked), []]:
         run.restart(experiment.model_copy(update={"variants": (*BASELINES, *finalist)}))
         check(run)
-        # Where stock ORTModule mismatches too, the model is the cause, and no other switches would help.
-        if not finalist or judge(run.record, ORT).verdict == "mismatch":
+        if not finalist or not _disqualified(run):
             break
-        if (parity := judge(run.record, len(BASELINES))).verdict != "mismatch":
-            break
-        _drop(run, finalist[0].name, parity.reason)
     measure(run)
 
 
-def _drop(run: Run, name: str, reason: str) -> None:
-    search = run.record.search
+def _disqualified(run: Run) -> bool:
+    """Whether the finalist did worse in the check than stock ORTModule. If both fail it, the model is the cause."""
+    finalist, verdicts = len(BASELINES), ["mismatch", "unchecked", "match"]
+    parity, stock = judge(run.record, finalist), judge(run.record, ORT)
+    if finalist not in run.live:
+        dropped = {"outcome": "failed", "detail": run.measured(finalist).message}
+    elif verdicts.index(parity.verdict) < verdicts.index(stock.verdict):
+        dropped = {"outcome": "mismatch" if parity.verdict == "mismatch" else "failed", "detail": parity.reason}
+    else:
+        return False
+    search, name = run.record.search, run.variant(finalist).name
     assert search is not None
-    dropped = {"outcome": "mismatch", "detail": reason}
     candidates = tuple(each.model_copy(update=dropped) if each.name == name else each for each in search.candidates)
     run.update(search=search.model_copy(update={"candidates": candidates}))
+    return True
 
 
 def parse_bytes(value: int | str | None) -> int | None:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from workbench.experiment.protocol import Job
-from workbench.experiment.samples import Deviation, ReferenceStep
+from workbench.experiment.samples import CHANGE_IN_FORWARD, Deviation, ReferenceStep
 from workbench.worker.dropout import DropoutOff
 from workbench.worker.training import Training, mean_loss
 
@@ -33,7 +33,7 @@ class Checker:
         self._dropout = DropoutOff()
         self._training = training = Training(self._job)
         self._dropout.quiet(training.module)
-        self._parameters = dict(training.module.named_parameters())
+        self._parameters = training.parameters
         # Dynamic scaling starts high enough to overflow on purpose, which would leave nothing to compare.
         training.scaler = torch.amp.GradScaler(
             training.device.type, init_scale=FP16_LOSS_SCALE, enabled=training.scaler.is_enabled()
@@ -48,12 +48,15 @@ class Checker:
         else:
             self._unnudged = self._unnudged or {name: p.detach().clone() for name, p in self._parameters.items()}
             self._load(self._unnudged, REPEAT_NUDGE, seed=attempt)
+        # Before the step: forward itself may change weights, as the update of a moving-average teacher does.
+        before = {name: parameter.detach().to("cpu", copy=True) for name, parameter in self._parameters.items()}
         loss, drew = self._compute(step, attempt, torch_seed=step)
-        gradients, buffers = self._gradients(), self._buffers()
+        changed = [name for name, weight in before.items() if not torch.equal(weight, self._parameters[name].cpu())]
+        gradients, buffers = self._gradients() | self._changes(changed, before), self._buffers()
         if training.rank == 0:
-            weights = {name: parameter.detach().cpu() for name, parameter in self._parameters.items()}
+            results = {"loss": loss, "gradients": gradients, "buffers": buffers, "changed": changed}
             exchange.unlink(missing_ok=True)  # A follower may still have the old file mapped.
-            torch.save({"weights": weights, "loss": loss, "gradients": gradients, "buffers": buffers}, exchange)
+            torch.save({"weights": before, "unused": self._unused(), **results}, exchange)
         if attempt == 0:
             self._first_gradients = {name: p.grad for name, p in self._parameters.items()}
         return ReferenceStep(
@@ -65,6 +68,7 @@ class Checker:
             batch_digest=self._digest,
             drew_random_numbers=drew,
             had_dropout=self._dropout.found,
+            half_precision=self._half_type() is not None,
         )
 
     def advance(self) -> None:
@@ -82,16 +86,20 @@ class Checker:
         run in float64, it moves each weight by a few units in the last place instead.
         """
         reference = torch.load(exchange, mmap=True, weights_only=True)
-        nudge = 4 * torch.finfo(torch.float32).eps if gauge_rounding and not self._job.float64 else 0.0
-        self._load(reference["weights"], nudge, seed=step)
+        half = self._half_type()
+        last_places = torch.finfo(half).eps if half else 4 * torch.finfo(torch.float32).eps
+        self._load(reference["weights"], last_places if gauge_rounding and not self._job.float64 else 0.0, seed=step)
+        before = {name: self._parameters[name].detach().to("cpu", copy=True) for name in reference["changed"]}
         loss, _ = self._compute(step, attempt, torch_seed=step + 1_000_003 * gauge_rounding)
+        gradients = self._gradients() | self._changes(reference["changed"], before)
         deviation = Deviation(
             step=step,
             attempt=attempt,
             loss_error=abs(loss - reference["loss"]),
-            gradient_errors=_errors(self._gradients(), reference["gradients"]),
+            gradient_errors=_errors(gradients, reference["gradients"]),
             buffer_errors=_errors(self._buffers(), reference["buffers"]),
             batch_digest=self._digest,
+            needless_gradients=tuple(sorted(set(reference["unused"]) - set(self._unused()))),
         )
         self._training.optimizer.zero_grad()
         return deviation
@@ -135,6 +143,16 @@ class Checker:
                 gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.to_dense()
                 gradients[name] = gradient.cpu() if scale == 1 else gradient.cpu() / scale
         return gradients
+
+    def _changes(self, names: list[str], before: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {name + CHANGE_IN_FORWARD: self._parameters[name].detach().cpu() - before[name] for name in names}
+
+    def _unused(self) -> list[str]:
+        return [name for name, p in self._parameters.items() if p.requires_grad and p.grad is None]
+
+    def _half_type(self) -> torch.dtype | None:
+        types = {self._training.autocast, *(parameter.dtype for parameter in self._parameters.values())}
+        return next((half for half in (torch.bfloat16, torch.float16) if half in types), None)
 
     def _buffers(self) -> dict[str, Tensor]:
         return {name: buffer.detach().to_dense().cpu() for name, buffer in self._training.module.named_buffers()}

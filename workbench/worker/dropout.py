@@ -26,8 +26,9 @@ class DropoutOff:
         for name in _FUNCTIONAL:
             setattr(functional, name, self._identity)
         for owner in (torch, torch._VF):
-            for name in (*_NATIVE, *(f"{name}_" for name in _NATIVE)):
+            for name in _NATIVE:
                 setattr(owner, name, self._identity)
+                setattr(owner, f"{name}_", self._identity_in_place)
         functional.scaled_dot_product_attention = self._attention(functional.scaled_dot_product_attention)
 
     def quiet(self, model: nn.Module) -> None:
@@ -40,10 +41,17 @@ class DropoutOff:
                 module.register_forward_pre_hook(lambda layer, _: setattr(layer, "training", False))
                 self.found = self.found or getattr(module, "drop_prob", 1) not in (0, None)
 
-    def _identity(self, input: Tensor, p: float = 0.5, training: bool = True, *_: Any, **named: Any) -> Tensor:
-        if p and training and named.get("train", True) and not torch.compiler.is_compiling():
+    def _identity(
+        self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False, **named: Any
+    ) -> Tensor:
+        drops = bool(p and training and named.get("train", True))
+        if drops and not torch.compiler.is_compiling():
             self.found = True
-        return input
+        # Real dropout returns a new tensor, which the model may go on to change in place.
+        return input.clone() if drops and not inplace else input
+
+    def _identity_in_place(self, input: Tensor, p: float, train: bool) -> Tensor:
+        return self._identity(input, p, train, inplace=True)
 
     def _attention(self, original: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def attention(
@@ -55,7 +63,7 @@ class DropoutOff:
             *rest: Any,
             **named: Any,
         ) -> Tensor:
-            self._identity(query, dropout_p)
+            self._identity(query, dropout_p, inplace=True)
             return original(query, key, value, attn_mask, 0.0, *rest, **named)
 
         return attention

@@ -86,6 +86,17 @@ class Measurer:
         )
         return steps, tuple(losses)
 
+    def skip_to(self, step: int) -> int:
+        """Pass over batches until those of `step` come next, unless they are past. Returns the step that comes next."""
+        while self._training.position < step:
+            self._training.next_batches()
+        return self._training.position
+
+    def passes(self, count: int) -> None:
+        """Forward and backward alone, on the first batch of each step, as `profile_torch` runs them."""
+        for _ in range(count):
+            self._backward(self._training.forward(self._training.next_batches()[0]))
+
     def report(self) -> OrtReport | None:
         if self._job.variant.backend != "ort":
             return None
@@ -124,14 +135,11 @@ class Measurer:
         from workbench.worker.profiling import profile_torch
 
         training = self._training
-        batches = iter([batch for _ in range(steps + 2) for batch in training.next_batches()])
-
-        def backward(loss: torch.Tensor) -> None:
-            training.backward(loss)
-            training.optimizer.zero_grad()
-
+        batches = iter([training.next_batches()[0] for _ in range(steps + 1)])
         trace = trace.with_suffix(f".rank{training.rank}") if training.rank else trace
-        operators = profile_torch(training.module, lambda: training.forward(next(batches)), backward, steps, trace)
+        operators = profile_torch(
+            training.module, lambda: training.forward(next(batches)), self._backward, steps, trace
+        )
         if training.rank:
             trace.unlink()
         return tuple(operators)
@@ -146,6 +154,10 @@ class Measurer:
             unfinished = path.with_name(f".{path.name}.part")
             torch.save({name: _on_cpu(value) for name, value in self._training.module.state_dict().items()}, unfinished)
             unfinished.replace(path)
+
+    def _backward(self, loss: torch.Tensor) -> None:
+        self._training.backward(loss)
+        self._training.optimizer.zero_grad()
 
 
 def _on_cpu(value: object) -> object:

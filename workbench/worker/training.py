@@ -53,9 +53,12 @@ class Training:
                 part.to(self.device, torch.float64 if job.float64 else None).train()
         if job.float64:
             torch.set_default_dtype(torch.float64)
-        self.optimizer = _optimizer(experiment, [p for p in self.module.parameters() if p.requires_grad])
-        self._autocast = None if job.float64 else _AUTOCAST.get(experiment.precision)
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self._autocast is torch.float16)
+        self.parameters = _parameters(self.module, self.workload.loss_fn, experiment.nproc)
+        self.optimizer = _optimizer(experiment, [p for p in self.parameters.values() if p.requires_grad])
+        self.position = 0
+        """How many steps' batches have been drawn."""
+        self.autocast = None if job.float64 else _AUTOCAST.get(experiment.precision)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.autocast is torch.float16)
         self.backend: nn.Module = self.module
         self._call: nn.Module = self.module
 
@@ -69,11 +72,13 @@ class Training:
         """The batches of one optimizer step, on the device."""
         with _refusing():
             batches = list(islice(self._batches, self.job.experiment.grad_accum))
+        self.position += 1
         return [batch.map(self._place) for batch in batches]
 
     def forward(self, batch: Batch) -> Tensor:
-        autocast = torch.autocast(self.device.type, self._autocast) if self._autocast else contextlib.nullcontext()
-        with autocast:
+        autocast = torch.autocast(self.device.type, self.autocast) if self.autocast else contextlib.nullcontext()
+        # Under ORT the refusal could be one of this variant's switches, which is no reason to stop the others.
+        with autocast, contextlib.nullcontext() if self.job.variant.backend == "ort" else _refusing():
             return self.workload.loss(self._call, batch)
 
     def backward(self, loss: Tensor, share: float = 1.0) -> None:
@@ -118,6 +123,18 @@ def select_device(experiment: Experiment) -> torch.device:
         device = torch.device("cuda", (device.index or 0) + rank)
         torch.cuda.set_device(device)
     return device
+
+
+def _parameters(module: nn.Module, loss_fn: object, ranks: int) -> dict[str, nn.Parameter]:
+    """The module's parameters, and those of a loss that has its own, such as a learned temperature."""
+    parameters = dict(module.named_parameters())
+    known = set(parameters.values())
+    for name, parameter in loss_fn.named_parameters("loss_fn") if isinstance(loss_fn, nn.Module) else ():
+        if parameter not in known:
+            if ranks > 1 and parameter.requires_grad:
+                raise WorkloadRefusedError(f"The ranks would not share {name}. Move the loss into the module.")
+            parameters[name] = parameter
+    return parameters
 
 
 def _optimizer(experiment: Experiment, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
