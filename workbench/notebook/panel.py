@@ -42,8 +42,8 @@ class Panel(kit.Part):
         self._list_history()
         self._history.observe(self._open, "value")
 
-        self._goal = widgets.Dropdown(description="Or search the switches for", options=("speed", "memory"))
-        self._budget = widgets.FloatText(_TUNE_BUDGET_S, description="Search for (s)")
+        self._goal = widgets.Dropdown(description="Or tune for", options=("speed", "memory"))
+        self._budget = widgets.FloatText(_TUNE_BUDGET_S, description="Search time (s)")
         self._cap = widgets.Text(description="Memory cap", placeholder="such as 4GiB")
         self._starters = [
             kit.button("Run comparison", partial(self._guarded, self.run), "primary"),
@@ -58,7 +58,7 @@ class Panel(kit.Part):
             kit.row(self._starters[0], kit.row(*tuning, self._starters[1], kind="fields"), kind="actions"),
             self._notice,
             kit.styled(self._runner, "quiet"),
-            kit.row(self._history, kind="fields"),
+            kit.styled(kit.row(self._history, kind="fields"), "history"),
             self._results,
         )
 

@@ -1,0 +1,106 @@
+"""One real comparison for all tests of the views and the widgets, and edge cases derived from it."""
+
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+import workbench
+from workbench.analysis import Analysis
+from workbench.comparison import analysis_of
+from workbench.experiment.samples import Series, Steps
+from workbench.experiment.search import Candidate, Search
+
+MODEL = f"{Path(__file__).with_name('small_model.py')}:build"
+RECOMPUTING = "ort:memory_optimization_level=1"
+HOSTILE = (
+    '=1+1 </script><script>window.hacked=1</script><img src=x onerror="window.hacked=1"> <b>bold</b> %{x} $a$ | **b** '
+    "[link](x) {{7*7}}"
+)
+MIB = 1 << 20
+
+
+@cache
+def real_comparison(base):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ORT_WORKBENCH_HOME", str(base / "shared-comparison"))
+        comparison = workbench.compare(MODEL, ["eager", "ort", RECOMPUTING], steps=12, progress=False)
+    assert comparison.ok, comparison
+    return analysis_of(comparison)
+
+
+def with_record(analysis, **fields):
+    return Analysis(analysis.record.model_copy(update=fields), analysis.folder, analysis.label)
+
+
+def with_experiment(analysis, **fields):
+    return with_record(analysis, experiment=analysis.record.experiment.model_copy(update=fields))
+
+
+def _changed(items, index, fields):
+    return tuple(item.model_copy(update=fields) if place == index else item for place, item in enumerate(items))
+
+
+def with_measured(analysis, index, **fields):
+    return with_record(analysis, variants=_changed(analysis.record.variants, index, fields))
+
+
+def with_variant(analysis, index, **fields):
+    return with_experiment(analysis, variants=_changed(analysis.record.experiment.variants, index, fields))
+
+
+def timed(analysis, *step_ms, steps=4):
+    """Each variant takes this long for a step of 8 samples, give or take 1% from one process to the next."""
+    for index, ms in enumerate(step_ms):
+        series = []
+        for bias in (1 / 1.01, 1.0, 1.01, 1.0):
+            total = ms * bias * steps
+            phases = {"forward_ms": 0.3 * total, "backward_ms": 0.6 * total, "optimizer_ms": 0.1 * total}
+            turn = Steps(step_ms=(ms * bias,) * steps, samples=8 * steps, tokens=None, **phases)
+            series.append(Series(untimed_steps=1, turns=(turn,) * 4))
+        analysis = with_measured(analysis, index, series=tuple(series))
+    return analysis
+
+
+def mismatched(analysis, index):
+    norms = analysis.record.reference.steps[0].gradient_norms
+    name = next(iter(norms))
+    deviations = [
+        found.model_copy(update={"gradient_errors": found.gradient_errors | {name: norms[name]}})
+        for found in analysis.record.variants[index].deviations
+    ]
+    return with_measured(analysis, index, deviations=tuple(deviations))
+
+
+def fell_back(analysis, index):
+    report = analysis.record.variants[index].ort.model_copy(update={"fallback_reason": "No kernel."})
+    return with_measured(analysis, index, status="fell_back", message="PyTorch ran the model.", ort=report)
+
+
+def failed(analysis, index, message="It broke."):
+    empty = type(analysis.record.variants[index])(status="failed", message=message)
+    return with_measured(analysis, index, **dict(empty))
+
+
+def hostile(analysis):
+    """Markup and a formula wherever a user's text can be."""
+    workload = analysis.record.experiment.workload.model_copy(update={"model": f"{HOSTILE}.py:build"})
+    analysis = with_experiment(with_variant(failed(analysis, 2, HOSTILE), 1, name=HOSTILE), workload=workload)
+    info = analysis.record.workload.model_copy(update={"description": HOSTILE, "notes": (HOSTILE,)})
+    operators = [entry.model_copy(update={"module": HOSTILE}) for entry in analysis.record.variants[1].operators]
+    analysis = with_record(with_measured(analysis, 1, operators=tuple(operators)), workload=info, notes=(HOSTILE,))
+    return Analysis(analysis.record, analysis.folder, HOSTILE)
+
+
+def tuned(analysis):
+    def candidate(name, ms, mib, outcome="measured"):
+        return Candidate(name=name, outcome=outcome, step_ms=ms, peak_bytes=mib * MIB)
+
+    candidates = (
+        candidate("eager", 10, 400),
+        candidate("ort", 5, 500),
+        candidate(RECOMPUTING, 8, 300),
+        candidate("ort:allow_spinning=false", 6, 600, "over_cap"),
+        candidate("ort:use_static_shape=true", 1, 100, "mismatch"),
+    )
+    return with_record(analysis, search=Search(goal="speed", memory_cap_bytes=550 * MIB, candidates=candidates))
