@@ -73,7 +73,8 @@ def _mismatch(variant: VariantResult) -> str:
     text = f", so no speed-up is shown. {parity.reason}"
     if parity.parameters:
         errors = [d.error for d in parity.gradients if d.name in parity.parameters and d.error is not None]
-        text += f" Affected: {listing(parity.parameters)}" + (f", by up to {percent(max(errors))}." if errors else ".")
+        most = f", by up to {percent(max(errors))}" if errors else ""
+        text += f" Over all checked steps, it affects {listing(parity.parameters)}{most}."
     if parity.causes:
         return f"{text} Likely cause: {parity.causes[0]}"
     if variant.backend == "ort":

@@ -16,11 +16,12 @@ _GROUPS = options.SWITCHES["torch_kernels"].choices
 TUNED_CPU: Move = {"torch_kernels": _GROUPS, "allow_spinning": False}
 """What suits most models on the CPU."""
 
+_ALL_KERNELS_BUT_ONE: list[Move] = [{"torch_kernels": tuple(g for g in _GROUPS if g != out)} for out in _GROUPS]
 _CPU_SPEED: list[Move] = [
     TUNED_CPU,
     {"allow_spinning": False},
     {"allow_spinning": True},
-    *({"torch_kernels": tuple(g for g in _GROUPS if g != left_out)} for left_out in _GROUPS),
+    *_ALL_KERNELS_BUT_ONE,
     {"enable_mem_pattern": True},
 ]
 _CUDA_SPEED: list[Move] = [

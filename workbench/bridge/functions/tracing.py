@@ -15,6 +15,8 @@ from workbench.bridge.functions import calls, checkpointing
 from workbench.bridge.functions.arguments import is_size, take_apart
 from workbench.bridge.trace_notes import note_at_definition
 
+_tracer: Any = torch._C  # Its stubs lack the functions that link a tensor to its traced value.
+
 
 class _Use:
     """One `apply` of a Function, with all of its arguments but the tensors."""
@@ -22,7 +24,7 @@ class _Use:
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: list[Any]) -> None:
         self.function = function
         self.arguments = take_apart((args, kwargs), inputs)
-        self.sizes = [tensor.dim() == 0 and is_size(torch._C._get_value_trace(tensor)) for tensor in inputs]
+        self.sizes = [tensor.dim() == 0 and is_size(_tracer._get_value_trace(tensor)) for tensor in inputs]
         self.autocast = [
             (device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
             for device in {tensor.device.type for tensor in inputs} & {"cpu", "cuda"}
@@ -110,7 +112,7 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         return result(iter(()))
     traced = _plain_apply(_Recorded, call, [tensor.dim() for tensor in inputs], outputs, *inputs)
     for index, tensor in changed.items():  # by mark_dirty: later uses of the input mean the output
-        torch._C._set_value_trace(tensor, torch._C._get_value_trace(traced[index]))
+        _tracer._set_value_trace(tensor, _tracer._get_value_trace(traced[index]))
     return result(iter(traced))
 
 

@@ -61,7 +61,8 @@ def mend_dropped_dimensions(model: onnx.ModelProto, setup: Setup) -> Mend | None
     for node in edit.each("ReduceL2", "ReduceLogSumExp"):
         found = attributes(node)
         if not found.get("keepdims", 1) and node.output[0] in with_gradient and edit.opset >= 13:
-            kept = edit.op(node.op_type, *node.input, **found | {"keepdims": 1})
+            found["keepdims"] = 1
+            kept = edit.op(node.op_type, *node.input, **found)
             axes = [edit.constant(found["axes"])] if "axes" in found else node.input[1:]
             edit.op("Squeeze", kept, *axes, out=node.output[0])
     return edit.mend("reduction_without_keepdim", "Stock ORTModule fails on norm and logsumexp without keepdim.")

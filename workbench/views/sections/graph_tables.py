@@ -30,7 +30,7 @@ def graphs(analysis: Analysis) -> str:
     columns = [look for look, _ in shown]
 
     def counts(summaries: list[GraphSummary | None], field: str) -> list[Cell]:
-        return cells((summary and getattr(summary, field) for summary in summaries), "{:,}".format)
+        return cells((getattr(summary, field) if summary else None for summary in summaries), "{:,}".format)
 
     executed = [stages.get("execution") for _, stages in shown]
     by_stage = [Row(s, counts([stages.get(s) for _, stages in shown], "nodes"), STAGE_HELP[s], True) for s in STAGES]
@@ -48,7 +48,8 @@ def _operator_rows(executed: list[GraphSummary | None]) -> tuple[list[Row], list
     """The operators whose counts differ between the graphs, and the others; the commonest first."""
     present = [summary.operators for summary in executed if summary]
     names = sorted({name for found in present for name in found}, key=lambda n: (-max(f.get(n, 0) for f in present), n))
-    differing, same = [], []
+    differing: list[Row] = []
+    same: list[Row] = []
     for name in names:
         first, row = present[0].get(name, 0), []
         for summary in executed:

@@ -49,7 +49,7 @@ def _totals(profile: _Profile, key: Callable[[OperatorTime], str]) -> dict[str, 
 
 
 def _rows(
-    profiles: list[_Profile],
+    profiles: Sequence[_Profile],
     key: Callable[[OperatorTime], str],
     detail: Callable[[OperatorTime], str],
     code: bool = False,
@@ -71,7 +71,7 @@ def _rows(
     return [Row(name, list(map(cell, groups[name])), code=code) for name in sorted(groups, key=lambda n: -highest[n])]
 
 
-def _costliest(profiles: list[_Profile]) -> list[Row]:
+def _costliest(profiles: Sequence[_Profile]) -> list[Row]:
     ranked = [list(_totals(profile, lambda entry: entry.operator).items()) for profile in profiles]
     return [
         Row(
