@@ -14,6 +14,7 @@ from workbench.analysis.words import size
 from workbench.errors import InputError, did_you_mean
 from workbench.experiment.spec import MAX_VARIANTS, Experiment, Prepared, Variant
 from workbench.experiment.workload import WorkloadSpec
+from workbench.packing import pack
 
 Factory = Callable[[], object]
 
@@ -114,7 +115,12 @@ def prepare(experiment: Experiment, factory: Factory | None = None, save_weights
         notes.append(f"Ignored from the environment: {', '.join(inherited)}. Set switches in the variant instead.")
     lr = catalog.default_lr(workload) if experiment.lr is None else experiment.lr
     resolved = {"workload": workload, "device": device, "variants": tuple(variants), "lr": lr}
-    return Prepared(experiment.model_copy(update=resolved), _pack(factory), _weights_dir(save_weights), tuple(notes))
+    return Prepared(
+        experiment.model_copy(update=resolved),
+        pack(factory) if factory else None,
+        _weights_dir(save_weights),
+        tuple(notes),
+    )
 
 
 def _check_device(experiment: Experiment, device: str) -> None:
@@ -144,19 +150,6 @@ def _check_size(workload: WorkloadSpec, experiment: Experiment, device: str) -> 
 
 class TooLargeError(InputError):
     """The workload cannot fit in this machine's memory."""
-
-
-def _pack(factory: Factory | None) -> bytes | None:
-    if factory is None:
-        return None
-    import cloudpickle
-
-    try:
-        return bytes(cloudpickle.dumps(factory))
-    except Exception as error:
-        raise InputError(
-            f"The model's function cannot be sent to a worker ({error}). Create what it needs inside the function."
-        ) from error
 
 
 def _weights_dir(folder: str | Path | None) -> Path | None:

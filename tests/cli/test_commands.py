@@ -63,7 +63,7 @@ def test_compare_prints_the_contract_and_nothing_else(stored):
     assert ort["memory"]["peak_bytes"] > ort["memory"]["activation_bytes"] > 0
     assert ort["parity"].items() >= {"verdict": "match", "first_step": None}.items()
     assert ort["parity"]["parameters"] == ort["parity"]["buffers"] == []
-    assert recompute["switches"]["memory_optimization_level"].items() >= {"value": 1, "effect": "no_effect"}.items()
+    assert recompute["switches"]["memory_optimization_level"].items() >= {"value": 1, "effect": "applied"}.items()
     assert list(ort["graphs"]) == ["exported", "post_processed", "pre_grad", "training", "execution"]
     assert all(map(os.path.isfile, ort["graphs"].values()))
     assert all(finding["text"] for finding in stored["findings"])

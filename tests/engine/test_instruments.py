@@ -97,14 +97,14 @@ def test_waiting_workers_are_stopped_and_each_series_has_fresh_ones(compare, ser
 
 def test_switches_show_their_effect_and_recompute_its_saving(compare):
     recompute = "ort:memory_optimization_level=1,enable_label_sparse_optimizer=false,"
-    recompute += "allow_spinning=false,print_memory_stat_by_step=true"
+    recompute += "allow_spinning=false,onnx_prefix=mine"
     result = compare("bert", "ort", recompute, size="tiny")
     stock, tuned = result.variants
     assert {name: switch.effect for name, switch in tuned.switches.items()} == {
         "memory_optimization_level": "applied",
         "enable_label_sparse_optimizer": "no_effect",
         "allow_spinning": "applied",
-        "print_memory_stat_by_step": "unknown",
+        "onnx_prefix": "unknown",
     }
     assert "labels are 100% dense" in tuned.switches["enable_label_sparse_optimizer"].reason
     assert tuned.memory.activation_bytes < 0.5 * stock.memory.activation_bytes

@@ -95,7 +95,7 @@ def test_variants_that_do_not_fit_together_run_in_turn(compare, monkeypatch):
 
 def test_a_weight_update_that_the_trace_drops_is_a_mismatch(compare):
     parity = compare(":moving_teacher", "ort").variants[0].parity
-    assert (parity.verdict, parity.first_step) == ("mismatch", 0)
+    assert (parity.verdict, parity.first_step) == ("mismatch", 1)  # At step 0 the trace itself made the update.
     assert "teacher.weight" in parity.parameters
 
 

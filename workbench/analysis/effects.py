@@ -27,9 +27,8 @@ def _effect(record: Record, measured: VariantRecord, name: str, value: Value) ->
     graph, without = measured.graphs.get("execution"), measured.without.get(name)
     if switch and value == switch.default:
         return Effect(value=value, effect="no_effect", reason="This is the default value.")
-    if switch is None or switch.shows_in not in ("graph", "session"):
-        where = "only in the log" if switch and switch.shows_in == "log" else "neither in the graph nor in the session"
-        return Effect(value=value, effect="unknown", reason=f"Its effect shows {where}.")
+    if switch is None or switch.shows_in == "nothing":
+        return Effect(value=value, effect="unknown", reason="Its effect shows neither in the graph nor in the session.")
     if graph is None or without is None or measured.ort is None:
         return Effect(value=value, effect="unknown", reason="There is no run with and without it to compare.")
     if graph.fingerprint != without.graph.fingerprint:

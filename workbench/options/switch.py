@@ -33,7 +33,7 @@ class Switch:
     common: bool = False
     """Whether a front end should show it without being asked."""
     origin: Literal["ortmodule", "workbench"] = "ortmodule"
-    shows_in: Literal["graph", "session", "log", "nothing"] = "graph"
+    shows_in: Literal["graph", "session", "nothing"] = "graph"
     """Where evidence of its effect would appear."""
 
     def coerce(self, value: object) -> Value:

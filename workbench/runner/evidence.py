@@ -88,7 +88,7 @@ def _profile(run: Run, index: int) -> None:
 def _leave_out(run: Run, index: int, name: str, known: dict[object, Execution]) -> None:
     """Find out what the variant executes without one of its switches."""
     variant = run.variant(index)
-    if options.SWITCHES[name].shows_in not in ("graph", "session"):
+    if options.SWITCHES[name].shows_in == "nothing":
         return
     rest = {other: value for other, value in variant.switches.items() if other != name}
     if _key(rest) not in known:

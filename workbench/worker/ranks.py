@@ -20,7 +20,7 @@ from workbench.worker.training import select_device
 
 Responder = Callable[[Job], Callable[[str, tuple[Any, ...]], object]]
 
-_LOST_A_PEER = ("connection closed by peer", "connection reset by peer", "nccl")
+_LOST_A_PEER = ("connection closed by peer", "connection reset by peer", "nccl", "signalexception")
 
 
 def serve(job: Job, channel: Connection, responder: Responder) -> None:
