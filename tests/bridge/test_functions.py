@@ -134,6 +134,7 @@ FORMULAS = {
     "used twice": lambda w, v, x: skewed(x * w, 2.0) + skewed(x * w, 3.0) * skewed(skewed(v, 1.0), -1.0),
     "several inputs and outputs": lambda w, v, x: many(w, v, x, "all"),
     "unused outputs": lambda w, v, x: many(w, v, x, "first"),
+    "result thrown away": lambda w, v, x: (skewed(x * w, 2.0), many(w, v, x, "all"), x * w + v)[-1],
     "returns its input": lambda w, v, x: Reverse.apply(x * w) * w + Reverse.apply(v, 0.5) * v,
     "in place": in_place,
     "sizes and lists": lambda w, v, x: Sized.apply(x * w, 2 * x.shape[0], x.shape, [x.sin()]) * v,

@@ -55,6 +55,18 @@ class _Recorded(torch.autograd.Function):
         return fresh
 
 
+class _Used(torch.autograd.Function):
+    """A use that the exporter drops only at its end. It fails on a Function's tuple of results if nothing reads one."""
+
+    @staticmethod
+    def forward(ctx: Any, result: torch.Tensor) -> torch.Tensor:
+        return result.detach()
+
+    @staticmethod
+    def symbolic(g: Any, result: Any) -> Any:
+        return g.op("Identity", result)
+
+
 @register_high_priority_handler(f"{__name__}._Recorded")
 def _export(g: Any, node: Any, call: calls.Call, ranks: list[int], outputs: Any, *inputs: Any, **_: Any) -> Any:
     setup = current_setup()
@@ -111,6 +123,7 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     if not outputs:
         return result(iter(()))
     traced = _plain_apply(_Recorded, call, [tensor.dim() for tensor in inputs], outputs, *inputs)
+    _plain_apply(_Used, traced[0])
     for index, tensor in changed.items():  # by mark_dirty: later uses of the input mean the output
         _tracer._set_value_trace(tensor, _tracer._get_value_trace(traced[index]))
     return result(iter(traced))
