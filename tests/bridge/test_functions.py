@@ -155,6 +155,24 @@ def test_function_runs_its_own_backward(name):
     assert not bridge.report(wrapped).trace_notes
 
 
+class KeepsReferences(torch.nn.Module):
+    shared = Reverse.apply
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.own = torch.nn.Parameter(torch.ones(4)), Skewed.apply
+
+    def forward(self, x):
+        return self.shared(self.own(x * self.weight, 2.0))
+
+
+def test_a_module_may_keep_references_to_apply():
+    model = KeepsReferences()
+    before = model.own, model.shared, Skewed.apply
+    assert_same_training(model, BATCHES)
+    assert (model.own, model.shared, Skewed.apply) == before
+
+
 def cube():
     return Formula(FORMULAS["used twice"], (4,), (4,))
 

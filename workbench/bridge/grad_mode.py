@@ -82,7 +82,7 @@ def lost_gradient_stops(module: torch.nn.Module, machinery: tuple[str, ...]) -> 
 
 def _users_line(frame: FrameType, machinery: tuple[str, ...]) -> tuple[str, int] | None:
     file, line = frame.f_code.co_filename, frame.f_lineno
-    if frame.f_code.co_name == "decorate_context":  # @torch.no_grad() on a function
+    if frame.f_globals.get("__name__") == "torch.utils._contextlib":  # @torch.no_grad() on a function
         code = getattr(inspect.unwrap(frame.f_locals.get("func", print)), "__code__", frame.f_code)
         file, line = code.co_filename, code.co_firstlineno
     return None if file.startswith(machinery) else (file, line)

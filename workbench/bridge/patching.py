@@ -20,8 +20,9 @@ class Overlay:
 @contextmanager
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     """Replace an attribute within a block."""
-    original = getattr(owner, name)
     inherited = isinstance(owner, type) and name not in vars(owner)
+    # Not getattr on a class, which would bind a class method to it for good.
+    original = vars(owner).get(name) if isinstance(owner, type) else getattr(owner, name)
     setattr(owner, name, value)
     try:
         yield

@@ -24,9 +24,9 @@ def refuse_python_ops(model: onnx.ModelProto, setup: Setup) -> None:
     """Raise an error that a fallback policy can catch, if any PythonOp is left that `functions` did not replace."""
     if names := sorted(_functions_in(model.graph)):
         raise ORTModuleONNXModelException(
-            f"The custom autograd Function {', '.join(names)} cannot run under ORT here. Write it with ordinary "
-            "PyTorch operators, or set enable_custom_autograd_function=false to trace its forward and "
-            "ignore its backward."
+            f"The custom autograd Function {', '.join(names)} cannot run under ORT here. Call it as "
+            "`TheFunction.apply(...)`, not through a reference in a closure or a partial; or write it with ordinary "
+            "PyTorch operators."
         )
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from onnxruntime.training.ortmodule._custom_autograd_function_exporter import register_high_priority_handler
 from onnxruntime.training.ortmodule._runtime_inspector import FlagAndPrintDensity
-from torch.autograd.function import _SingleLevelFunction
 from torch.utils.checkpoint import CheckpointFunction
 
 from workbench.bridge.context import Setup, current_setup
 from workbench.bridge.functions import calls, checkpointing
 from workbench.bridge.functions.arguments import is_size, take_apart
+from workbench.bridge.functions.takeover import applying_with, plain_apply
 from workbench.bridge.trace_notes import note_at_definition
 
 _tracer: Any = torch._C  # Its stubs lack the functions that link a tensor to its traced value.
@@ -37,7 +37,7 @@ class _Use:
             for device, dtype, enabled in self.autocast:
                 if enabled or torch.is_autocast_enabled(device):
                     stack.enter_context(torch.autocast(device, dtype, enabled, cache_enabled=False))
-            return _plain_apply(self.function, *args, **kwargs)
+            return plain_apply(self.function, *args, **kwargs)
 
     def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         outputs: list[torch.Tensor] = []
@@ -76,29 +76,26 @@ def _export(g: Any, node: Any, call: calls.Call, ranks: list[int], outputs: Any,
 
 @contextmanager
 def recording_functions(setup: Setup) -> Iterator[None]:
-    """Within the trace, take over `apply` for every Function, also where the model has kept a reference to it."""
+    """Within the trace, record every Function that is applied."""
     calls.calls_of(setup).clear()
     keep_functions = setup.switches["enable_custom_autograd_function"]
 
     def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
         if not torch.jit.is_tracing() or current_setup() is not setup:
-            return _plain_apply(function, *args, **kwargs)
+            return plain_apply(function, *args, **kwargs)
         if hasattr(function, "symbolic"):  # its author's own ONNX form, which stock ORTModule uses too
             _note_symbolic(setup, function)
-            return _plain_apply(function, *args, **kwargs)
+            return plain_apply(function, *args, **kwargs)
         if function is FlagAndPrintDensity and not setup.switches["print_input_density"]:  # a mark that never runs
-            return _plain_apply(function, *args, **kwargs)
+            return plain_apply(function, *args, **kwargs)
         if function is CheckpointFunction:
             if not (keep_functions and setup.switches["allow_autograd_checkpoint"]):
                 return checkpointing.trace_through(setup, *args)
             checkpointing.check_self_contained(args[0])
-        return _record(function, args, kwargs) if keep_functions else _plain_apply(function, *args, **kwargs)
+        return _record(function, args, kwargs) if keep_functions else plain_apply(function, *args, **kwargs)
 
-    _SingleLevelFunction.apply = classmethod(apply)  # type: ignore[attr-defined]
-    try:
+    with applying_with(apply, setup.module):
         yield
-    finally:
-        del _SingleLevelFunction.apply  # type: ignore[attr-defined]
 
 
 def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -122,8 +119,8 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         )
     if not outputs:
         return result(iter(()))
-    traced = _plain_apply(_Recorded, call, [tensor.dim() for tensor in inputs], outputs, *inputs)
-    _plain_apply(_Used, traced[0])
+    traced = plain_apply(_Recorded, call, [tensor.dim() for tensor in inputs], outputs, *inputs)
+    plain_apply(_Used, traced[0])
     for index, tensor in changed.items():  # by mark_dirty: later uses of the input mean the output
         _tracer._set_value_trace(tensor, _tracer._get_value_trace(traced[index]))
     return result(iter(traced))
@@ -134,10 +131,6 @@ def _note_symbolic(setup: Setup, function: Any) -> None:
         text = f"{function.__name__} has a `symbolic`, so ORT differentiates that and never runs its backward"
         if (note := note_at_definition("other", text, function.symbolic)) not in setup.trace_notes:
             setup.trace_notes.append(note)
-
-
-def _plain_apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-    return super(_SingleLevelFunction, function).apply(*args, **kwargs)
 
 
 @contextmanager
