@@ -110,6 +110,7 @@ def test_graphs_are_compared_drawn_downloaded_and_recomputed(app, stored, page):
     expect(panes[1].locator(".node", has_text="YieldOp")).to_be_attached()
     expect(panes[0].locator(".node").first).to_be_attached()
     expect(panes[0].locator(".node", has_text="YieldOp")).to_have_count(0)
+    assert page.evaluate("document.activeElement.tagName") != "IFRAME"
 
     folder, files = app.store.folder(stored.good), page.locator("#graph-files tr").nth(1)
     for name, path in [*((stage, folder.graph(1, stage)) for stage in STAGES), ("Perfetto trace", folder.trace(1))]:

@@ -14,7 +14,20 @@ function untilVisible() {
     });
 }
 
+// Netron takes the focus when it has drawn, which would close the list or leave the cell that the user is in.
+function leaveTheFocusOutside() {
+    for (const { prototype } of [HTMLElement, SVGElement]) {
+        const { focus } = prototype;
+        prototype.focus = function (options) {
+            if (document.hasFocus()) {
+                focus.call(this, options);
+            }
+        };
+    }
+}
+
 export async function showGraph(source) {
+    leaveTheFocusOutside();
     window.exports = {};
     await Promise.all([import('./browser.js'), import('./view.js')]);
     const { browser, view } = window.exports;
