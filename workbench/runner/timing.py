@@ -22,6 +22,8 @@ from workbench.runner.worker import Worker
 TURN_S = 0.08
 """Short enough that outside load touches all variants alike, long enough that the change of worker is lost in it."""
 SHORTEST_SERIES_S = 0.5
+WANTED_SERIES = 5
+"""However slow the set-up, if the budget has a round for each. Student's factor is 9.9 for three, and 4.6 for five."""
 FIRST_SHARE = 0.25
 """The first series gets at least this much of the budget."""
 
@@ -39,7 +41,7 @@ def plan(run: Run) -> Plan:
     # With a fixed number of steps, the later series only serve the interval, and take no longer than the first.
     budget_s = run.experiment.budget_s if steps is None else min(DEFAULT_BUDGET_S, max(steps, 3) * round_s)
     launch_s = sum(min(run.launch_s[index], 10 + 2 * run.step_s[index]) for index in live) + round_s
-    affordable = max(3, round(2.5 * budget_s / launch_s))
+    affordable = max(WANTED_SERIES, round(2.5 * budget_s / launch_s))
     most = round(12 * max(1.0, budget_s / DEFAULT_BUDGET_S) ** 0.5)
     most = min(most, max(3, int(budget_s / SHORTEST_SERIES_S)))
     series = max(2, min(affordable, most, int(budget_s / round_s)))
