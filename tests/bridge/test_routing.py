@@ -161,3 +161,27 @@ def test_torch_fallback_in_evaluation_and_without_custom_functions():
     module = Formula(lambda w, x: (x * w).sinh(), (6,))
     wrapped = assert_same_training(module, BATCHES, torch_fallback=True, enable_custom_autograd_function=False)
     torch.testing.assert_close(wrapped.eval()(*BATCHES[0]), module(*BATCHES[0]))
+
+
+def test_the_arena_lends_a_block_again_only_when_no_tensor_uses_it():
+    from workbench.bridge.routing import arena
+
+    module = nn.Identity()
+    arena.recycle_for(module)
+    first = arena.empty(123_456, torch.float32)
+    address, view = first.data_ptr(), torch.from_dlpack(first[10:])
+    del first
+    second = arena.empty(123_456, torch.float32)
+    assert second.data_ptr() != address
+    del view
+    assert arena.empty(100_000, torch.float32).data_ptr() == address
+    del module
+    assert not arena._free
+
+
+@pytest.mark.parametrize("name", ["bias gelu", "tanh gelu", "relu", "silu", "rms norm", "mean loss"])
+def test_results_in_recycled_memory_give_eagers_gradients(name):
+    group, _, shape, formula = CASES[name]
+    module = Formula(lambda v, w, x: formula(x * v, w) + formula(x + v, w), (4, 6), shape)
+    batches = [(randn(rows, 4, 6, seed=rows) / 4,) for rows in (700, 900, 800)]
+    assert_same_training(module, batches, torch_kernels=[group])

@@ -1,9 +1,11 @@
 """PyTorch's versions of ORT's slow CPU kernels. Each takes the inputs of the node that it replaces."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from workbench.bridge.aten import kernel
+from workbench.bridge.routing import arena
 from workbench.bridge.routing.threads import alone_if_small
 
 _aten = torch.ops.aten
@@ -14,25 +16,26 @@ _MEAN = 1
 @kernel
 @alone_if_small
 def gelu_backward(tanh: bool, gradient: Tensor, x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return _aten.gelu_backward(gradient, x if bias is None else x + bias, approximate="tanh" if tanh else "none")
+    x = x if bias is None else torch.add(x, bias, out=arena.like(x))
+    return _aten.gelu_backward(gradient, x, approximate="tanh" if tanh else "none", grad_input=arena.like(x))
 
 
 @kernel
 @alone_if_small
 def relu_backward(gradient: Tensor, result: Tensor) -> Tensor:
-    return _aten.threshold_backward(gradient, result, 0)
+    return _aten.threshold_backward(gradient, result, 0, grad_input=arena.like(result))
 
 
 @kernel
 @alone_if_small
 def silu_backward(gradient: Tensor, x: Tensor) -> Tensor:
-    return _aten.silu_backward(gradient, x)
+    return _aten.silu_backward(gradient, x, grad_input=arena.like(x))
 
 
 @kernel
 @alone_if_small
 def cross_entropy(reduction: int, ignored: int, logits: Tensor, labels: Tensor, weight: Tensor | None) -> object:
-    log_probabilities = logits.log_softmax(1 if logits.dim() > 1 else 0)
+    log_probabilities = _aten._log_softmax(logits, 1 if logits.dim() > 1 else 0, False, out=arena.like(logits))
     return _aten.nll_loss_nd(log_probabilities, labels.long(), weight, reduction, ignored), log_probabilities
 
 
@@ -48,7 +51,8 @@ def cross_entropy_backward(
     if reduction == _MEAN and counted.any():
         factors = factors / factors.sum()
     factors = (factors * gradient).unsqueeze(axis)
-    return log_probabilities.exp().mul_(factors).scatter_add_(axis, classes.unsqueeze(axis), -factors)
+    probabilities = torch.exp(log_probabilities, out=arena.like(log_probabilities))
+    return probabilities.mul_(factors).scatter_add_(axis, classes.unsqueeze(axis), -factors)
 
 
 @kernel
@@ -57,10 +61,11 @@ def dropout(ratio: float, training: bool, x: Tensor) -> object:
     """Drawing is what costs, so each 64 bits from PyTorch's generator decide four elements."""
     if not training or ratio == 0:
         return x.clone(), torch.ones_like(x, dtype=torch.uint8)
-    bits = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+    bits = arena.empty((x.numel() + 3) // 4, torch.int64).random_(-(2**63), None)
     threshold = min(round(ratio * _DRAWS), _DRAWS - 1) - _DRAWS // 2
     # numpy compares several times faster than PyTorch, whose bool results are not vectorised.
-    kept = torch.from_numpy(bits.view(torch.int16).numpy()[: x.numel()] >= threshold).view(torch.uint8).view(x.shape)
+    kept = arena.like(x, torch.uint8)
+    np.greater_equal(bits.view(torch.int16).numpy()[: x.numel()], threshold, out=kept.view(-1).view(torch.bool).numpy())
     return dropout_backward(ratio, training, x, kept), kept
 
 
@@ -68,7 +73,7 @@ def dropout(ratio: float, training: bool, x: Tensor) -> object:
 @alone_if_small
 def dropout_backward(ratio: float, training: bool, gradient: Tensor, kept: Tensor) -> Tensor:
     scale = 1 if not training else 1 / (1 - ratio) if ratio < 1 else 0
-    return kept.view(torch.uint8).to(gradient.dtype).mul_(gradient).mul_(scale)
+    return arena.like(gradient).copy_(kept.view(torch.uint8)).mul_(gradient).mul_(scale)
 
 
 @kernel
@@ -81,8 +86,8 @@ def layer_norm_backward(gradient: Tensor, x: Tensor, weight: Tensor, mean: Tenso
 @kernel
 @alone_if_small
 def rms_norm_backward(gradient: Tensor, x: Tensor, weight: Tensor, inverse_rms: Tensor) -> object:
-    normalised = x * inverse_rms
-    product = gradient * normalised
+    normalised = torch.mul(x, inverse_rms, out=arena.like(x))
+    product = torch.mul(gradient, normalised, out=arena.like(x))
     along = (product @ weight).unsqueeze(-1) / -weight.numel()
     x_gradient = normalised.mul_(along).addcmul_(gradient, weight).mul_(inverse_rms)
     return x_gradient, product.view(-1, weight.numel()).sum(0)

@@ -12,7 +12,7 @@ from onnx import NodeProto, TensorProto
 from workbench.bridge.context import Setup
 from workbench.bridge.mends.editing import Editor, attributes
 from workbench.bridge.mends.graph import on_cpu
-from workbench.bridge.routing import kernels
+from workbench.bridge.routing import arena, kernels
 
 FLOAT = TensorProto.FLOAT
 _REDUCTIONS = ("none", "mean", "sum")
@@ -26,6 +26,8 @@ def route_slow_operators(model: onnx.ModelProto, setup: Setup) -> None:
     routes = {name: route for group in groups for name, route in GROUPS[group].items()}
     if _recomputes(setup):  # ORT can only repeat forward nodes of its own
         routes.pop("Dropout", None)
+    if setup.switches["enable_cpu_mem_arena"]:
+        arena.recycle_for(setup.module)
     edit = Editor(model)
     for node in edit.each(*routes):
         # A gradient node's first input often has no declared type, but a value from forward has.
