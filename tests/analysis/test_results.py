@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.analysis.records import record
-from workbench.analysis import Analysis
+from workbench.analysis import Analysis, words
 from workbench.experiment.search import Search
 from workbench.store import Folder
 
@@ -45,3 +45,7 @@ def test_the_winner_must_clearly_beat_what_is_simpler(search, steps_ms, best):
     assert result.to_dict()["best"] == best
     assert ("Plain PyTorch is best" in result.findings[0].text) == (best == "eager")
     assert ("Nothing fits" in result.findings[0].text) == (search.memory_cap_bytes == GIB // 2)
+
+
+def test_an_interval_is_given_in_words_when_its_ends_say_nothing():
+    assert (words.span(0.9, 1.25, "×"), words.span(12.34, 1500, " ms")) == ("0.90–1.25×", "too wide to tell")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from workbench.analysis import insights
 from workbench.analysis.figures import Finding, Speedup, VariantResult
 from workbench.analysis.winner import search_findings
-from workbench.analysis.words import count, listing, milliseconds, number, percent, size
+from workbench.analysis.words import count, listing, milliseconds, number, percent, size, span
 from workbench.experiment.record import Record
 
 _ORDER = ("problem", "result", "warning", "insight", "next")
@@ -86,7 +86,7 @@ def _mismatch(variant: VariantResult) -> str:
 
 
 def _interval(speedup: Speedup) -> str:
-    return f"99% interval {speedup.low:.2f}–{speedup.high:.2f}×"
+    return f"99% interval {span(speedup.low, speedup.high, '×')}"
 
 
 def _speed(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:

@@ -23,6 +23,13 @@ def milliseconds(value: float) -> str:
     return f"{number(value)} ms"
 
 
+def span(low: float, high: float, unit: str = "") -> str:
+    """An interval's ends. Those that rest on two or three processes can lie absurdly far apart."""
+    if high > 100 * low:
+        return "too wide to tell"
+    return f"{low:.2f}–{high:.2f}×" if unit == "×" else f"{number(low)}–{number(high)}{unit}"
+
+
 def size(count_bytes: float) -> str:
     for unit, factor in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if abs(count_bytes) >= factor:

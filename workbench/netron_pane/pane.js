@@ -26,6 +26,19 @@ function leaveTheFocusOutside() {
     }
 }
 
+// Netron opens at the first input, which in a training graph often stands far from any node.
+function scrollToTheNodes() {
+    const view = document.getElementById('target');
+    const { left, top, width, height } = view.getBoundingClientRect();
+    const boxes = [...view.querySelectorAll('.graph-node')].map((node) => node.getBoundingClientRect());
+    const near = (x, y) => boxes.filter((box) => Math.abs(box.x - x) < width / 2 && Math.abs(box.y - y) < height / 2);
+    const enough = Math.min(6, boxes.length / 2);
+    if (near(left + width / 2, top + height / 2).length < enough) {
+        const first = boxes.sort((a, b) => a.y - b.y).find((box) => near(box.x, box.y).length >= enough) ?? boxes[0];
+        view.scrollBy(first.x - left - width / 2, first.y - top - height / 3);
+    }
+}
+
 export async function showGraph(source) {
     leaveTheFocusOutside();
     window.exports = {};
@@ -78,6 +91,7 @@ export async function showGraph(source) {
                 const [content] = await Promise.all([source.graph(), untilVisible()]);
                 const file = new File([content], 'graph.onnx');
                 await this._open(file, [file]);
+                scrollToTheNodes();
             } catch (error) {
                 document.body.className = 'welcome';
                 await this.message(error.message);

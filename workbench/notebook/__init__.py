@@ -1,5 +1,6 @@
 """The workbench as notebook widgets. `Panel` is the whole workflow, and each of its parts works on its own."""
 
+from workbench.netron_pane.widget import NetronView
 from workbench.notebook.editor import VariantEditor
 from workbench.notebook.graphs import GraphExplorer
 from workbench.notebook.panel import Panel
@@ -7,4 +8,4 @@ from workbench.notebook.picker import ModelPicker
 from workbench.notebook.results import Results
 from workbench.notebook.running import Runner
 
-__all__ = ["GraphExplorer", "ModelPicker", "Panel", "Results", "Runner", "VariantEditor"]
+__all__ = ["GraphExplorer", "ModelPicker", "NetronView", "Panel", "Results", "Runner", "VariantEditor"]

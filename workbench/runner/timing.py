@@ -14,8 +14,10 @@ from pathlib import Path
 
 from workbench.analysis import timing as rules
 from workbench.analysis.results import is_comparable
+from workbench.analysis.words import percent
 from workbench.experiment.samples import Curve, Series, Steps
 from workbench.experiment.spec import DEFAULT_BUDGET_S
+from workbench.runner.outside_load import NOTICEABLE_SHARE, OutsideLoad
 from workbench.runner.run import Run
 from workbench.runner.worker import Worker
 
@@ -60,6 +62,7 @@ class Timing:
         self._run, self._weights_dir = run, weights_dir
         self._plan = plan(run)
         self._spent_s = 0.0
+        self._outside = OutsideLoad()
         self._random = random.Random()  # Seeded by the system: the order must not repeat from one run to the next.
         self._curves: dict[int, tuple[list[float], list[float]]] = {}
 
@@ -79,6 +82,11 @@ class Timing:
             run.save()
             if self._settled():
                 break
+        if self._outside.share > NOTICEABLE_SHARE:
+            run.note(
+                f"Other programs took {percent(self._outside.share)} of the cores during timing. The variants shared "
+                "that load, but backends do not suffer from it alike. For figures of an idle machine, run this again."
+            )
         for index in run.live:
             run.finish(index)
 
@@ -93,7 +101,8 @@ class Timing:
                 for index in group:
                     with run.failing(index):
                         workers[index] = stack.enter_context(self._launch(index, number))
-                self._take_turns(workers, number, share_s * _round_s(run, group) / total_s)
+                with self._outside.watching([worker.pid for worker in workers.values()]):
+                    self._take_turns(workers, number, share_s * _round_s(run, group) / total_s)
                 for index, worker in workers.items():
                     if index in run.live:
                         with run.failing(index):

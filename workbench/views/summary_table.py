@@ -139,7 +139,7 @@ def _speedup(column: Column, best: str | None) -> Cell:
         return Cell(f"the baseline{won}", style="faint")
     if (speedup := column.result.speedup) is None:
         return Cell()
-    interval = f"99% interval {speedup.low:.2f}–{speedup.high:.2f}×{won}"
+    interval = f"99% interval {words.span(speedup.low, speedup.high, '×')}{won}"
     return replace(tagged(speedup.verdict, f"{speedup.ratio:.2f}×", interval), style="large")
 
 
@@ -147,7 +147,7 @@ def _step(result: VariantResult) -> Cell:
     if (timing := result.timing) is None:
         return Cell()
     low, high = timing.step_low_ms, timing.step_high_ms
-    note = f"99% interval {words.number(low)}–{words.number(high)}" if low and high else ""
+    note = f"99% interval {words.span(low, high, ' ms')}" if low and high else ""
     return Cell(words.milliseconds(timing.step_ms), note=note, style="faint" if fault_of(result) else "")
 
 

@@ -105,7 +105,7 @@ def _figures(variant: VariantResult) -> dict[str, str]:
         "status": variant.status,
         "parity": variant.parity.verdict,
         "speed-up": f"{speedup.ratio:.2f}× {speedup.verdict}" if speedup else "",
-        "  99% interval": f"{speedup.low:.2f}–{speedup.high:.2f}×" if speedup else "",
+        "  99% interval": words.span(speedup.low, speedup.high, "×") if speedup else "",
         "step": shown(variant.step_ms, words.milliseconds),
         "  forward": shown(phases[0], words.milliseconds),
         "  backward": shown(phases[1], words.milliseconds),

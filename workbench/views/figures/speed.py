@@ -37,7 +37,7 @@ def throughput(analysis: Analysis, dark: bool = False) -> go.Figure | None:
     for look, timing in timed:
         rate, interval = timing.samples_per_s, throughput_interval(timing)
         low, high = interval or (rate, rate)
-        said = f"99% interval {words.number(low)}–{words.number(high)}" if interval else "one process: no interval"
+        said = f"99% interval {words.span(low, high)}" if interval else "one process: no interval"
         figure.add_bar(
             x=[rate],
             y=[look.index],
