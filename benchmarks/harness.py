@@ -21,9 +21,9 @@ def comparing() -> Iterator[Callable[..., Analysis]]:
     with tempfile.TemporaryDirectory() as home, contextlib.closing(ForkServers()) as servers:
         store = Store(Path(home))
 
-        def compare(model: str, *variants: str, **settings: object) -> Analysis:
+        def compare(model: str, *variants: str, watch: Watch | None = None, **settings: object) -> Analysis:
             prepared = prepare(build_experiment(model, variants, device="cpu", **settings))
-            return analyse(run_experiment(prepared, store, Watch(), servers), store)
+            return analyse(run_experiment(prepared, store, watch or Watch(), servers), store)
 
         yield compare
 

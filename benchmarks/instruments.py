@@ -2,34 +2,44 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
-from statistics import geometric_mean, median, stdev
+from statistics import fmean, geometric_mean, median, stdev
 
 from harness import MODELS, comparing, conclude
 from models import PLANTED_MIB
 
+from workbench.analysis import Analysis
+from workbench.runner import Progress, Watch
+
 BATCH_SIZE, REPEATS = 512, 8
 
 BARE_LOOP = f"""
-import itertools, sys, time, torch, workbench
+import sys, time, torch, workbench
 from models import builtin
 model, batches = builtin("mlp", batch_size={BATCH_SIZE})
-batches = itertools.cycle(list(itertools.islice(batches, 64)))
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
 model = workbench.wrap(model) if sys.argv[1] == "ort" else model
 def train(steps):
-    began = time.perf_counter()
+    seconds = 0
     for _ in range(steps):
-        model(**next(batches)).backward()
+        batch = next(batches)
+        began = time.perf_counter()
+        model(**batch).backward()
         optimizer.step()
         optimizer.zero_grad()
-    return (time.perf_counter() - began) / steps * 1000
+        seconds += time.perf_counter() - began
+    return seconds / steps * 1000
 train(10)
-print(train(80))
+print("ready", flush=True)
+for _ in sys.stdin:
+    train(1)
+    print(train(3), flush=True)
 """
 
 BARE_SCRIPT = """
@@ -51,15 +61,50 @@ def python(*arguments: str, **environment: str) -> tuple[str, float]:
     return done.stdout.decode(), time.perf_counter() - began
 
 
+class BareLoop:
+    """A plain training loop in a process of its own, which takes a few steps on request."""
+
+    def __init__(self, backend: str) -> None:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        command = [sys.executable, "-c", BARE_LOOP, backend]
+        self.process = subprocess.Popen(command, cwd=MODELS.parent, text=True, bufsize=1, **pipes)
+        self.step_ms: list[float] = []
+        next(line for line in self.process.stdout if line == "ready\n")
+        self.process.send_signal(signal.SIGSTOP)
+
+    def burst(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
+        self.process.stdin.write("\n")
+        self.step_ms.append(float(self.process.stdout.readline()))
+        self.process.send_signal(signal.SIGSTOP)
+
+
+def reported_over_bare(compare: Callable[..., Analysis]) -> dict[str, float]:
+    """The machine's speed drifts within seconds, so the bare loops run between the comparison's own turns."""
+    loops = {name: BareLoop(name) for name in ("eager", "ort")}
+    seen = {(None, None)}
+
+    def between_turns(progress: Progress) -> None:
+        rates = tuple(variant.samples_per_s for variant in progress.variants)
+        if progress.activity.startswith("Timing") and rates not in seen:
+            seen.add(rates)
+            for loop in loops.values():
+                loop.burst()
+
+    try:
+        result = compare("mlp", *loops, batch_size=BATCH_SIZE, budget=5, watch=Watch(on_progress=between_turns))
+    finally:
+        for loop in loops.values():
+            loop.process.kill()
+    for variant in result.variants:
+        print(variant.name, f"reported {variant.step_ms:.2f} ms, bare {fmean(loops[variant.name].step_ms):.2f} ms")
+    return {variant.name: variant.step_ms / fmean(loops[variant.name].step_ms) for variant in result.variants}
+
+
 def step_time() -> bool:
-    """The machine drifts, so bare loops and comparisons alternate, and the ratios are averaged."""
-    ratios: dict[str, list[float]] = {"eager": [], "ort": []}
     with comparing() as compare:
-        for _ in range(REPEATS):
-            bare = {name: float(python("-c", BARE_LOOP, name)[0]) for name in ratios}
-            for variant in compare("mlp", *ratios, batch_size=BATCH_SIZE, budget=5).variants:
-                ratios[variant.name].append(variant.step_ms / bare[variant.name])
-                print(variant.name, f"reported {variant.step_ms:.2f} ms, bare {bare[variant.name]:.2f} ms", flush=True)
+        repeats = [reported_over_bare(compare) for _ in range(REPEATS)]
+    ratios = {name: [repeat[name] for repeat in repeats] for name in repeats[0]}
     outcomes = []
     for name, values in ratios.items():
         ratio, error = geometric_mean(values), stdev(values) / len(values) ** 0.5

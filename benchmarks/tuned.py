@@ -29,9 +29,9 @@ def main(models: list[str]) -> bool:
         with comparing() as compare:
             if model == "bert-mlm":
                 variants = ("eager", "ort", TUNED, "compile", "eager")
-                result = compare(f"{MODELS}:bert_mlm_gathered_by_hand", *variants, budget=50)
+                result = compare(f"{MODELS}:bert_mlm_gathered_by_hand", *variants, budget=40)
             else:
-                result = compare(model, "eager", "ort", TUNED, budget=24)
+                result = compare(model, "eager", "ort", TUNED, budget=18)
         pairs = [gain(result, "ort", "eager"), gain(result, TUNED, "eager"), gain(result, TUNED, "ort")]
         parity = "/".join(dict.fromkeys(variant.parity.verdict for variant in result.variants))
         cells = [model, f"{result.variants[0].step_ms:.0f}", *(text for _, text in pairs), parity]

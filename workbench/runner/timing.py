@@ -22,7 +22,9 @@ from workbench.runner.run import Run
 from workbench.runner.worker import Worker
 
 TURN_S = 0.08
-"""Short enough that outside load touches all variants alike, long enough that the change of worker is lost in it."""
+"""Short enough that outside load touches all variants alike."""
+LEAD_IN_BELOW_S = 0.1
+"""A worker that wakes to cold caches loses a millisecond or two. With shorter steps, a turn's first is not timed."""
 SHORTEST_SERIES_S = 0.5
 WANTED_SERIES = 5
 """However slow the set-up, if the budget has a round for each. Student's factor is 9.9 for three, and 4.6 for five."""
@@ -35,6 +37,7 @@ class Plan:
     series: int
     budget_s: float
     steps_per_turn: int
+    lead_in: int
 
 
 def plan(run: Run) -> Plan:
@@ -48,13 +51,18 @@ def plan(run: Run) -> Plan:
     most = min(most, max(3, int(budget_s / SHORTEST_SERIES_S)))
     series = max(2, min(affordable, most, int(budget_s / round_s)))
     turn_s = min(TURN_S, budget_s / series / len(live) / 4)
-    return Plan(series, budget_s, max(1, round(turn_s * len(live) / round_s)))
+    lead_in = int(min(run.step_s[index] for index in live) < LEAD_IN_BELOW_S)
+    return Plan(series, budget_s, max(1, round(turn_s * len(live) / round_s)), lead_in)
 
 
 def expected_s(run: Run) -> float:
     chosen, round_s = plan(run), _round_s(run, run.live)
     launches = chosen.series * (sum(run.launch_s[index] for index in run.live) + round_s)
-    return launches + chosen.budget_s + (run.experiment.steps or 0) * round_s
+    return (
+        launches
+        + chosen.budget_s * (1 + chosen.lead_in / chosen.steps_per_turn)
+        + (run.experiment.steps or 0) * round_s
+    )
 
 
 class Timing:
@@ -143,27 +151,28 @@ class Timing:
                 if not order:
                     break
                 self._random.shuffle(order)
-                count = int(min(self._plan.steps_per_turn, left))
+                lead_in = self._plan.lead_in if left > 1 else 0
+                count = int(min(self._plan.steps_per_turn, left - lead_in))
                 round_s = 0.0
                 for index in order:
                     with run.failing(index):
-                        turns[index].append(self._train(index, workers[index], number, count))
+                        turns[index].append(self._train(index, workers[index], number, count, lead_in))
                         round_s += sum(turns[index][-1].step_ms) / 1000
                 spent_s += round_s
-                left -= count
+                left -= lead_in + count
         finally:  # A cancelled comparison keeps the turns that it finished.
             self._spent_s += 0.0 if exact else spent_s
             for index, taken in turns.items():
                 *earlier, last = run.measured(index).series
                 run.update_variant(index, series=(*earlier, last.model_copy(update={"turns": tuple(taken)})))
 
-    def _train(self, index: int, worker: Worker, number: int, count: int) -> Steps:
+    def _train(self, index: int, worker: Worker, number: int, count: int, lead_in: int = 0) -> Steps:
         steps: Steps
-        steps, losses = worker.call("train", count)
+        steps, curve = worker.call("train", count, lead_in)
         shown: dict[str, object] = {"samples_per_s": steps.samples / sum(steps.step_ms) * 1000}
         if number == 0:
-            self._curves[index][0].extend(losses)
-            self._curves[index][1].extend(steps.step_ms)
+            self._curves[index][0].extend(curve.losses)
+            self._curves[index][1].extend(curve.step_ms)
             shown["losses"] = self._curves[index][0]
         self._run.show(index, **shown)
         return steps

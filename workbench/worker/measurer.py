@@ -8,7 +8,7 @@ import torch
 
 from workbench.experiment.evidence import DeviceUsage, OperatorTime, OrtReport
 from workbench.experiment.protocol import Job, Started
-from workbench.experiment.samples import MemoryPoint, Peaks, Steps
+from workbench.experiment.samples import Curve, MemoryPoint, Peaks, Steps
 from workbench.worker import memory, resident
 from workbench.worker.clock import clock_for
 from workbench.worker.training import Training, mean_loss, select_device
@@ -41,16 +41,19 @@ class Measurer:
         began = time.perf_counter()
         self._training.attach_backend()
         wrap_s = time.perf_counter() - began
-        steps, losses = self.train(1)
+        steps, curve = self.train(1)
         self._setup_bytes = self._memory.peak_bytes()
         self._host_bytes = resident.status_bytes("VmHWM")
         self._memory.restart_peak()
         first_step_s = wrap_s + steps.step_ms[0] / 1000
         workload = self._training.workload.info()
-        return Started(first_step_s=first_step_s, threads=torch.get_num_threads(), workload=workload, loss=losses[0])
+        return Started(
+            first_step_s=first_step_s, threads=torch.get_num_threads(), workload=workload, loss=curve.losses[0]
+        )
 
-    def train(self, count: int) -> tuple[Steps, tuple[float, ...]]:
-        """Take full training steps. Fetching a batch is outside the clock."""
+    def train(self, count: int, lead_in: int = 0) -> tuple[Steps, Curve]:
+        """Take full training steps. Only the curve has the lead-in. Fetching a batch is outside the clock."""
+        before = self.train(lead_in)[1] if lead_in else Curve()
         training, clock = self._training, self._clock
         step_ms, losses = [], []
         forward_ms = backward_ms = optimizer_ms = 0.0
@@ -84,7 +87,7 @@ class Measurer:
             samples=samples,
             tokens=tokens or None,
         )
-        return steps, tuple(losses)
+        return steps, Curve(losses=(*before.losses, *losses), step_ms=(*before.step_ms, *step_ms))
 
     def skip_to(self, step: int) -> int:
         """Pass over batches until those of `step` come next, unless they are past. Returns the step that comes next."""

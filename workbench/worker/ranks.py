@@ -105,7 +105,8 @@ def _merge(method: str, answers: list[Any]) -> object:
     if method == "report":
         return next((report for report in answers if report and report.fallback_reason is not None), answers[0])
     if method == "train":
-        steps, losses = zip(*answers, strict=True)
+        steps, curves = zip(*answers, strict=True)
         totals = {"samples": sum(s.samples for s in steps), "tokens": sum(s.tokens or 0 for s in steps) or None}
-        return steps[0].model_copy(update=totals), tuple(map(fmean, zip(*losses, strict=True)))
+        losses = tuple(map(fmean, zip(*(curve.losses for curve in curves), strict=True)))
+        return steps[0].model_copy(update=totals), curves[0].model_copy(update={"losses": losses})
     return answers[0]
