@@ -38,7 +38,7 @@ def train(steps):
 train(10)
 print("ready", flush=True)
 for _ in sys.stdin:
-    train(1)
+    train(3)
     print(train(3), flush=True)
 """
 

@@ -21,10 +21,13 @@ from workbench.runner.outside_load import NOTICEABLE_SHARE, OutsideLoad
 from workbench.runner.run import Run
 from workbench.runner.worker import Worker
 
-TURN_S = 0.08
+TURN_S = 0.12
 """Short enough that outside load touches all variants alike."""
-LEAD_IN_BELOW_S = 0.1
-"""A worker that wakes to cold caches loses a millisecond or two. With shorter steps, a turn's first is not timed."""
+LEAD_IN_S = 0.09
+"""A worker that wakes is slow for about this long: its caches are cold, and its threads may share a core at first.
+
+That costs ORT, with two thread pools, more than it costs eager. So each turn begins with untimed steps.
+"""
 SHORTEST_SERIES_S = 0.5
 WANTED_SERIES = 5
 """However slow the set-up, if the budget has a round for each. Student's factor is 9.9 for three, and 4.6 for five."""
@@ -51,7 +54,7 @@ def plan(run: Run) -> Plan:
     most = min(most, max(3, int(budget_s / SHORTEST_SERIES_S)))
     series = max(2, min(affordable, most, int(budget_s / round_s)))
     turn_s = min(TURN_S, budget_s / series / len(live) / 4)
-    lead_in = int(min(run.step_s[index] for index in live) < LEAD_IN_BELOW_S)
+    lead_in = round(LEAD_IN_S * len(live) / round_s)
     return Plan(series, budget_s, max(1, round(turn_s * len(live) / round_s)), lead_in)
 
 
@@ -151,7 +154,7 @@ class Timing:
                 if not order:
                     break
                 self._random.shuffle(order)
-                lead_in = self._plan.lead_in if left > 1 else 0
+                lead_in = int(min(self._plan.lead_in, left / 2))
                 count = int(min(self._plan.steps_per_turn, left - lead_in))
                 round_s = 0.0
                 for index in order:
