@@ -1,4 +1,4 @@
-"""How often the speed verdict is wrong: `python benchmarks/verdicts.py [same|slower]`."""
+"""How often the speed verdict is wrong: `python benchmarks/verdicts.py [same|slower|slower-ort]`."""
 
 import contextlib
 import subprocess
@@ -47,18 +47,22 @@ def same_variant_twice() -> bool:
     return conclude(f"{alarms} false alarms in 40 (at most 2); {verdicts}", alarms <= 2)
 
 
-def planted_slowdown() -> bool:
+def planted_slowdown(backend: str, runs: int) -> bool:
     verdicts: Counter[str] = Counter()
     with comparing() as compare:
-        for number in range(20):
-            backend = ("eager", "ort")[number % 2]
+        for _ in range(runs):
             speedup = compare(f"{MODELS}:second_is_a_tenth_slower", backend, backend, budget=20).variants[1].speedup
             verdicts[speedup.verdict] += 1
             print(backend, f"{speedup.ratio:.3f} [{speedup.low:.3f}, {speedup.high:.3f}]", speedup.verdict, flush=True)
-    return conclude(f"slower in {verdicts['slower']} of 20 (at least 18); {verdicts}", verdicts["slower"] >= 18)
+    text = f"{backend}: slower in {verdicts['slower']} of {runs} (at least 90%); {verdicts}"
+    return conclude(text, verdicts["slower"] >= 0.9 * runs)
 
 
 if __name__ == "__main__":
-    parts = {"same": same_variant_twice, "slower": planted_slowdown}
+    parts = {
+        "same": same_variant_twice,
+        "slower": lambda: planted_slowdown("eager", 20),
+        "slower-ort": lambda: planted_slowdown("ort", 4),
+    }
     outcomes = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(not all(outcomes))
