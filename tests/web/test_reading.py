@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+import workbench
 from tests.web.driving import cancel, choose, download, expect, go_to, press, visit
 from workbench.experiment.evidence import STAGES
 
@@ -95,7 +96,7 @@ def test_history_searches_labels_compares_edits_and_deletes(app, stored, page):
     assert stored.good not in app.store.ids()
 
 
-def test_graphs_are_compared_drawn_downloaded_and_recomputed(app, stored, page):
+def test_graphs_are_compared_drawn_and_downloaded(app, stored, page):
     older = copy(app.store, stored.good, "20200101-000000-0001")
     visit(page, app.url, stored.good)
     go_to(page, "Graphs")
@@ -120,7 +121,13 @@ def test_graphs_are_compared_drawn_downloaded_and_recomputed(app, stored, page):
     expect(page.locator("#diff")).to_contain_text(f"{older} · ort · exported")
     choose(before, "Stage", re.compile("^training"))
     expect(page.locator("#diff")).to_contain_text("same structure")
+    expect(page.locator("#plans")).to_contain_text("listed no plan")
 
+
+def test_ticked_recompute_plans_run_as_a_new_variant(app, page, monkeypatch):
+    monkeypatch.setenv("ORT_WORKBENCH_HOME", str(app.store.home))
+    visit(page, app.url, workbench.compare("bert", size="tiny", steps=3, device="cpu", progress=False).id)
+    go_to(page, "Graphs")
     press(page, "Run the ticked plans as a new variant")
     expect(page.get_by_text("Tick at least one plan")).to_be_visible()
     plan = page.locator("#plans").get_by_role("checkbox").first
