@@ -1,0 +1,45 @@
+"""A comparison that a release stored opens whole in every later one. Never regenerate the samples beside this file."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import workbench
+from workbench.store import Store
+
+ID = "20261225-153322-921f"
+
+
+@pytest.fixture
+def stored(home):
+    shutil.copytree(Path(__file__).with_name("format1"), home)
+    return Store().folder(ID)
+
+
+def lost(old, new, path=""):
+    """The places where `new` lacks a value of `old`."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [place for key in old for place in lost(old[key], new.get(key, ...), f"{path}.{key}")]
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [place for index, item in enumerate(old) for place in lost(item, new[index], f"{path}[{index}]")]
+    return [] if old == new else [path]
+
+
+def test_no_stored_value_is_lost(stored):
+    opened = json.loads(Store().load(ID).model_dump_json())
+    assert lost(json.loads(stored.record.read_text()), opened) == []
+    assert lost({"state": "complete", "dropped": None}, opened) == [".dropped"]
+
+
+def test_it_is_listed_and_gives_its_figures_and_reports(stored, tmp_path):
+    assert [(s.id, s.state, s.label) for s in Store().summaries()] == [(ID, "complete", "kept since format 1")]
+    comparison = workbench.load(ID)
+    _, stock, tuned = comparison.variants
+    assert [variant.step_ms for variant in comparison.variants] == pytest.approx([1.04, 6.90, 1.37], abs=0.01)
+    assert (stock.parity.verdict, stock.speedup.verdict) == ("match", "inconclusive")
+    assert tuned.switches["torch_kernels"].effect == "applied"
+    assert Path(tuned.graphs["execution"]) == stored.graph(2, "execution")
+    for ending in ("html", "md", "csv", "json"):
+        assert "torch_kernels" in comparison.report(tmp_path / f"report.{ending}").read_text().replace("\\", "")
