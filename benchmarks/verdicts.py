@@ -1,4 +1,4 @@
-"""How often the speed verdict is wrong: `python benchmarks/verdicts.py [same|slower|slower-ort]`."""
+"""How often the speed verdict is wrong: `python benchmarks/verdicts.py [same|slower|slower-ort|slower-ort-calm]`."""
 
 import contextlib
 import subprocess
@@ -63,6 +63,7 @@ if __name__ == "__main__":
         "same": same_variant_twice,
         "slower": lambda: planted_slowdown("eager", 20),
         "slower-ort": lambda: planted_slowdown("ort", 4),
+        "slower-ort-calm": lambda: planted_slowdown("ort:allow_spinning=false", 10),
     }
     outcomes = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(not all(outcomes))
