@@ -92,3 +92,14 @@ def test_tune_checks_its_cap_and_searches(app, page):
     page.locator("#search .ow").wait_for(timeout=RUN_MS)
     search = app.store.load("latest").search
     assert (search.goal, search.memory_cap_bytes) == ("memory", 4 << 30)
+
+
+def test_no_event_makes_the_browser_track_the_status_of_its_outputs(app, page):
+    """Otherwise each poll refreshes hundreds of controls, and the browser takes half a core from the measurement."""
+    events = visit(page, app.url).evaluate("gradio_config.dependencies.filter(event => event.backend_fn)")
+    tracked = {
+        output
+        for event in events
+        for output in (event["outputs"] if event["show_progress_on"] is None else event["show_progress_on"])
+    }
+    assert len(tracked) == 1, "only the graph diff shows that it is being computed"

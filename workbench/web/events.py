@@ -64,6 +64,8 @@ def listen(
             gr.Warning(html.escape(str(error)), duration=15, title="Not done")
             return gr.skip()
 
-    defaults = {"concurrency_id": "page", "concurrency_limit": 1, "trigger_mode": "multiple", "show_progress": "hidden"}
+    defaults: dict[str, Any] = {"concurrency_id": "page", "concurrency_limit": 1, "trigger_mode": "multiple"}
+    # Even with progress hidden, the browser refreshes the status of every output of any earlier event on each poll.
+    defaults |= {"show_progress": "hidden", "show_progress_on": []}
     unique = list(dict.fromkeys(outputs))
     return gr.on(triggers, answer, list(inputs), unique, api_visibility="undocumented", **(defaults | settings))
