@@ -46,6 +46,12 @@ def stored(first_run, monkeypatch):
     return first_run[1]
 
 
+def test_output_is_the_same_in_an_ascii_locale(stored):
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    shown = cli("show", stored["id"], env=ascii_only, encoding="utf-8").stdout
+    assert "×" in shown and shown == cli("show", stored["id"], encoding="utf-8").stdout
+
+
 def test_compare_prints_the_contract_and_nothing_else(stored):
     eager, ort, recompute = stored["variants"]
     assert stored["format"] == 1

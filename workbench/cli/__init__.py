@@ -1,5 +1,6 @@
 """The `ort-workbench` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import io
 import os
 import sys
 
@@ -22,6 +23,9 @@ for _commands in (running.app, stored.app, configuration.app, reference.app):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Not every locale has ×, or the letters of a user's label.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app()
     except InputError as error:
