@@ -117,3 +117,19 @@ def test_no_way_through_the_form_reaches_a_file_of_the_server(app, page, tmp_pat
     press(page, "Import switches")
     expect(page.get_by_text("The app cannot set save_onnx")).to_be_visible()
     assert not app.store.ids()
+
+
+def test_an_edit_made_just_as_the_last_one_is_answered_is_shown(app, page):
+    visit(page, app.url).wait_for_timeout(1000)
+    answers = []
+    page.route("**/queue/data*", lambda route: answers.append((route, route.fetch())), times=1)
+    press(page, "Add variant")
+    while not answers:
+        page.wait_for_timeout(50)
+    # The server has closed its stream of answers, and the browser does not know yet.
+    with page.expect_response("**/queue/join*"):
+        press(page, "Add variant")
+    page.wait_for_timeout(500)
+    route, response = answers[0]
+    route.fulfill(response=response)
+    expect(page.locator("#variants li")).to_have_count(4, timeout=20_000)

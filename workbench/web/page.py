@@ -43,6 +43,7 @@ class Page:
         self._address = gr.Textbox(elem_classes="wb-hidden", show_label=False, container=False)
         self._watching = gr.State()
         self._timer = gr.Timer(POLL_S, active=False)
+        self._wake = gr.Button(elem_id="wake", elem_classes="wb-hidden")  # app.js presses it, and says why.
         with gr.Tabs(selected="experiment") as self._tabs:
             with gr.Tab("Experiment", id="experiment"):
                 self._experiment = ExperimentScreen(jobs)
@@ -72,6 +73,7 @@ class Page:
         listen(blocks.load, self._load, [], anywhere)
         listen(self._results.verdict.click, act, [], anywhere, trigger_mode="once")
         listen(self._timer.tick, self._poll, [self._watching], shown, trigger_mode="once")
+        listen(self._wake.click, gr.skip, [], [self._wake], concurrency_id="wake")
         cancel = self._progress.cancel
         listen(cancel.click, self._cancel, [self._watching], [cancel], concurrency_id="cancel")
         listen(self._across_tab.select, self._side_by_side, [self._history.browsing], [self._across])

@@ -74,3 +74,20 @@ document.addEventListener('input', ({ target }) => {
         target.dispatchEvent(new KeyboardEvent('keypress', { bubbles: true }));
     }
 });
+
+// Gradio closes its stream of answers when none is due. An event that is accepted just then finds the stream still open,
+// and its answer waits until the next event opens another. So an empty event follows any stream that was shared.
+{
+    const send = window.fetch;
+    let shared = false;
+    window.fetch = async (resource, options) => {
+        const url = resource.url ?? String(resource);
+        if (url.includes('/queue/data')) {
+            shared = false;
+            resource.signal?.addEventListener('abort', () => shared && document.getElementById('wake').click());
+        }
+        const response = await send(resource, options);
+        shared ||= url.includes('/queue/join');
+        return response;
+    };
+}
