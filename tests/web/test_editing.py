@@ -133,3 +133,16 @@ def test_an_edit_made_just_as_the_last_one_is_answered_is_shown(app, page):
     route, response = answers[0]
     route.fulfill(response=response)
     expect(page.locator("#variants li")).to_have_count(4, timeout=20_000)
+
+
+def test_a_slow_edit_is_not_overtaken_by_the_next(app, page):
+    name, held = visit(page, app.url).get_by_label("Name", exact=True), []
+    page.route("**/queue/join*", lambda route: held.append(route), times=1)
+    name.fill("first")
+    while not held:
+        page.wait_for_timeout(50)
+    name.fill("second")
+    page.wait_for_timeout(1000)
+    held[0].continue_()
+    page.wait_for_timeout(500)
+    assert parse_experiment(saved(page).read_bytes()).variants[1].name == "second"

@@ -75,19 +75,24 @@ document.addEventListener('input', ({ target }) => {
     }
 });
 
-// Gradio closes its stream of answers when none is due. An event that is accepted just then finds the stream still open,
-// and its answer waits until the next event opens another. So an empty event follows any stream that was shared.
+// Two races in Gradio's client would each lose an edit:
+// - It posts events side by side, so one can overtake another. Here each waits until the last was accepted.
+// - It closes its stream of answers when none is due. An event that is accepted just then finds the stream still open,
+//   and its answer waits until the next event opens another. So an empty event follows any stream that was shared.
 {
     const send = window.fetch;
+    let last = Promise.resolve();
     let shared = false;
-    window.fetch = async (resource, options) => {
+    window.fetch = (resource, options) => {
         const url = resource.url ?? String(resource);
+        if (url.includes('/queue/join')) {
+            const post = () => send(resource, options).finally(() => (shared = true));
+            return (last = last.then(post, post));
+        }
         if (url.includes('/queue/data')) {
             shared = false;
             resource.signal?.addEventListener('abort', () => shared && document.getElementById('wake').click());
         }
-        const response = await send(resource, options);
-        shared ||= url.includes('/queue/join');
-        return response;
+        return send(resource, options);
     };
 }
