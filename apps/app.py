@@ -6,7 +6,7 @@ gradio apps/app.py -- --port 7861
 
 import sys
 
-from workbench.cli import main
+from workbench.ui.cli import main
 
 if __name__ == "__main__":
     sys.argv[1:1] = ["ui"]

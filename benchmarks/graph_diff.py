@@ -15,7 +15,7 @@ from pathlib import Path
 import onnx
 from onnx import helper
 
-from workbench import graphs
+from workbench.results import graphs
 
 SMALL, LARGE = 5_000, 50_000
 MAX_SECONDS, MAX_GROWTH = 2.0, 15.0

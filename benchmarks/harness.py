@@ -5,12 +5,11 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from workbench.analysis import Analysis
-from workbench.comparison import analyse
-from workbench.preparing import build_experiment, prepare
+from workbench.inputs.preparing import build_experiment, prepare
+from workbench.results.analysis import Analysis, analyse
+from workbench.results.store import Store
 from workbench.runner import Watch, run_experiment
 from workbench.runner.fork_server import ForkServers
-from workbench.store import Store
 
 MODELS = Path(__file__).with_name("models.py")
 

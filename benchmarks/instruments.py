@@ -14,7 +14,7 @@ from statistics import fmean, geometric_mean, median, stdev
 from harness import MODELS, comparing, conclude
 from models import PLANTED_MIB
 
-from workbench.analysis import Analysis
+from workbench.results.analysis import Analysis
 from workbench.runner import Progress, Watch
 
 BATCH_SIZE, REPEATS = 512, 8

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from workbench import catalog, workloads
+from workbench.engine import workloads
 from workbench.experiment.workload import WorkloadSpec
+from workbench.inputs import catalog
 
 PLANTED_MIB = 256
 

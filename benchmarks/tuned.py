@@ -8,12 +8,13 @@ from statistics import geometric_mean
 
 from harness import MODELS, comparing, conclude
 
-from workbench import catalog, options
-from workbench.analysis import Analysis
-from workbench.analysis.timing import Rounds
-from workbench.tuning.moves import TUNED_CPU
+from workbench.experiment.switches import format_variant
+from workbench.inputs import catalog
+from workbench.results.analysis import Analysis
+from workbench.results.analysis.timing import Rounds
+from workbench.runner.tuning.moves import TUNED_CPU
 
-TUNED = options.format_variant("ort", TUNED_CPU)
+TUNED = format_variant("ort", TUNED_CPU)
 
 
 def gain(result: Analysis, name: str, over: str) -> tuple[float, str]:

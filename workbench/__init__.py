@@ -7,7 +7,7 @@ from workbench.errors import InputError
 
 if TYPE_CHECKING:
     from workbench.api import compare, load, panel, sweep, tune, wrap
-    from workbench.comparison import Comparison
+    from workbench.ui.comparison import Comparison
 
 __all__ = ["Comparison", "InputError", "compare", "load", "panel", "sweep", "tune", "wrap"]
 

@@ -1,5 +1,5 @@
 """`python -m workbench` is the `ort-workbench` command."""
 
-from workbench.cli import main
+from workbench.ui.cli import main
 
 main()

@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench.comparison import Comparison, analyse
-from workbench.preparing import Factory, build_experiment, prepare
+from workbench.inputs.preparing import Factory, build_experiment, prepare
+from workbench.results.analysis import analyse
+from workbench.results.store import Store
 from workbench.runner import Watch, run_experiment
-from workbench.store import Store
-from workbench.tuning import Sweep, parse_bytes, run_sweep, tuner
-from workbench.views.terminal import live_progress
+from workbench.runner.tuning import parse_bytes, run_sweep, tuner
+from workbench.ui.comparison import Comparison
+from workbench.ui.sweep import Sweep
+from workbench.ui.views.terminal import live_progress
 
 if TYPE_CHECKING:
     from torch import nn
@@ -86,10 +88,10 @@ def sweep(
 ) -> Sweep:
     """Run a comparison for each value of `over`: `"batch_size"`, `"seq_len"`, or a switch. Settings are `compare`'s."""
     experiment, factory = build_experiment(model, variants, **settings), model if callable(model) else None
+    cap_bytes = parse_bytes(max_memory)
     with live_progress(progress) as show:
-        return run_sweep(
-            experiment, over, list(values), Store(), Watch(on_progress=show), factory, parse_bytes(max_memory)
-        )
+        points = run_sweep(experiment, over, list(values), Store(), Watch(on_progress=show), factory, cap_bytes)
+    return Sweep(over, points, cap_bytes)
 
 
 def load(id: str) -> Comparison:
@@ -100,7 +102,7 @@ def load(id: str) -> Comparison:
 
 def wrap(module: "nn.Module", /, **switches: Any) -> "nn.Module":
     """An ORTModule around `module`, with these switches and the workbench's mends, for your own training loop."""
-    from workbench import bridge
+    from workbench.engine import bridge
 
     return bridge.wrap(module, switches)
 

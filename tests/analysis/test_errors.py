@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from workbench.analysis.errors import explain_exit, one_line
+from workbench.results.analysis.failures import explain_exit, one_line
 
 CPP = "/onnxruntime_src/onnxruntime/core/providers/cpu/math/element_wise_ops.h:560 void onnxruntime::Append(ptrdiff_t, ptrdiff_t) "  # noqa: E501
 NODE = "/_original_module/encoder/layer.0/Add"

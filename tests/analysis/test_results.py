@@ -3,9 +3,10 @@ from pathlib import Path
 import pytest
 
 from tests.analysis.records import record
-from workbench.analysis import Analysis, words
+from workbench import words
 from workbench.experiment.search import Search
-from workbench.store import Folder
+from workbench.results.analysis import Analysis
+from workbench.results.store import Folder
 
 GIB = 1 << 30
 

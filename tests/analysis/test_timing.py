@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.analysis.records import noisy_series, series
-from workbench.analysis.timing import Rounds, is_settled, warm_up_of
+from workbench.results.analysis.timing import Rounds, is_settled, warm_up_of
 
 
 def simulate(rng, ratio, most=12, **noise):

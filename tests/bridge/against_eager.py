@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from workbench import bridge
+from workbench.engine import bridge
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -3,7 +3,7 @@ import os
 import pytest
 import torch
 
-from workbench import bridge
+from workbench.engine import bridge
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import onnx
 import torch
 from torch import nn
 
-from workbench import bridge
+from workbench.engine import bridge
 
 VOCABULARY, WIDTH = 24, 8
 

@@ -7,11 +7,12 @@ import pytest
 import torch
 
 from tests.bridge.models import Transformer, executed, tokens
-from workbench import bridge
-from workbench.bridge import callbacks, cuda, gpu_allocator
 from workbench.doctor import run_checks
+from workbench.engine import bridge
+from workbench.engine.bridge.cuda import allocator, provider
+from workbench.engine.bridge.kernels import callbacks
 from workbench.errors import InputError
-from workbench.options import unavailable_reason
+from workbench.experiment.switches import unavailable_reason
 
 HAS_GPU = torch.cuda.is_available()
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
@@ -20,13 +21,13 @@ needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
 @pytest.mark.skipif(HAS_GPU, reason="needs a machine without a GPU")
 def test_without_a_gpu_the_provider_is_refused_before_ort_can_abort():
     with pytest.raises(InputError, match=r"CUDA provider needs|runtime cannot start|CPU build|no cuda:0"):
-        cuda.prepare(0)
+        provider.prepare(0)
 
 
 def test_a_rocm_build_of_torch_is_refused(monkeypatch):
     monkeypatch.setattr(torch.version, "hip", "7.0")
     with pytest.raises(InputError, match="ROCm"):
-        cuda.prepare(0)
+        provider.prepare(0)
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
@@ -53,7 +54,7 @@ def test_the_allocator_callbacks_carry_whole_pointers_and_out_of_memory(monkeypa
 
     monkeypatch.setattr(torch._C, "_cuda_cudaCachingAllocator_raw_alloc", raw_alloc, raising=False)
     monkeypatch.setattr(torch._C, "_cuda_cudaCachingAllocator_raw_delete", freed.append, raising=False)
-    addresses = {name: address() for name, address in gpu_allocator.ADDRESSES.items()}
+    addresses = {name: address() for name, address in allocator.ADDRESSES.items()}
     allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(addresses["gpu_caching_allocator_raw_alloc_address"])
     free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(addresses["gpu_caching_allocator_raw_delete_address"])
     free(allocate(2**33))
@@ -94,5 +95,5 @@ def test_gpu_switches_train_like_eager(switches, tmp_path):
     wrapped = bridge.wrap(module, switches, graph_dir=tmp_path)
     wrapped(*batch).backward()
     torch.testing.assert_close([weight.grad for weight in module.parameters()], list(expected), rtol=2e-2, atol=2e-3)
-    assert bridge.report(wrapped).session["providers"].startswith(cuda.PROVIDER)
+    assert bridge.report(wrapped).session["providers"].startswith(provider.PROVIDER)
     assert executed(wrapped)["ShrunkenGather"] > 0

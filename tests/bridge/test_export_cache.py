@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.bridge.models import WIDTH, Formula, Transformer, assert_trains_like_eager, executed, rows, tokens
-from workbench import bridge
+from workbench.engine import bridge
 
 
 def hits(caplog):

@@ -9,7 +9,8 @@ from torch.autograd import Function
 
 from tests.bridge.against_eager import Formula, assert_same_training, executed, randn, step, wrap
 from tests.bridge.against_eager import quick_exports as quick_exports
-from workbench import bridge, graphs
+from workbench.engine import bridge
+from workbench.results import graphs
 
 BATCHES = [(randn(5, 4),), (randn(3, 4, seed=2),), (randn(1, 4, seed=3),)]
 

@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from tests.bridge.models import WIDTH, Formula, assert_trains_like_eager, rows
-from workbench import bridge
+from workbench.engine import bridge
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # stock ORTModule's use of the exporter
 

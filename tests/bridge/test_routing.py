@@ -5,7 +5,7 @@ from torch import nn
 
 from tests.bridge.against_eager import Formula, assert_same_training, executed, randn, step, wrap
 from tests.bridge.against_eager import quick_exports as quick_exports
-from workbench.options import SWITCHES
+from workbench.experiment.switches import SWITCHES
 
 ALL = SWITCHES["torch_kernels"].choices
 BATCHES = [(randn(3, 4, 6),), (randn(1, 4, 6, seed=2),)]
@@ -80,7 +80,7 @@ def test_dropout_drops_afresh_and_backward_uses_the_same_mask(ratio, tmp_path):
 
 
 def test_small_kernels_give_back_the_threads():
-    from workbench.bridge.routing.threads import alone_if_small
+    from workbench.engine.bridge.kernels.threads import alone_if_small
 
     before = torch.get_num_threads()
     torch.set_num_threads(2)
@@ -164,7 +164,7 @@ def test_torch_fallback_in_evaluation_and_without_custom_functions():
 
 
 def test_the_arena_lends_a_block_again_only_when_no_tensor_uses_it():
-    from workbench.bridge.routing import arena
+    from workbench.engine.bridge.kernels import arena
 
     module = nn.Identity()
     arena.recycle_for(module)

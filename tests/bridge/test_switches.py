@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from tests.bridge.models import Transformer, assert_trains_like_eager, executed, operators, tokens
-from workbench import bridge
-from workbench.options import SWITCHES, plan_id, unavailable_reason
+from workbench.engine import bridge
+from workbench.experiment.switches import SWITCHES, plan_id, unavailable_reason
 
 AVAILABLE = [switch for switch in SWITCHES.values() if unavailable_reason(switch.name, "cpu") is None]
 VALUES = {
@@ -60,7 +60,7 @@ def test_at_least_nine_on_off_switches_are_available():
 def test_the_session_and_graph_are_as_shipped(shipped):
     from onnxruntime.training.ortmodule import ORTModule
 
-    from workbench.bridge.inspection import _session_settings
+    from workbench.engine.bridge.inspection import _session_settings
 
     stock = ORTModule(torch.nn.Linear(2, 2))
     stock(torch.ones(1, 2))

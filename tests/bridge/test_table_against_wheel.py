@@ -8,9 +8,9 @@ from pathlib import Path
 import onnxruntime
 import torch
 
-from workbench import bridge
-from workbench.options import SWITCHES, export_env, export_json
-from workbench.options.json_config import JSON_KEYS
+from workbench.engine import bridge
+from workbench.experiment.switches import SWITCHES, export_env, export_json
+from workbench.experiment.switches.json_config import JSON_KEYS
 
 TRAINING = Path(onnxruntime.__file__).parent / "training"
 NOT_SETTABLE = {"_logger", "label_sparsity_ratio", "embed_sparsity_ratio"}  # ORT writes these, for its banner

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.bridge.models import Formula, rows
-from workbench import bridge
+from workbench.engine import bridge
 
 
 def branch(x, row):

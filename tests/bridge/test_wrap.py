@@ -12,10 +12,10 @@ import torch
 from torch import nn
 
 from tests.bridge.models import WIDTH, Formula, Transformer, assert_trains_like_eager, executed, rows, tokens
-from workbench import bridge
+from workbench.engine import bridge
 from workbench.errors import InputError
-from workbench.experiment.evidence import STAGES
-from workbench.options import export_wrap_call
+from workbench.experiment.observations import STAGES
+from workbench.experiment.switches import export_wrap_call
 
 
 def unsupported(x, row):

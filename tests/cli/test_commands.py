@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from tests.engine.helpers import MODELS
+from tests.runner.helpers import MODELS
 
 RECOMPUTE = "ort:memory_optimization_level=1"
 
@@ -158,11 +158,11 @@ def test_bad_input_gives_status_2_and_one_message(arguments, cause):
 
 def test_help_and_import_stay_light_and_the_public_names_stay():
     script = """
-import sys, workbench, workbench.cli
+import sys, workbench, workbench.ui.cli
 print(sorted(workbench.__all__), [getattr(workbench, name) and 0 for name in workbench.__all__].count(0))
 sys.argv[1:] = ["compare", "--help"]
 try:
-    workbench.cli.main()
+    workbench.ui.cli.main()
 except SystemExit:
     print("heavy:", {"torch", "gradio", "onnxruntime", "transformers"} & set(sys.modules))
 """

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from workbench import data
-from workbench.data.images import load_image
 from workbench.errors import InputError
+from workbench.inputs import data
+from workbench.inputs.data.images import load_image
 
 
 def save(path, image=None, **options):

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workbench import data
-from workbench.data import texts
-from workbench.data.texts import TextData
 from workbench.errors import InputError
+from workbench.inputs import data
+from workbench.inputs.data import texts
+from workbench.inputs.data.texts import TextData
 
 ROWS = [
     ("A fine film, and the café scene is très good", "positive"),

@@ -8,7 +8,7 @@ import pytest
 from workbench.doctor import choose_device, run_checks
 from workbench.doctor.cuda_libraries import LIBRARIES, find_libraries
 from workbench.doctor.installation import installation_checks
-from workbench.doctor.machine import PACKAGES, Gpu, Machine, read_machine, visible_gpus
+from workbench.doctor.inventory import PACKAGES, Gpu, Machine, read_machine, visible_gpus
 from workbench.doctor.training import training_checks
 from workbench.errors import InputError
 

@@ -1,10 +1,10 @@
 import pytest
 
-from workbench import catalog
 from workbench.errors import InputError
-from workbench.forms import MAX_DRAFT_VARIANTS, PRESETS, Draft
-from workbench.forms.recompute import with_plans
-from workbench.preparing import build_experiment, prepare
+from workbench.inputs import catalog
+from workbench.inputs.preparing import build_experiment, prepare
+from workbench.ui.forms import MAX_DRAFT_VARIANTS, PRESETS, Draft
+from workbench.ui.forms.recompute import with_plans
 
 
 @pytest.mark.parametrize("preset", PRESETS, ids=lambda preset: preset.question)

@@ -1,5 +1,5 @@
-from workbench.forms import COMMON, Draft, groups, matches, switch_states
-from workbench.options import SWITCHES
+from workbench.experiment.switches import SWITCHES
+from workbench.ui.forms import COMMON, Draft, groups, matches, switch_states
 
 
 def test_every_switch_is_in_one_group_and_the_common_ones_come_first():

@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 from tests.graphs.building import fingerprint, model, node, stored, transformer
-from workbench import graphs
 from workbench.errors import InputError
+from workbench.results import graphs
 
 
 @pytest.fixture

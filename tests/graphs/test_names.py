@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from tests.graphs.building import model, node, stored
-from workbench import graphs
-from workbench.graphs.loading import from_model
-from workbench.graphs.modules import fold_layers
+from workbench.results import graphs
+from workbench.results.graphs.loading import from_model
+from workbench.results.graphs.modules import fold_layers
 
 
 @pytest.mark.parametrize(

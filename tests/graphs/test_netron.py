@@ -13,8 +13,8 @@ from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
 from workbench.errors import InputError
-from workbench.netron_pane import netron_router, pane_url
-from workbench.netron_pane.widget import NetronView
+from workbench.ui.netron import netron_router, pane_url
+from workbench.ui.netron.widget import NetronView
 
 PREFIX = "/some/prefix"
 KEYS = "a1/ort:x=1+2#2/exported", "a1/ort & co/execution"

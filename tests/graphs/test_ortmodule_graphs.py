@@ -12,11 +12,12 @@ import torch
 
 from tests.graphs.building import counts, scrambled, with_insertion
 from tests.graphs.training import LAYERS, ROWS, STEPS, WIDTH, train
-from workbench import graphs, workloads
+from workbench.engine import workloads
+from workbench.engine.worker.profiling import profile_torch
 from workbench.errors import InputError
-from workbench.experiment.evidence import STAGES
+from workbench.experiment.observations import STAGES
 from workbench.experiment.workload import WorkloadSpec
-from workbench.worker.profiling import profile_torch
+from workbench.results import graphs
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.graphs.building import diff, model, node, tangle, transformer
-from workbench.views.graph_layout import lay_out
-from workbench.views.graph_picture import diff_html
+from workbench.ui.views.graph_layout import lay_out
+from workbench.ui.views.graph_picture import diff_html
 
 
 def drawn(html):

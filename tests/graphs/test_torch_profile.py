@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from workbench.graphs import operator_family
-from workbench.worker.profiling import profile_torch
+from workbench.engine.worker.profiling import profile_torch
+from workbench.results.graphs import operator_family
 
 
 class Sleep(torch.autograd.Function):

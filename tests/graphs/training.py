@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import torch
 from torch import nn
 
-from workbench import bridge, graphs
+from workbench.engine import bridge
+from workbench.results import graphs
 
 LAYERS, ROWS, WIDTH, STEPS = 3, 8, 16, 3
 

@@ -3,7 +3,7 @@ import torch
 from transformers import HfArgumentParser, Seq2SeqTrainer, Trainer
 
 from tests.integrations.training import losses, make_trainer
-from workbench import bridge
+from workbench.engine import bridge
 from workbench.errors import InputError
 from workbench.integrations import ORTSeq2SeqTrainer, ORTSeq2SeqTrainingArguments, ORTTrainer, ORTTrainingArguments
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.views.comparisons import real_comparison
-from workbench.comparison import Comparison
+from workbench.ui.comparison import Comparison
 
 
 @pytest.fixture

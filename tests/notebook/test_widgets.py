@@ -6,9 +6,9 @@ import pytest
 import workbench
 from tests.views import comparisons as made
 from tests.views.reading import Page
-from workbench.comparison import Comparison, analysis_of
 from workbench.errors import InputError
 from workbench.notebook import GraphExplorer, ModelPicker, Panel, Results, Runner, VariantEditor
+from workbench.ui.comparison import Comparison, analysis_of
 
 
 def visible(widget):

@@ -11,7 +11,7 @@ import torch
 from onnxruntime.capi.onnxruntime_pybind11_state import OrtValue
 
 from workbench import ort_device
-from workbench.worker.memory import HostMemory
+from workbench.engine.worker.memory import HostMemory
 
 ort_device.enable()
 

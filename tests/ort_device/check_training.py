@@ -10,9 +10,10 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from workbench import bridge, ort_device
+from workbench import ort_device
+from workbench.engine import bridge
+from workbench.engine.worker.memory import HostMemory
 from workbench.ort_device import sessions
-from workbench.worker.memory import HostMemory
 
 ort_device.enable()
 

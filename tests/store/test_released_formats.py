@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import workbench
-from workbench.store import Store
+from workbench.results.store import Store
 
 ID = "20261225-153322-921f"
 

@@ -7,7 +7,7 @@ import pytest
 from tests.analysis.records import record
 from workbench import InputError
 from workbench.experiment.samples import Curve
-from workbench.store import Store
+from workbench.results.store import Store
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import workbench
-from workbench.analysis import Analysis
-from workbench.comparison import analysis_of
 from workbench.experiment.samples import Series, Steps
 from workbench.experiment.search import Candidate, Search
+from workbench.results.analysis import Analysis
+from workbench.ui.comparison import analysis_of
 
 MODEL = f"{Path(__file__).with_name('small_model.py')}:build"
 RECOMPUTING = "ort:memory_optimization_level=1"

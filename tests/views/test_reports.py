@@ -6,11 +6,11 @@ from markdown_it import MarkdownIt
 
 from tests.views import comparisons as made
 from tests.views.reading import Page
-from workbench.comparison import Comparison
 from workbench.errors import InputError
 from workbench.experiment.samples import Curve
-from workbench.views.export import report_text, write_report
-from workbench.views.reproduce import command
+from workbench.ui.comparison import Comparison
+from workbench.ui.views.export import report_text, write_report
+from workbench.ui.views.reproduce import command
 
 
 def as_github_shows(markdown):

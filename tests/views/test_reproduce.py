@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from workbench import preparing
-from workbench.cli import running
-from workbench.preparing import build_experiment
-from workbench.views.reproduce import command, python_call
+from workbench.inputs import preparing
+from workbench.inputs.preparing import build_experiment
+from workbench.ui.cli import running
+from workbench.ui.views.reproduce import command, python_call
 
 EXPERIMENTS = [
     build_experiment("bert", size="tiny"),

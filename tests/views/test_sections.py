@@ -2,12 +2,13 @@ import pytest
 
 from tests.views import comparisons as made
 from tests.views.reading import Page
-from workbench.analysis import Analysis, words
+from workbench import words
 from workbench.errors import InputError
+from workbench.results.analysis import Analysis
+from workbench.results.store import Folder
 from workbench.runner.progress import Progress, VariantProgress
-from workbench.store import Folder
-from workbench.views import across, sections
-from workbench.views.graph_choices import telling_pairs
+from workbench.ui.views import sections, side_by_side
+from workbench.ui.views.graph_choices import telling_pairs
 
 OF_A_COMPARISON = [name for name in sections.__all__ if name not in ("CSS", "graph_diff", "notice", "progress")]
 
@@ -113,7 +114,7 @@ def test_users_text_stays_text(analysis):
     for html in (
         everything(analysis),
         sections.progress(progress),
-        across.side_by_side([(analysis, 1), (analysis, 2)]),
+        side_by_side.side_by_side([(analysis, 1), (analysis, 2)]),
     ):
         page = Page(html)
         assert made.HOSTILE in page.text
@@ -135,14 +136,14 @@ def test_progress_shows_each_variant_and_the_time_left():
 def test_variants_of_different_comparisons_get_a_warning_and_no_speed_up(analysis):
     environment = analysis.record.environment.model_copy(update={"cpu": "Other", "cores": 64})
     other = made.with_experiment(made.with_record(analysis, id="other", environment=environment), precision="bf16")
-    page = Page(across.side_by_side([(analysis, 0), (other, 1)]))
+    page = Page(side_by_side.side_by_side([(analysis, 0), (other, 1)]))
     assert "not timed together" in page.text and "×" not in page.text
     assert page.rows["Precision"] == ["fp32", "bf16"] and page.rows["CPU"][1] == "Other, 64 cores"
     assert "Seed" not in page.rows
-    assert "not timed together" not in across.side_by_side([(analysis, 0), (analysis, 1)])
+    assert "not timed together" not in side_by_side.side_by_side([(analysis, 0), (analysis, 1)])
 
 
 def test_many_variants_are_cut_into_tables_that_fit_a_page(analysis):
-    assert across.side_by_side([(analysis, 1)] * 8).count("<table") == 2
+    assert side_by_side.side_by_side([(analysis, 1)] * 8).count("<table") == 2
     with pytest.raises(InputError, match="At most 16"):
-        across.side_by_side([(analysis, 1)] * 17)
+        side_by_side.side_by_side([(analysis, 1)] * 17)

@@ -5,7 +5,7 @@ import pytest
 
 import workbench
 from tests.web.driving import OWN_MODEL, PYTHON, running_app
-from workbench.store import Store
+from workbench.results.store import Store
 
 
 @pytest.fixture(scope="session")

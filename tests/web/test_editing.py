@@ -3,8 +3,8 @@ import json
 import pytest
 
 from tests.web.driving import choose, download, expect, press, type_model, unfold, upload, visit
-from workbench.options import SWITCHES
-from workbench.preparing import build_experiment, parse_experiment
+from workbench.experiment.switches import SWITCHES
+from workbench.inputs.preparing import build_experiment, parse_experiment
 
 pytestmark = pytest.mark.browser
 

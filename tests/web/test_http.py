@@ -10,7 +10,7 @@ import pytest
 
 from tests.web.driving import OWN_MODEL, ROOT, running_app
 from workbench.errors import InputError
-from workbench.web import serve
+from workbench.ui.web import serve
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 import workbench
 from tests.web.driving import cancel, choose, download, expect, go_to, press, visit
-from workbench.experiment.evidence import STAGES
+from workbench.experiment.observations import STAGES
 
 pytestmark = pytest.mark.browser
 

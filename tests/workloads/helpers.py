@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch import nn
 
-from workbench import bridge, workloads
+from workbench.engine import bridge, workloads
 from workbench.experiment.workload import WorkloadSpec
 
 

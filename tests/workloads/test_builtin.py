@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from tests.workloads.helpers import build, same_batches
-from workbench import catalog
-from workbench.catalog.planning import estimate_bytes
 from workbench.experiment.workload import WorkloadSpec
+from workbench.inputs import catalog
+from workbench.inputs.catalog.planning import estimate_bytes
 
 
 def first(workload, count=3):
@@ -110,7 +110,7 @@ for model in catalog.BUILTINS:
     for name in catalog.preload(WorkloadSpec(model=model)):
         importlib.import_module(name)
     if model == "mlp":
-        sys.modules["workbench.workloads"].build(WorkloadSpec(model=model))
+        sys.modules["workbench.engine.workloads"].build(WorkloadSpec(model=model))
         assert "transformers" not in sys.modules
 assert len(os.listdir("/proc/self/task")) == 1
 """

@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from tests.workloads.helpers import assert_same_step, build, producers_of_logits, step, without_dropout
-from workbench import bridge, catalog
+from workbench.engine import bridge
+from workbench.inputs import catalog
 
 
 @pytest.mark.parametrize("name", catalog.BUILTINS)

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from workbench import catalog
 from workbench.errors import InputError
 from workbench.experiment.workload import WorkloadSpec
+from workbench.inputs import catalog
 
 
 def resolve(model, **settings):

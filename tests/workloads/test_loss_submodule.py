@@ -3,8 +3,8 @@ import torch
 from torch import nn
 
 from tests.workloads.helpers import assert_same_step, producers_of_logits, tiny_transformer
-from workbench import bridge
-from workbench.bridge.loss_submodule import apply_loss_submodule
+from workbench.engine import bridge
+from workbench.engine.bridge.export.loss_submodule import apply_loss_submodule
 
 ON = {"loss_as_submodule": True}
 CROSS_ENTROPY = nn.functional.cross_entropy

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.workloads.helpers import assert_same_step, build, step, tiny_transformer, without_dropout
-from workbench import bridge
+from workbench.engine import bridge
 from workbench.errors import InputError
 
 IMAGES = {"image_size": 16, "patch_size": 8}

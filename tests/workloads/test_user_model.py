@@ -14,8 +14,8 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from tests.workloads.helpers import build, same_batches
+from workbench.engine.workloads.batch import to_batch
 from workbench.errors import InputError
-from workbench.workloads.batch import to_batch
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RETURN_A_MODEL = "\n    import torch\n    return torch.nn.Linear(WIDTH, 1), [torch.ones(1, WIDTH)]\n"

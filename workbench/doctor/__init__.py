@@ -3,7 +3,7 @@
 from workbench.doctor.devices import choose_device, cuda_checks, device_name
 from workbench.doctor.diagnosis import Check, Diagnosis
 from workbench.doctor.installation import installation_checks
-from workbench.doctor.machine import read_machine
+from workbench.doctor.inventory import read_machine
 from workbench.doctor.training import training_checks
 
 __all__ = ["Check", "Diagnosis", "choose_device", "run_checks"]

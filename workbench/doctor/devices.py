@@ -4,7 +4,7 @@ import re
 
 from workbench.doctor.cuda_libraries import INSTALL_FIX
 from workbench.doctor.diagnosis import Check
-from workbench.doctor.machine import CPU_BUILD, GPU_BUILD, Machine, read_machine
+from workbench.doctor.inventory import CPU_BUILD, GPU_BUILD, Machine, read_machine
 from workbench.errors import InputError, did_you_mean
 
 NEWEST_COMPILED_CAPABILITY = (8, 9)

@@ -3,7 +3,7 @@
 import re
 
 from workbench.doctor.diagnosis import Check
-from workbench.doctor.machine import CPU_BUILD, GPU_BUILD, INFERENCE_BUILDS, PACKAGES, Machine
+from workbench.doctor.inventory import CPU_BUILD, GPU_BUILD, INFERENCE_BUILDS, PACKAGES, Machine
 
 ORT_VERSION = "1.19.2"
 OLDEST_TORCH, NEWEST_TORCH = (2, 9), (2, 16)

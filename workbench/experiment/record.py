@@ -4,8 +4,8 @@ from datetime import datetime
 from typing import Literal
 
 from workbench.experiment.base import Frozen
-from workbench.experiment.evidence import DeviceUsage, OperatorTime, OrtReport, Stage
 from workbench.experiment.graph import GraphSummary, RecomputePlan
+from workbench.experiment.observations import DeviceUsage, OperatorTime, OrtReport, Stage
 from workbench.experiment.samples import Curve, Deviation, MemoryPoint, ParityReference, Peaks, Series
 from workbench.experiment.search import Search
 from workbench.experiment.spec import Experiment

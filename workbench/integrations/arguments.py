@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from transformers import Seq2SeqTrainingArguments, TrainingArguments
 
-from workbench.options import check_switches, parse_variant
+from workbench.experiment.switches import check_switches, parse_variant
 
 
 @dataclass

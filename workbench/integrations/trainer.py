@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from transformers import Seq2SeqTrainer, Trainer
 from transformers.integrations import is_deepspeed_zero3_enabled
 
-from workbench import bridge
+from workbench.engine import bridge
 from workbench.errors import InputError
 
 

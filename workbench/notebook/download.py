@@ -7,7 +7,7 @@ import anywidget
 import traitlets
 
 from workbench.errors import InputError
-from workbench.notebook.kit import Notice, own_file
+from workbench.notebook.controls import Notice, own_file
 
 
 class Download(anywidget.AnyWidget):

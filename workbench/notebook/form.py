@@ -9,9 +9,9 @@ import ipywidgets as widgets
 from workbench import doctor
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
-from workbench.forms import PRESETS, Draft
-from workbench.notebook.kit import Notice
-from workbench.preparing import DEFAULT_VARIANTS, Factory, build_experiment, name_variants
+from workbench.inputs.preparing import DEFAULT_VARIANTS, Factory, build_experiment, name_variants
+from workbench.notebook.controls import Notice
+from workbench.ui.forms import PRESETS, Draft
 
 
 class Form:

@@ -4,24 +4,24 @@ from pathlib import Path
 
 import ipywidgets as widgets
 
-from workbench.comparison import Comparison, analysis_of
 from workbench.errors import InputError, did_you_mean
-from workbench.netron_pane.widget import NetronView
-from workbench.notebook import kit
+from workbench.notebook import controls
 from workbench.notebook.download import Download
-from workbench.views import sections
-from workbench.views.graph_choices import GraphChoice, choices, telling_pair
+from workbench.ui.comparison import Comparison, analysis_of
+from workbench.ui.netron.widget import NetronView
+from workbench.ui.views import sections
+from workbench.ui.views.graph_choices import GraphChoice, choices, telling_pair
 
 _VIEWS = ("Diff", "Netron")
 
 
-class GraphExplorer(kit.Part):
+class GraphExplorer(controls.Part):
     """`before` and `after` are `VARIANT/STAGE`. By default they are the two graphs that say most."""
 
     def __init__(self, comparison: Comparison, before: str | None = None, after: str | None = None) -> None:
         analysis = analysis_of(comparison)
         offered = choices(analysis)
-        self._id, self._notice = comparison.id, kit.Notice()
+        self._id, self._notice = comparison.id, controls.Notice()
         if not offered:
             self._notice.say("This comparison has no graphs. Only an ort variant that was exported has them.", "")
             super().__init__(self._notice)
@@ -35,16 +35,17 @@ class GraphExplorer(kit.Part):
             )
             for label, name, default in zip(("Before", "After"), (before, after), usual, strict=True)
         ]
-        self._view = kit.styled(widgets.ToggleButtons(options=_VIEWS), "segments")
+        self._view = controls.styled(widgets.ToggleButtons(options=_VIEWS), "segments")
         self._diff = widgets.HTML()
-        self._netron = kit.row(kind="panes")
+        self._netron = controls.row(kind="panes")
         self._shown: list[Path | None] = [None, None]
         pickers = [
-            kit.row(kit.styled(side, "field", "wide"), self._download(side), kind="fields") for side in self._sides
+            controls.row(controls.styled(side, "field", "wide"), self._download(side), kind="fields")
+            for side in self._sides
         ]
         for control in (*self._sides, self._view):
             control.observe(lambda _: self._redraw(), "value")
-        super().__init__(kit.row(*pickers, kind="panes"), self._view, self._notice, self._diff, self._netron)
+        super().__init__(controls.row(*pickers, kind="panes"), self._view, self._notice, self._diff, self._netron)
         self._redraw()
 
     def _download(self, side: widgets.Dropdown) -> Download:
@@ -56,7 +57,7 @@ class GraphExplorer(kit.Part):
     def _redraw(self) -> None:
         before, after = (side.value for side in self._sides)
         in_netron = self._view.value == "Netron"
-        kit.mark(self._netron, "hidden", not in_netron)
+        controls.mark(self._netron, "hidden", not in_netron)
         with self._notice.catching():
             if not in_netron:
                 self._diff.value = sections.graph_diff(before.path, after.path, before.label, after.label)

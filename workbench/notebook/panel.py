@@ -7,26 +7,27 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from workbench import background, catalog
-from workbench.comparison import Comparison, analyse
 from workbench.experiment.spec import Experiment
-from workbench.forms import PRESETS, Draft, Preset
-from workbench.notebook import kit
+from workbench.inputs import catalog
+from workbench.inputs.preparing import Factory
+from workbench.notebook import controls
 from workbench.notebook.editor import VariantEditor
 from workbench.notebook.form import Form
 from workbench.notebook.picker import ModelPicker
 from workbench.notebook.results import Results
 from workbench.notebook.running import Runner
-from workbench.preparing import Factory
-from workbench.runner import run_experiment
-from workbench.store import Store
-from workbench.tuning import tuner
+from workbench.results.analysis import analyse
+from workbench.results.store import Store
+from workbench.runner import background, run_experiment
+from workbench.runner.tuning import tuner
+from workbench.ui.comparison import Comparison
+from workbench.ui.forms import PRESETS, Draft, Preset
 
 _HISTORY = 200
 _TUNE_BUDGET_S = 60
 
 
-class Panel(kit.Part):
+class Panel(controls.Part):
     """Pick a model, set switches, run, and read the result. The settings are those of `workbench.compare`."""
 
     def __init__(self, *models: str | Factory, variants: Iterable[str] | None = None, **settings: Any) -> None:
@@ -36,9 +37,9 @@ class Panel(kit.Part):
         self._sources: dict[str, str] = {}
         """For each comparison made here, the form's name of its model: two functions may have the same name."""
         self._running_model = ""
-        self._notice, self._runner = kit.Notice(), Runner(self._finished)
+        self._notice, self._runner = controls.Notice(), Runner(self._finished)
         self._results = Results(_run=lambda experiment: self._guarded(partial(self._run_edited, experiment)))
-        self._history = kit.styled(widgets.Dropdown(description="Stored comparisons"), "field", "wide")
+        self._history = controls.styled(widgets.Dropdown(description="Stored comparisons"), "field", "wide")
         self._list_history()
         self._history.observe(self._open, "value")
 
@@ -46,19 +47,21 @@ class Panel(kit.Part):
         self._budget = widgets.FloatText(_TUNE_BUDGET_S, description="Search time (s)")
         self._cap = widgets.Text(description="Memory cap", placeholder="such as 4GiB")
         self._starters = [
-            kit.button("Run comparison", partial(self._guarded, self.run), "primary"),
-            kit.button("Tune", partial(self._guarded, self.tune)),
+            controls.button("Run comparison", partial(self._guarded, self.run), "primary"),
+            controls.button("Tune", partial(self._guarded, self.tune)),
         ]
-        tuning = [kit.styled(control, "field") for control in (self._goal, self._budget, self._cap)]
-        presets = [kit.button(p.question, partial(self._preset, p), "preset", tooltip=p.description) for p in PRESETS]
+        tuning = [controls.styled(control, "field") for control in (self._goal, self._budget, self._cap)]
+        presets = [
+            controls.button(p.question, partial(self._preset, p), "preset", tooltip=p.description) for p in PRESETS
+        ]
         super().__init__(
-            kit.row(kit.text("ORT Workbench", "brand"), *presets),
-            kit.styled(ModelPicker(_form=self._form), "card"),
-            kit.styled(VariantEditor(_form=self._form), "card"),
-            kit.row(self._starters[0], kit.row(*tuning, self._starters[1], kind="fields"), kind="actions"),
+            controls.row(controls.text("ORT Workbench", "brand"), *presets),
+            controls.styled(ModelPicker(_form=self._form), "card"),
+            controls.styled(VariantEditor(_form=self._form), "card"),
+            controls.row(self._starters[0], controls.row(*tuning, self._starters[1], kind="fields"), kind="actions"),
             self._notice,
-            kit.styled(self._runner, "quiet"),
-            kit.styled(kit.row(self._history, kind="fields"), "history"),
+            controls.styled(self._runner, "quiet"),
+            controls.styled(controls.row(self._history, kind="fields"), "history"),
             self._results,
         )
 
@@ -84,7 +87,7 @@ class Panel(kit.Part):
         with self._notice.catching():
             action()
 
-    def _launch(self, experiment: Experiment, model: str, runner: background.Runner = run_experiment) -> None:
+    def _launch(self, experiment: Experiment, model: str, runner: background.RunFunction = run_experiment) -> None:
         was_running = self._runner.running
         # Before the start, since a run that ends at once enables the buttons again from its own thread.
         self._enable(False)
@@ -103,7 +106,7 @@ class Panel(kit.Part):
     def _enable(self, enabled: bool) -> None:
         for button in self._starters:
             button.disabled = not enabled
-        kit.mark(self._results, "stale", not enabled)
+        controls.mark(self._results, "stale", not enabled)
 
     def _preset(self, preset: Preset) -> None:
         """The question is put to the user's own model, if one is chosen."""
@@ -134,7 +137,7 @@ class Panel(kit.Part):
         self._history.options = offered
         ids = [id for _, id in offered]
         self._history.index = ids.index(self.result.id) if self.result and self.result.id in ids else 0
-        kit.mark(self._history, "hidden", len(offered) == 1)
+        controls.mark(self._history, "hidden", len(offered) == 1)
 
     def _open(self, event: dict[str, Any]) -> None:
         if event["new"] and not (self.result and self.result.id == event["new"]):

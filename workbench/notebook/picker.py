@@ -5,11 +5,11 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from workbench import catalog
-from workbench.forms import FIELDS, Draft, Field, applicable, model_note
-from workbench.notebook import kit
+from workbench.inputs import catalog
+from workbench.inputs.preparing import Factory
+from workbench.notebook import controls
 from workbench.notebook.form import Form
-from workbench.preparing import Factory
+from workbench.ui.forms import FIELDS, Draft, Field, applicable, model_note
 
 _OTHER = "Another model…"
 _MAIN = ("size", "batch_size", "seq_len", "precision", "device", "budget")
@@ -20,26 +20,26 @@ _DATA = (
 )
 
 
-class ModelPicker(kit.Part):
+class ModelPicker(controls.Part):
     """Use it alone as `workbench.compare(picker.model, **picker.settings)`."""
 
     def __init__(self, *models: str | Factory, _form: Form | None = None, **settings: Any) -> None:
         self._form = form = _form or Form(models, **settings)
-        self._notice = kit.Notice()
+        self._notice = controls.Notice()
         self._names = list(dict.fromkeys([*form.own, *catalog.BUILTINS]))
         labels = [(name.replace("callable:", "your function ", 1), name) for name in self._names]
         self._model = _field(widgets.Dropdown(description="Model", options=[*labels, (_OTHER, "")]), "wide")
         self._other = _field(_text_box("Its name", "hf:ID or FILE.py:FUNCTION"), "wide")
-        self._note = kit.text("")
+        self._note = controls.text("")
         for control in (self._model, self._other):
             form.bind(control, Draft.with_model, self._notice)
         self._controls = {field.name: self._control(field) for field in (*FIELDS.values(), *_DATA)}
         main = [self._controls[name] for name in _MAIN]
-        more = kit.row(*(control for name, control in self._controls.items() if name not in _MAIN), kind="fields")
+        more = controls.row(*(control for name, control in self._controls.items() if name not in _MAIN), kind="fields")
         super().__init__(
-            kit.row(self._model, self._other, kind="fields"),
+            controls.row(self._model, self._other, kind="fields"),
             self._note,
-            kit.row(*main, kind="fields"),
+            controls.row(*main, kind="fields"),
             widgets.Accordion([more], titles=["More settings"]),
             self._notice,
         )
@@ -60,7 +60,7 @@ class ModelPicker(kit.Part):
         if field.choices:
             control = _field(widgets.Dropdown(description=field.label, options=field.choices))
         elif isinstance(field.default, bool):
-            control = kit.styled(widgets.Checkbox(description=field.label, indent=False), "toggle")
+            control = controls.styled(widgets.Checkbox(description=field.label, indent=False), "toggle")
         else:
             unset = "automatic" if field.name in ("batch_size", "seq_len", "lr", "text_column") else "none"
             control = _field(_text_box(field.label, unset if field.default is None else f"{field.default:g}"))
@@ -76,11 +76,11 @@ class ModelPicker(kit.Part):
         listed = draft.model in self._names
         self._model.value = draft.model if listed else ""
         self._other.value = "" if listed else draft.model
-        kit.mark(self._other, "hidden", listed)
+        controls.mark(self._other, "hidden", listed)
         self._note.value = escape(model_note(draft.model, draft.value("size")))
         taken = applicable(draft.model)
         for name, control in self._controls.items():
-            kit.mark(control, "hidden", name not in taken)
+            controls.mark(control, "hidden", name not in taken)
             if isinstance(control, widgets.Text):
                 control.value = "" if draft.settings.get(name) is None else str(draft.settings[name])
                 continue
@@ -95,4 +95,4 @@ def _text_box(label: str, placeholder: str) -> widgets.Text:
 
 
 def _field(control: widgets.Widget, *classes: str) -> Any:
-    return kit.styled(control, "field", *classes)
+    return controls.styled(control, "field", *classes)

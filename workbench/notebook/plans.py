@@ -4,29 +4,30 @@ from collections.abc import Callable
 
 import ipywidgets as widgets
 
-from workbench.analysis import Analysis, words
+from workbench import words
 from workbench.experiment.graph import RecomputePlan
 from workbench.experiment.spec import Experiment
-from workbench.forms.recompute import with_plans
-from workbench.notebook import kit
+from workbench.notebook import controls
+from workbench.results.analysis import Analysis
+from workbench.ui.forms.recompute import with_plans
 
 
 class PlanPicker(widgets.VBox):
     """Without `run` it only spells out the variant, for `workbench.compare`."""
 
     def __init__(self, analysis: Analysis, run: Callable[[Experiment], None] | None) -> None:
-        self._record, self._notice = analysis.record, kit.Notice()
+        self._record, self._notice = analysis.record, controls.Notice()
         offered = [(v.name, i) for i, v in enumerate(analysis.variants) if self._record.variants[i].recompute_plans]
-        self._variant = kit.styled(widgets.Dropdown(description="Plans of", options=offered), "field", "wide")
+        self._variant = controls.styled(widgets.Dropdown(description="Plans of", options=offered), "field", "wide")
         self._variant.observe(lambda _: self._list_plans(), "value")
         self._ticks: dict[str, widgets.Checkbox] = {}
-        self._list = kit.column(kind="plans")
-        self._run = kit.button("Run as a new variant", lambda: run and run(self._experiment()), "primary")
-        kit.mark(self._run, "hidden", run is None)
+        self._list = controls.column(kind="plans")
+        self._run = controls.button("Run as a new variant", lambda: run and run(self._experiment()), "primary")
+        controls.mark(self._run, "hidden", run is None)
         hint = "Tick the results that ORT should compute again in the backward pass. The savings are ORT's estimates."
-        top = kit.row(self._variant, self._run, kind="fields")
-        super().__init__([kit.text(hint), top, self._list, self._notice])
-        kit.styled(self, "column")
+        top = controls.row(self._variant, self._run, kind="fields")
+        super().__init__([controls.text(hint), top, self._list, self._notice])
+        controls.styled(self, "column")
         self._list_plans()
 
     def _list_plans(self) -> None:
@@ -37,7 +38,10 @@ class PlanPicker(widgets.VBox):
         }
         for tick in self._ticks.values():
             tick.observe(lambda _: self._redraw(), "value")
-        kit.refill(self._list, [kit.row(self._ticks[plan.id], kit.text(_saving(plan)), kind="plan") for plan in ranked])
+        controls.refill(
+            self._list,
+            [controls.row(self._ticks[plan.id], controls.text(_saving(plan)), kind="plan") for plan in ranked],
+        )
         self._redraw()
 
     def _ticked(self) -> list[str]:

@@ -6,23 +6,23 @@ from pathlib import Path
 
 import ipywidgets as widgets
 
-from workbench.analysis import Analysis
-from workbench.comparison import Comparison, analysis_of
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
-from workbench.notebook import kit
+from workbench.notebook import controls
 from workbench.notebook.download import Download
 from workbench.notebook.graphs import GraphExplorer
 from workbench.notebook.plans import PlanPicker
 from workbench.notebook.plots import Plots
-from workbench.views import export, sections
-from workbench.views.chapters import EVIDENCE, Chapter
-from workbench.views.palette import looks
+from workbench.results.analysis import Analysis
+from workbench.ui.comparison import Comparison, analysis_of
+from workbench.ui.views import export, sections
+from workbench.ui.views.chapters import EVIDENCE, Chapter
+from workbench.ui.views.palette import looks
 
 _Tab = Callable[[], list[widgets.Widget]]
 
 
-class Results(kit.Part):
+class Results(controls.Part):
     """The findings, the table, and a tab for each kind of evidence. `tab` names the one to open."""
 
     def __init__(
@@ -32,19 +32,19 @@ class Results(kit.Part):
         *,
         _run: Callable[[Experiment], None] | None = None,
     ) -> None:
-        self._run, self._body = _run, kit.column()
+        self._run, self._body = _run, controls.column()
         super().__init__(self._body)
         self.show(comparison, tab)
 
     def show(self, comparison: Comparison | None, tab: str | None = None) -> None:
         """Show this comparison instead, or none."""
         if comparison is None:
-            kit.refill(self._body, [])
+            controls.refill(self._body, [])
             return
         analysis = analysis_of(comparison)
         tabs = _Tabs(self._tabs(comparison), tab)
         verdict = sections.header(analysis) + sections.findings(analysis) + sections.summary(analysis)
-        kit.refill(self._body, [widgets.HTML(verdict), tabs])
+        controls.refill(self._body, [widgets.HTML(verdict), tabs])
 
     def _tabs(self, comparison: Comparison) -> dict[str, _Tab]:
         analysis = analysis_of(comparison)
@@ -76,25 +76,25 @@ class _Tabs(widgets.VBox):
         self._tabs = tabs
         self._pages: dict[str, widgets.Widget] = {}
         chosen = by_word[first.lower()] if first else next(iter(tabs))
-        self._strip = kit.styled(widgets.ToggleButtons(options=list(tabs), value=chosen), "tabs")
+        self._strip = controls.styled(widgets.ToggleButtons(options=list(tabs), value=chosen), "tabs")
         self._strip.observe(lambda _: self._open(), "value")
         super().__init__([self._strip])
-        kit.styled(self, "column")
+        controls.styled(self, "column")
         self._open()
 
     def _open(self) -> None:
         title = self._strip.value
         if title not in self._pages:
-            self._pages[title] = kit.column(*self._tabs[title]())
+            self._pages[title] = controls.column(*self._tabs[title]())
         for other, page in self._pages.items():
-            kit.mark(page, "hidden", other != title)
+            controls.mark(page, "hidden", other != title)
         self.children = (self._strip, *self._pages.values())
 
 
 def _chapter(chapter: Chapter, analysis: Analysis) -> list[widgets.Widget]:
     figures, html = chapter.draw(analysis), chapter.write(analysis)
     if not figures and not html:
-        return [kit.text("Nothing of this kind was measured in this comparison.")]
+        return [controls.text("Nothing of this kind was measured in this comparison.")]
     return [*([Plots(figures)] if figures else []), widgets.HTML(html)]
 
 
@@ -105,11 +105,13 @@ def _details(analysis: Analysis) -> list[widgets.Widget]:
         "Method": sections.method(analysis),
         "Environment": sections.environment(analysis),
     }
-    return [each for title, html in parts.items() if html for each in (kit.text(title, "group"), widgets.HTML(html))]
+    return [
+        each for title, html in parts.items() if html for each in (controls.text(title, "group"), widgets.HTML(html))
+    ]
 
 
 def _reports(analysis: Analysis) -> list[widgets.Widget]:
-    notice, stem = kit.Notice(), f"comparison-{analysis.record.id}"
+    notice, stem = controls.Notice(), f"comparison-{analysis.record.id}"
     path = widgets.Text(f"{stem}.html", description="Or save it where the kernel runs")
 
     def report(ending: str) -> tuple[str, str]:
@@ -130,10 +132,10 @@ def _reports(analysis: Analysis) -> list[widgets.Widget]:
         if variant.trace
     ]
     return [
-        kit.row(*downloads),
-        kit.row(kit.styled(path, "field", "wide"), kit.button("Save", save), kind="fields"),
+        controls.row(*downloads),
+        controls.row(controls.styled(path, "field", "wide"), controls.button("Save", save), kind="fields"),
         notice,
-        *([kit.text("Profiles for Perfetto", "group"), kit.row(*traces)] if traces else []),
-        kit.text("Reproduce", "group"),
+        *([controls.text("Profiles for Perfetto", "group"), controls.row(*traces)] if traces else []),
+        controls.text("Reproduce", "group"),
         widgets.HTML(sections.reproduce(analysis)),
     ]

@@ -7,24 +7,23 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from workbench import background
-from workbench.background import BackgroundRun
-from workbench.comparison import Comparison
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
-from workbench.notebook import kit
+from workbench.inputs.preparing import Factory, build_experiment, prepare
+from workbench.notebook import controls
 from workbench.notebook.plots import Plots
-from workbench.preparing import Factory, build_experiment, prepare
-from workbench.runner import run_experiment
-from workbench.store import Store
-from workbench.views import figures, sections
+from workbench.results.store import Store
+from workbench.runner import background, run_experiment
+from workbench.runner.background import BackgroundRun
+from workbench.ui.comparison import Comparison
+from workbench.ui.views import plots, sections
 
 # The browser often shares its cores with the variants being timed, so it is given little to draw.
 _TEXT_EVERY_S = 1.0
 _PLOTS_EVERY_S = 3.0
 
 
-class Runner(kit.Part):
+class Runner(controls.Part):
     """Live progress and Cancel. Other cells can run meanwhile; `on_done` is called from the run's own thread."""
 
     def __init__(self, on_done: Callable[[Comparison | None], None] = lambda _: None) -> None:
@@ -36,10 +35,10 @@ class Runner(kit.Part):
         self._idle.set()
         self._text_due = self._plots_due = 0.0
         self._activity = ""
-        self._progress, self._plots, self._notice = kit.styled(widgets.HTML(), "grow"), Plots(), kit.Notice()
-        self._cancel = kit.button("Cancel", self.cancel, "danger")
-        self._live = kit.column(kit.row(self._progress, self._cancel, kind="status"), self._plots)
-        kit.styled(self._live, "card", "hidden")
+        self._progress, self._plots, self._notice = controls.styled(widgets.HTML(), "grow"), Plots(), controls.Notice()
+        self._cancel = controls.button("Cancel", self.cancel, "danger")
+        self._live = controls.column(controls.row(self._progress, self._cancel, kind="status"), self._plots)
+        controls.styled(self._live, "card", "hidden")
         super().__init__(self._live, self._notice)
 
     @property
@@ -56,7 +55,7 @@ class Runner(kit.Part):
         self,
         experiment: Experiment,
         model: str | Factory,
-        runner: background.Runner = run_experiment,
+        runner: background.RunFunction = run_experiment,
         weights: str | None = None,
     ) -> None:
         if self.running:
@@ -67,7 +66,7 @@ class Runner(kit.Part):
         self._notice.say()
         self._plots.show([])
         self._progress.value = sections.notice("Starting", "")
-        kit.mark(self._live, "hidden", False)
+        controls.mark(self._live, "hidden", False)
         self._run = BackgroundRun(prepared, Store(), runner=runner, on_change=self._changed)
 
     def cancel(self) -> None:
@@ -91,11 +90,11 @@ class Runner(kit.Part):
             self._progress.value = sections.progress(progress)
         if now >= self._plots_due and any(len(variant.losses) > 1 for variant in progress.variants):
             self._plots_due = now + _PLOTS_EVERY_S
-            self._plots.show([figures.live_loss(progress), figures.live_throughput(progress)])
+            self._plots.show([plots.live_loss(progress), plots.live_throughput(progress)])
 
     def _finish(self, run: BackgroundRun) -> None:
         try:
-            kit.mark(self._live, "hidden", True)
+            controls.mark(self._live, "hidden", True)
             self.result = Comparison(run.result) if run.result else None
             if run.result:
                 outcome = f"Stored as {run.result.record.id}: {run.result.headline}"

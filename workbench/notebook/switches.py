@@ -5,28 +5,29 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from workbench import options
-from workbench.forms import Draft, SwitchState, groups, matches, switch_states
-from workbench.notebook import kit
+from workbench.experiment.switches import SWITCHES, Switch, value_text
+from workbench.notebook import controls
 from workbench.notebook.form import Form
-from workbench.options import Switch
+from workbench.ui.forms import Draft, SwitchState, groups, matches, switch_states
 
 
 class SwitchBoard(widgets.VBox):
-    def __init__(self, form: Form, notice: kit.Notice) -> None:
+    def __init__(self, form: Form, notice: controls.Notice) -> None:
         self._form = form
-        self._search = kit.styled(widgets.Text(placeholder="Search the switches"), "grow")
+        self._search = controls.styled(widgets.Text(placeholder="Search the switches"), "grow")
         self._search.observe(lambda _: self._filter(), "value")
-        self._reset = kit.button("Reset", lambda: form.edit(lambda draft: draft.set_switches({}), notice))
-        self._rows = {switch.name: _Row(switch, form, notice) for switch in options.SWITCHES.values()}
+        self._reset = controls.button("Reset", lambda: form.edit(lambda draft: draft.set_switches({}), notice))
+        self._rows = {switch.name: _Row(switch, form, notice) for switch in SWITCHES.values()}
         self._groups = [
-            (kit.text(title, "group"), [self._rows[switch.name] for switch in switches])
+            (controls.text(title, "group"), [self._rows[switch.name] for switch in switches])
             for title, switches in groups().items()
         ]
-        self._nothing = kit.text("")
-        self._list = kit.column(*(each for title, rows in self._groups for each in (title, *rows)), kind="switches")
-        super().__init__([kit.row(self._search, self._reset), self._nothing, self._list])
-        kit.styled(self, "column")
+        self._nothing = controls.text("")
+        self._list = controls.column(
+            *(each for title, rows in self._groups for each in (title, *rows)), kind="switches"
+        )
+        super().__init__([controls.row(self._search, self._reset), self._nothing, self._list])
+        controls.styled(self, "column")
         form.watch(self._redraw)
 
     def _redraw(self, draft: Draft) -> None:
@@ -40,11 +41,11 @@ class SwitchBoard(widgets.VBox):
         for title, rows in self._groups:
             found = [row for row in rows if matches(row.switch, self._search.value)]
             any_found |= bool(found)
-            kit.mark(title, "hidden", not found)
+            controls.mark(title, "hidden", not found)
             for row in rows:
-                kit.mark(row, "hidden", row not in found)
+                controls.mark(row, "hidden", row not in found)
         self._search.disabled = backend != "ort"
-        kit.mark(self._list, "hidden", backend != "ort" or not any_found)
+        controls.mark(self._list, "hidden", backend != "ort" or not any_found)
         if backend != "ort":
             self._nothing.value = f"The backend {backend} takes no switches. Select an ort variant, or add one."
         else:
@@ -52,10 +53,10 @@ class SwitchBoard(widgets.VBox):
 
 
 class _Row(widgets.Box):
-    def __init__(self, switch: Switch, form: Form, notice: kit.Notice) -> None:
-        self.switch, self._help, self._control = switch, kit.styled(widgets.HTML(), "help"), _control(switch)
-        super().__init__([self._help, kit.styled(self._control, "control")])
-        kit.styled(self, "switch", f"switch-{switch.name}")
+    def __init__(self, switch: Switch, form: Form, notice: controls.Notice) -> None:
+        self.switch, self._help, self._control = switch, controls.styled(widgets.HTML(), "help"), _control(switch)
+        super().__init__([self._help, controls.styled(self._control, "control")])
+        controls.styled(self, "switch", f"switch-{switch.name}")
         form.bind(self._control, lambda draft, value: draft.set_switch(switch.name, value), notice)
 
     def show(self, state: SwitchState) -> None:
@@ -65,17 +66,17 @@ class _Row(widgets.Box):
             f"<p>{escape(self.switch.help)}</p>{state.note and f'<p><em>{escape(state.note)}</em></p>'}"
         )
         is_text = isinstance(self._control, widgets.Text)
-        self._control.value = options.value_text(state.value) if is_text else state.value
+        self._control.value = value_text(state.value) if is_text else state.value
         self._control.disabled = state.locked
-        kit.mark(self, "changed", state.changed)
-        kit.mark(self, "locked", state.locked)
+        controls.mark(self, "changed", state.changed)
+        controls.mark(self, "locked", state.locked)
 
 
 def _control(switch: Switch) -> Any:
     # The description names the control for a screen reader; the stylesheet hides it from the eye.
     named = {"description": switch.name}
     if switch.type == "bool":
-        return kit.styled(widgets.Checkbox(indent=False, **named), "toggle")
+        return controls.styled(widgets.Checkbox(indent=False, **named), "toggle")
     if switch.type == "choice":
         return widgets.Dropdown(options=switch.choices, **named)
     if switch.type == "list" and switch.choices:

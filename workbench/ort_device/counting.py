@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 
-from workbench.experiment.evidence import DeviceUsage
+from workbench.experiment.observations import DeviceUsage
 
 _lock = threading.Lock()
 _calls: Counter[str | None] = Counter()

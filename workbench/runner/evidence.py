@@ -4,10 +4,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from workbench import graphs, options
 from workbench.experiment.base import Value
 from workbench.experiment.record import Execution
 from workbench.experiment.spec import Variant
+from workbench.experiment.switches import SWITCHES
+from workbench.results import graphs
 from workbench.runner.run import Run
 from workbench.runner.worker import Worker, WorkerError
 
@@ -88,7 +89,7 @@ def _profile(run: Run, index: int) -> None:
 def _leave_out(run: Run, index: int, name: str, known: dict[object, Execution]) -> None:
     """Find out what the variant executes without one of its switches."""
     variant = run.variant(index)
-    if options.SWITCHES[name].shows_in == "nothing":
+    if SWITCHES[name].shows_in == "nothing":
         return
     rest = {other: value for other, value in variant.switches.items() if other != name}
     if _key(rest) not in known:

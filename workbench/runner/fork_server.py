@@ -7,8 +7,8 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from workbench import catalog
 from workbench.experiment.spec import Backend, Experiment
+from workbench.inputs import catalog
 from workbench.runner.cancel import Cancel
 from workbench.runner.output import Output
 
@@ -20,7 +20,7 @@ class ForkServerError(Exception):
 
 
 class ForkServer:
-    """One process that has imported `preload`. See workbench/worker/__main__.py for its side."""
+    """One process that has imported `preload`. See workbench/engine/worker/__main__.py for its side."""
 
     def __init__(self, preload: Sequence[str], environment: dict[str, str]) -> None:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -29,7 +29,16 @@ class ForkServer:
         self._ready = False
         self._process = subprocess.Popen(
             # -P: a file in the user's folder, random.py say, must not shadow a library.
-            [sys.executable, "-P", "-u", "-m", "workbench.worker", str(theirs.fileno()), str(lifeline), *preload],
+            [
+                sys.executable,
+                "-P",
+                "-u",
+                "-m",
+                "workbench.engine.worker",
+                str(theirs.fileno()),
+                str(lifeline),
+                *preload,
+            ],
             stdin=subprocess.DEVNULL,
             stdout=self._output.sink,
             stderr=self._output.sink,
@@ -103,9 +112,9 @@ class ForkServers:
             environment.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # The order in which NVML counts.
         else:
             environment["CUDA_VISIBLE_DEVICES"] = ""
-            preload = ["workbench.worker.serve", "torch._dynamo", *catalog.preload(experiment.workload)]
+            preload = ["workbench.engine.worker.serve", "torch._dynamo", *catalog.preload(experiment.workload)]
             if backend == "ort":
-                preload.append("workbench.bridge:install")
+                preload.append("workbench.engine.bridge:install")
         key = tuple(preload)
         if key in self._servers and not self._servers[key].alive:
             self._servers.pop(key).close()

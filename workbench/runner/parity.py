@@ -3,9 +3,9 @@
 import contextlib
 from typing import Any
 
-from workbench.analysis import parity as rules
 from workbench.experiment.samples import Deviation, ReferenceStep
 from workbench.experiment.spec import Variant
+from workbench.results.analysis import parity as rules
 from workbench.runner.run import Run
 from workbench.runner.worker import Worker, WorkerError
 

@@ -12,17 +12,17 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from workbench import machine
-from workbench.analysis import Analysis
 from workbench.errors import InputError
 from workbench.experiment.record import Record, VariantRecord
 from workbench.experiment.spec import Experiment, Prepared
+from workbench.results.analysis import Analysis
+from workbench.results.store import Store
 from workbench.runner import evidence, parity, timing
 from workbench.runner.cancel import CancelledError
 from workbench.runner.fork_server import ForkServerError, ForkServers
 from workbench.runner.progress import Progress, Watch
 from workbench.runner.run import Run
 from workbench.runner.survey import survey
-from workbench.store import Store
 
 _SCRATCH_PREFIX = "ort-workbench-"
 

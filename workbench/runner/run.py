@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from workbench import machine
-from workbench.analysis.errors import one_line
 from workbench.errors import InputError
 from workbench.experiment.protocol import Job, Started
 from workbench.experiment.record import Record, Status, VariantRecord
 from workbench.experiment.samples import ParityReference
 from workbench.experiment.spec import Experiment, Variant
+from workbench.results.analysis.failures import one_line
+from workbench.results.store import Store
 from workbench.runner.cancel import Cancel
 from workbench.runner.fork_server import ForkServerError, ForkServers
 from workbench.runner.progress import Progress, VariantProgress
 from workbench.runner.worker import RefusedError, Worker, WorkerError
-from workbench.store import Store
 
 MAX_LOG_CHARACTERS = 2_000_000
 CUDA_JIT_S = 900.0

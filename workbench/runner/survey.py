@@ -2,9 +2,9 @@
 
 import os
 
-from workbench import graphs
 from workbench.errors import InputError
-from workbench.experiment.evidence import OrtReport
+from workbench.experiment.observations import OrtReport
+from workbench.results import graphs
 from workbench.runner import evidence
 from workbench.runner.run import Run
 from workbench.runner.worker import Worker, WorkerError

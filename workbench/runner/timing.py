@@ -12,14 +12,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.analysis import timing as rules
-from workbench.analysis.results import is_comparable
-from workbench.analysis.words import percent
 from workbench.experiment.samples import Curve, Series, Steps
 from workbench.experiment.spec import DEFAULT_BUDGET_S
+from workbench.results.analysis import timing as rules
+from workbench.results.analysis.variants import is_comparable
 from workbench.runner.outside_load import NOTICEABLE_SHARE, OutsideLoad
 from workbench.runner.run import Run
 from workbench.runner.worker import Worker
+from workbench.words import percent
 
 TURN_S = 0.12
 """Short enough that outside load touches all variants alike."""

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-from workbench.analysis.errors import explain_error, explain_exit
 from workbench.experiment.protocol import Fault, Job
 from workbench.experiment.record import Status
+from workbench.results.analysis.failures import explain_error, explain_exit
 from workbench.runner.cancel import Cancel
 from workbench.runner.fork_server import ForkServer, ForkServerError
 from workbench.runner.output import Output

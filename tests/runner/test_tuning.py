@@ -1,0 +1,75 @@
+import pytest
+
+from tests.runner.helpers import MODELS, said
+from workbench import InputError
+from workbench.inputs.preparing import build_experiment
+from workbench.results.store import Store
+from workbench.runner import Watch
+from workbench.runner.tuning import parse_bytes, run_sweep, tuner
+
+
+def with_moves(monkeypatch, *moves):
+    monkeypatch.setattr("workbench.runner.tuning.moves.moves", lambda *_: list(moves))
+    monkeypatch.setattr("workbench.runner.tuning.tuning.DEFAULT_BUDGET_S", 0.05)
+
+
+def outcomes(result):
+    return {candidate.name: candidate.outcome for candidate in result.record.search.candidates}
+
+
+def test_a_search_skips_twins_and_confirms_beside_the_baselines(compare, servers, monkeypatch):
+    with_moves(monkeypatch, {"enable_label_sparse_optimizer": False}, {"allow_spinning": False})
+    result = compare(":ordinary", runner=tuner(servers=servers), budget=300)
+    assert outcomes(result) == {
+        "ort": "measured",
+        "ort:enable_label_sparse_optimizer=false": "duplicate",
+        "ort:allow_spinning=false": "measured",
+    }
+    assert [variant.name for variant in result.variants] == ["eager", "ort", "ort:allow_spinning=false"]
+    assert result.ok
+    assert result.to_dict()["best"] in [variant.name for variant in result.variants]
+    assert Store().ids() == [result.record.id]
+
+
+def test_a_candidate_that_trains_something_else_is_dropped(compare, servers, monkeypatch):
+    with_moves(monkeypatch, {"enable_custom_autograd_function": False})
+    result = compare(":reverses_gradients", runner=tuner(servers=servers), budget=300)
+    assert outcomes(result)["ort:enable_custom_autograd_function=false"] == "mismatch"
+    assert [variant.name for variant in result.variants] == ["eager", "ort"]
+    assert result.ok
+
+
+def test_the_budget_ends_the_search_and_a_cap_is_reported(compare, servers):
+    result = compare(":ordinary", runner=tuner("memory", "2MiB", servers), budget=0.05)
+    assert outcomes(result) == {"ort": "over_cap"}
+    assert result.record.search.untried > 5
+    assert "Nothing fits in 2.00 MiB" in said(result)
+
+
+def test_a_sweep_finds_the_largest_batch_that_fits():
+    experiment = build_experiment("bert-mlm", ["eager"], size="tiny", device="cpu", budget=0.01)
+    sweep = run_sweep(experiment, "batch_size", ["1048576", "4", "2"], Store(), Watch())
+    points = sweep.to_dict()["points"]
+    assert [
+        (p["value"], p["comparison"] and p["comparison"]["experiment"]["workload"]["batch_size"]) for p in points
+    ] == [
+        (2, 2),
+        (4, 4),
+        (1048576, None),
+    ]
+    assert sweep.largest_that_fits == {"eager": 4}
+    assert sweep.figure().data
+
+
+def test_a_sweep_over_a_switch_needs_an_ort_variant():
+    with pytest.raises(InputError, match="Add an ort variant"):
+        run_sweep(build_experiment(f"{MODELS}:ordinary", ["eager"]), "allow_spinning", ["on", "off"], Store(), Watch())
+
+
+def test_memory_caps_are_read_as_people_type_them():
+    assert [parse_bytes(text) for text in ("1.5GiB", "800 MB", "2g", 1 << 30)] == [
+        3 << 29,
+        8 * 10**8,
+        2 * 10**9,
+        1 << 30,
+    ]

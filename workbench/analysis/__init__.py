@@ -1,5 +1,0 @@
-"""Pure functions from raw samples to intervals, verdicts and findings."""
-
-from workbench.analysis.analysis import Analysis
-
-__all__ = ["Analysis"]

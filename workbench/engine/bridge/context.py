@@ -1,0 +1,53 @@
+"""What one execution manager of one wrapped module was asked for, and what was seen while it was set up."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from workbench.experiment.observations import Mend, TraceNote
+
+
+@dataclass
+class Setup:
+    """Handed to every hook. A module has two: one for training and one for evaluation."""
+
+    module: torch.nn.Module
+    """The user's own module. In the graph, its parameters' names start with `_original_module.`."""
+    switches: Mapping[str, Any]
+    """The value in force of every switch."""
+    training: bool
+    graph_dir: Path | None = None
+    profile_prefix: Path | None = None
+
+    input_shapes: dict[str, list[int]] = field(default_factory=dict)
+    """The shapes of the batch that was traced, by graph input."""
+    needs_gradient: frozenset[str] = frozenset()
+    """The graph inputs that get a gradient. Known from `hooks.AFTER_SHAPES` on."""
+    mends: list[Mend] = field(default_factory=list)
+    trace_notes: list[TraceNote] = field(default_factory=list)
+    label_density: float | None = None
+    recompute_log: str = ""
+    fallback_reason: str | None = None
+
+
+_current: ContextVar[Setup | None] = ContextVar("workbench_setup", default=None)
+
+
+def current_setup() -> Setup | None:
+    """Return the set-up whose export is under way, or None, as for an ORTModule that `wrap` did not make."""
+    return _current.get()
+
+
+@contextmanager
+def setting_up(setup: Setup) -> Iterator[None]:
+    """Make `setup` the current one within a block."""
+    token = _current.set(setup)
+    try:
+        yield
+    finally:
+        _current.reset(token)

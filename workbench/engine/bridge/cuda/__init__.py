@@ -1,0 +1,1 @@
+"""ORT's CUDA provider beside a current torch."""

@@ -1,0 +1,191 @@
+"""Lets one operator of the traced graph be exported as a call to that same PyTorch operator."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch.onnx._internal.torchscript_exporter import jit_utils, utils
+from torch.utils._pytree import tree_leaves
+
+from workbench.engine.bridge.context import Setup
+from workbench.engine.bridge.functions import calls
+from workbench.engine.bridge.patching import Overlay, replaced
+
+DYNAMIC = object()
+"""Stands for an argument that is only known when the graph runs."""
+
+_NUMBERS = {"IntType": torch.int64, "FloatType": torch.float64, "BoolType": torch.bool, "NumberType": torch.float64}
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An operator as it was traced, before the exporter turns its numbers into tensors."""
+
+    schema: Any
+    arguments: dict[str, Any]
+    """By name: a Python value, DYNAMIC, or a list of these."""
+    types: dict[str, Any]
+    """By name: the traced type, or a list of them."""
+    results: tuple[Any, ...]
+    trained: frozenset[str]
+    """The arguments that a gradient may reach."""
+
+    @property
+    def name(self) -> str:
+        return str(self.schema.name)
+
+
+Export = Callable[[Callable[[], tuple[Any, list[torch.Node]]], Callable[[], Any], Operator, Sequence[Any]], Any]
+"""Gets the usual export (which also returns its new nodes), the export as a call, the operator and its inputs."""
+
+
+@contextmanager
+def exporting_with(setup: Setup, choose: Export) -> Iterator[None]:
+    """Within a block, let `choose` decide how each operator is exported."""
+    operators: dict[int, Operator] = {}
+    run_symbolic = utils._run_symbolic_function
+
+    def describe_and_erase(graph: torch.Graph) -> None:
+        operators.update(_describe(graph, len(setup.input_shapes)))
+        torch._C._jit_pass_erase_number_types(graph)
+
+    def export(graph: Any, block: Any, node: Any, inputs: Any, env: Any, known: Any, added: Any, *rest: Any) -> Any:
+        def stock() -> tuple[Any, list[torch.Node]]:
+            count = len(added)
+            return run_symbolic(graph, block, node, inputs, env, known, added, *rest), added[count:]
+
+        operator = operators.get(node.outputsAt(0).unique()) if node.outputsSize() else None
+        if operator is None:
+            return stock()[0]
+        g = jit_utils.GraphContext(graph, block, setup.switches["onnx_opset_version"], node, {}, env, known, added)
+        return choose(stock, partial(_export_call, g, setup, operator, inputs), operator, inputs)
+
+    patched = Overlay(torch._C, _jit_pass_erase_number_types=describe_and_erase)
+    with replaced(utils, "_C", patched), replaced(utils, "_run_symbolic_function", export):
+        yield
+
+
+def dtype_of(kind: Any) -> torch.dtype | None:
+    """Return the element type of a traced tensor or number."""
+    return kind.dtype() if kind.kind() == "TensorType" else _NUMBERS.get(kind.kind())
+
+
+def _describe(graph: Any, user_inputs: int) -> Iterator[tuple[int, Operator]]:
+    def differentiable(value: Any) -> bool:
+        if value.type().kind() != "TensorType":
+            return value.type().kind() == "ListType"
+        dtype = value.type().dtype()
+        return dtype is None or dtype.is_floating_point or dtype.is_complex
+
+    inputs = enumerate(graph.inputs())
+    trained = {v.unique() for index, v in inputs if differentiable(v) and (index >= user_inputs or v.requires_grad())}
+    for node in graph.nodes():
+        if any(value.unique() in trained for value in _read_by(node)):
+            trained.update(value.unique() for value in node.outputs() if differentiable(value))
+        results = tuple(value.type() for value in node.outputs())
+        if (
+            node.kind().startswith("prim::")
+            or "::" not in node.schema()
+            or not results
+            or not all(map(dtype_of, results))
+        ):
+            continue
+        schema = torch._C.parse_schema(node.schema())
+        values = {argument.name: value for argument, value in zip(schema.arguments, node.inputs(), strict=False)}
+        arguments = {name: _each(_constant, value) for name, value in values.items()}
+        types = {name: _each(torch.Value.type, value) for name, value in values.items()}
+        names = frozenset(name for name, value in values.items() if value.unique() in trained)
+        yield node.outputsAt(0).unique(), Operator(schema, arguments, types, results, names)
+
+
+def _read_by(node: Any) -> Iterator[Any]:
+    yield from node.inputs()
+    for block in node.blocks():  # the exporter wraps each indexed assignment in one
+        for inner in block.nodes():
+            yield from _read_by(inner)
+
+
+def _each(read: Callable[[Any], Any], value: Any) -> Any:
+    is_list = value.node().kind() == "prim::ListConstruct"
+    return [read(item) for item in value.node().inputs()] if is_list else read(value)
+
+
+def _constant(value: Any) -> Any:
+    if value.node().kind() != "prim::Constant":
+        return DYNAMIC
+    constant = value.toIValue()
+    if isinstance(constant, torch.Tensor) and constant.dim():
+        return DYNAMIC  # so that it lives on the graph's device
+    return constant
+
+
+def _export_call(g: Any, setup: Setup, operator: Operator, values: Sequence[Any]) -> Any:
+    inputs, kinds = [], []
+    for (name, argument), value in zip(operator.arguments.items(), values, strict=False):
+        if argument is DYNAMIC:
+            inputs.append(value)
+            kinds.append(operator.types[name])
+        elif isinstance(argument, list) and any(item is DYNAMIC for item in argument):
+            for item, kind, part in zip(argument, operator.types[name], value.node().inputs(), strict=True):
+                if item is DYNAMIC:
+                    inputs.append(part)
+                    kinds.append(kind)
+    tensors = [kind.kind() == "TensorType" for kind in kinds]
+    complexes = [_is_complex(kind) for kind in kinds]
+    ranks = [len(_shape(kind)) for kind in kinds]
+    if not inputs:  # a PythonOp must have one
+        inputs, ranks = [g.op("Constant", value_t=torch.zeros(()))], [0]
+    call = calls.Call(
+        operator.name,
+        partial(_run, operator.name, operator.schema.overload_name, operator.arguments, tensors, complexes),
+        tuple(dtype_of(value.type()) or _carried(kind) for value, kind in zip(inputs, kinds or [None], strict=True)),
+        tuple(map(_carried, operator.results)),
+        tuple(map(_shape, operator.results)),
+    )
+    results = calls.export(g, setup, call, inputs, ranks)
+    for result, kind in zip(tree_leaves(results), operator.results, strict=True):
+        if _is_complex(kind):
+            result.setType(kind.with_dtype(_carried(kind)).with_sizes([None] * len(_shape(kind))))
+    return results
+
+
+# ORT has no complex tensors, so they cross its graph as pairs of real numbers.
+def _is_complex(kind: Any) -> bool:
+    return (dtype_of(kind) or torch.int64).is_complex
+
+
+def _carried(kind: Any) -> torch.dtype:
+    return (dtype_of(kind) or torch.int64).to_real()
+
+
+def _shape(kind: Any) -> tuple[int, ...]:
+    if kind.kind() != "TensorType":
+        return (-1,) if kind.kind() == "ListType" else ()
+    return (*(kind.sizes() or [-1] * (kind.dim() or 0)), *([2] if _is_complex(kind) else []))
+
+
+def _run(name: str, overload: str, arguments: Any, is_tensor: Any, is_complex: Any, *inputs: torch.Tensor) -> Any:
+    values = (
+        torch.view_as_complex(item) if paired else item if tensor else item.tolist()
+        for item, tensor, paired in zip(inputs, is_tensor, is_complex, strict=False)
+    )
+
+    def fill(argument: Any) -> Any:
+        if isinstance(argument, list):
+            return [fill(item) for item in argument]
+        return next(values) if argument is DYNAMIC else argument
+
+    namespace, short_name = name.split("::")
+    operator = getattr(getattr(getattr(torch.ops, namespace), short_name), overload or "default")
+    filled = [
+        (formal, fill(arguments[formal.name])) for formal in operator._schema.arguments if formal.name in arguments
+    ]
+    results = operator(
+        *(value for formal, value in filled if not formal.kwarg_only),
+        **{formal.name: value for formal, value in filled if formal.kwarg_only},
+    )
+    tensors = (item if isinstance(item, torch.Tensor) else torch.tensor(item) for item in tree_leaves(results))
+    return [torch.view_as_real(item.resolve_conj()) if item.is_complex() else item for item in tensors]

@@ -1,0 +1,79 @@
+"""The points at which the bridge steps into ORTModule's set-up, in the order in which they come.
+
+To add a step, add it to a list here. This module is imported after ORT, so steps may import ORT's names.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import onnx
+
+from workbench.engine.bridge.context import Setup
+from workbench.engine.bridge.cuda import optional_kernels
+from workbench.engine.bridge.export import module_state, static_shapes, symbolics, trace_notes
+from workbench.engine.bridge.functions import lowering, python_ops, running, tracing, weight_gradients
+from workbench.engine.bridge.kernels import exporting, slow_operators
+from workbench.engine.bridge.mends import (
+    MENDS,
+    accumulating_put,
+    infinite_constants,
+    masked_rows,
+    missing_gradients,
+    operator_forms,
+)
+from workbench.experiment.observations import Mend
+
+Rewrite = Callable[[onnx.ModelProto, Setup], Mend | None]
+"""Changes a graph in place. Returns a Mend only if stock ORTModule would have got this model wrong."""
+
+AT_INSTALL: list[Callable[[], None]] = [
+    running.install,
+    weight_gradients.install,
+    missing_gradients.install,
+    infinite_constants.install,
+]
+"""Once a process, before any fork."""
+
+AROUND_EXPORT: list[Callable[[Setup], AbstractContextManager[None]]] = [
+    module_state.leaving_module_untouched,
+    symbolics.registered_symbolics,
+    trace_notes.refusing_tensor_hooks,
+]
+"""Around both runs of the user's forward: ORT's trial run on a copy, and the trace. Outermost first."""
+
+AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
+    trace_notes.taking_notes,
+    tracing.recording_functions,
+    exporting.routing_operators,
+    masked_rows.watching_masks,
+    accumulating_put.summing_repeats,
+]
+"""Around `torch.onnx.export` alone."""
+
+BEFORE_SHAPES: list[Rewrite] = [
+    static_shapes.fix_input_shapes,
+    lowering.add_handles,
+    operator_forms.mend_negative_permutation,
+]
+"""On the exported graph, before ORT's post-processing and shape inference."""
+
+AFTER_SHAPES: list[Rewrite] = [lowering.correct_input_ranks, *MENDS]
+"""On the post-processed forward graph, just before ORT optimises it and builds its gradient."""
+
+AFTER_GRADIENTS: list[Rewrite] = [
+    static_shapes.forget_stale_shapes,
+    optional_kernels.use_gpu_kernels,
+    masked_rows.mend_masked_rows,
+    python_ops.drop_density_markers,
+    lowering.lower_python_ops,
+    python_ops.refuse_python_ops,
+    slow_operators.route_slow_operators,
+]
+"""On the graph from which the session is made: with gradients for training, without for evaluation."""
+
+
+def apply(rewrites: list[Rewrite], model: onnx.ModelProto, setup: Setup) -> None:
+    """Run the rewrites of one stage, and record the mends that were needed."""
+    for rewrite in rewrites:
+        if mend := rewrite(model, setup):
+            setup.mends = [*(earlier for earlier in setup.mends if earlier.name != mend.name), mend]

@@ -1,0 +1,42 @@
+"""Decides, for each traced operator, whether PyTorch runs it: for `torch_fallback`, or as a mend."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from torch.utils._pytree import tree_leaves
+
+from workbench.engine.bridge.context import Setup
+from workbench.engine.bridge.functions.operators import Operator, dtype_of, exporting_with
+from workbench.engine.bridge.kernels.support import runs_in_ort
+from workbench.engine.bridge.mends.graph import on_cpu
+from workbench.engine.bridge.mends.wrong_operators import needs_mend
+
+
+def routing_operators(setup: Setup) -> AbstractContextManager[None]:
+    """Apply both within the export."""
+    cpu, opset = on_cpu(setup), setup.switches["onnx_opset_version"]
+
+    def choose(stock: Callable[[], Any], as_call: Callable[[], Any], operator: Operator, inputs: Any) -> Any:
+        if needs_mend(operator, setup):
+            return as_call()
+        if not setup.switches["torch_fallback"]:
+            return stock()[0]
+        kinds = tree_leaves([list(operator.types.values()), operator.results])
+        if any(dtype.is_complex for kind in kinds if (dtype := dtype_of(kind))):
+            return as_call()
+        try:
+            results, nodes = stock()
+        except Exception:  # symbolics refuse with errors of every kind
+            return as_call()
+        named = zip(operator.arguments, inputs, strict=False)
+        trained = [
+            part for name, value in named if setup.training and name in operator.trained for part in _parts(value)
+        ]
+        return results if results is not None and runs_in_ort(nodes, trained, cpu, opset) else as_call()
+
+    return exporting_with(setup, choose)
+
+
+def _parts(value: Any) -> list[Any]:
+    return list(value.node().inputs()) if value.node().kind() == "prim::ListConstruct" else [value]

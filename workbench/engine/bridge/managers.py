@@ -1,0 +1,175 @@
+"""ORT's two execution managers, configured from one module's switches in place of the process's environment."""
+
+import glob
+import json
+import re
+import tempfile
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+from onnxruntime.training.ortmodule._fallback import _FallbackManager
+from onnxruntime.training.ortmodule._graph_transition_manager import GraphTransitionManager
+from onnxruntime.training.ortmodule._inference_manager import InferenceManager
+from onnxruntime.training.ortmodule._training_manager import TrainingManager
+from onnxruntime.training.ortmodule._utils import get_device_from_module_and_inputs
+
+from workbench.engine.bridge import hooks, settings
+from workbench.engine.bridge.context import Setup, setting_up
+from workbench.engine.bridge.cuda import provider
+from workbench.engine.bridge.export import saved_graphs, static_shapes
+from workbench.engine.bridge.kernels import callbacks
+from workbench.engine.bridge.mends import memory_stats
+from workbench.experiment.switches import SWITCHES
+from workbench.experiment.switches.check import check_available, read_plan_file
+from workbench.experiment.switches.plans import ort_plan
+
+
+class _Transition(GraphTransitionManager):
+    setup: Setup
+
+    def get_post_processed_model(self, args: Any, kwargs: Any) -> Any:
+        if self._exported_model_info is None:
+            self._check_device(args, kwargs)
+        with setting_up(self.setup):
+            try:
+                return super().get_post_processed_model(args, kwargs)
+            except BaseException:
+                saved_graphs.collect(self.setup)
+                raise
+
+    def _check_device(self, args: Any, kwargs: Any) -> None:
+        """The module may have moved since it was wrapped, so only now is its device known."""
+        self._device = get_device_from_module_and_inputs(self.setup.module, args, kwargs)
+        for name, value in self.setup.switches.items():
+            if SWITCHES[name].needs and value != SWITCHES[name].default:
+                check_available(name, str(self._device))
+
+
+class Fallback(_FallbackManager):
+    """Remembers why PyTorch took over, which ORT forgets at once when it is set to retry."""
+
+    setup: Setup
+
+    def fallback(self, log_level: Any, /, *args: Any, **kwargs: Any) -> Any:
+        lines = [line.strip() for line in str(self._exception).splitlines() if line.strip()]
+        # An export error holds a whole traceback. Its cause is the last line that names an exception.
+        causes = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
+        self.setup.fallback_reason = (causes[-1:] or lines or [type(self._exception).__name__])[0]
+        return super().fallback(log_level, *args, **kwargs)
+
+
+class _Configured:
+    """What both managers add to ORT's. Comes first among their bases."""
+
+    _runtime_options: Any
+    _runtime_inspector: Any
+    _onnx_models: Any
+    _debug_options: Any
+    _export_mode: Any
+    _fallback_manager: Any
+    _graph_transition_manager: Any
+    _execution_agent: Any
+    _device: Any
+
+    def __init__(self, setup: Setup, flattened: torch.nn.Module, fallback: Any, logger: Any) -> None:
+        self.setup = setup
+        self._static_shapes: list[torch.Size] | None = None
+        self._plan_file: IO[str] | None = None
+        self._stock.__init__(flattened, settings.debug_options(setup), fallback, logger)
+        settings.set_runtime_options(self._runtime_options, setup)
+        self._runtime_inspector.memory_ob.__class__ = memory_stats.PrintingObserver
+        self._runtime_inspector.memory_ob.enable_memory_stats_by_step(setup.switches["print_memory_stat_by_step"])
+
+    @property
+    def _stock(self) -> Any:
+        return super()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self.setup.switches["use_static_shape"]:
+            shapes = static_shapes.batch_shapes(args, kwargs)
+            if shapes != self._static_shapes:
+                self._static_shapes, self._execution_agent = shapes, None
+        if self._execution_agent is None:
+            # Upstream fault: after a set-up that failed past the export, the next call skips the rest and runs None.
+            self._graph_transition_manager._exported_model_info = None
+        return self._stock.forward(*args, **kwargs)
+
+    def _initialize_graph_transition_manager(self) -> None:
+        self._stock._initialize_graph_transition_manager()
+        self._graph_transition_manager.__class__ = _Transition
+        self._graph_transition_manager.setup = self.setup
+
+    def _build_graph(self, config: Any) -> None:
+        try:
+            self._stock._build_graph(config)
+            hooks.apply(hooks.AFTER_GRADIENTS, self._onnx_models.optimized_model, self.setup)
+            if (saving := self._debug_options.save_onnx_models).save:
+                self._onnx_models.save_optimized_model(saving.path, saving.name_prefix, self._export_mode)
+        except BaseException:
+            self._execution_agent = None
+            raise
+        finally:
+            saved_graphs.collect(self.setup)
+
+    def _get_session_config(self) -> tuple[Any, Any, Any]:
+        options, providers, provider_options = self._stock._get_session_config()
+        settings.set_session_options(options, self.setup)
+        if self._device.type == "cuda":
+            provider.prepare(self._device.index)
+            provider.set_provider_options(provider_options[0], self.setup)
+        return options, providers, provider_options
+
+    def _create_execution_agent(self) -> None:
+        self._write_plan_file()
+        earlier_profiles = self._profiles()
+        with setting_up(self.setup):
+            callbacks.raising_kept(self._stock._create_execution_agent)()
+        saved_graphs.collect(self.setup)
+        if self._device.type == "cuda":
+            for name in ("run_forward", "run_backward") if self.setup.training else ("run_forward",):
+                run = provider.on_default_stream(getattr(self._execution_agent, name), self._device)
+                setattr(self._execution_agent, name, run)
+        for profile in self._profiles() - earlier_profiles:
+            if profile.stat().st_size:  # from the session that ORT makes, and drops, to look for recompute plans
+                profile.unlink()
+
+    def _log_feature_stats(self) -> None:
+        """The last step of ORT's set-up, after which nothing reads the plan files."""
+        self._stock._log_feature_stats()
+        observer = self._runtime_inspector.memory_ob
+        path = self._runtime_options.memory_optimizer_config_file_path if self.setup.training else ""
+        _, table = observer.display_memory_optimization_plans(path, details=True)
+        self.setup.recompute_log = table.get_string() if table else ""
+        for file in (self._plan_file, observer._json_file_for_layerwise_recompute):
+            if file:
+                file.close()
+        self._plan_file = observer._json_file_for_layerwise_recompute = None
+
+    def _write_plan_file(self) -> None:
+        plans = [ort_plan(plan) for plan in self.setup.switches["recompute_plans"]]
+        if path := self.setup.switches["memory_optimizer_config_file_path"]:
+            plans = read_plan_file(path)
+        if plans:
+            self._plan_file = tempfile.NamedTemporaryFile("w", suffix=".json")  # noqa: SIM115
+            json.dump(plans, self._plan_file)
+            self._plan_file.flush()
+        self._runtime_options.memory_optimizer_config_file_path = self._plan_file.name if self._plan_file else ""
+
+    def _profiles(self) -> set[Path]:
+        prefix = self.setup.profile_prefix
+        return set(prefix.parent.glob(f"{glob.escape(prefix.name)}_????-??-??_*.json")) if prefix else set()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Upstream fault: copying or pickling fails without a GPU, where these are never set.
+        for name in ("_torch_alloc", "_torch_free", "_torch_empty_cache"):
+            vars(self).setdefault(name, None)
+        return self._stock.__getstate__()
+
+
+class Training(_Configured, TrainingManager):
+    """Runs forward and backward."""
+
+
+class Inference(_Configured, InferenceManager):
+    """Runs forward under `eval()` or `no_grad`."""

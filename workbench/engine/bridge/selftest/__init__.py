@@ -1,0 +1,1 @@
+"""The training that `doctor` runs to check an installation."""

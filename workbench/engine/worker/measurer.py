@@ -1,0 +1,167 @@
+"""The `train` role: trains a variant as a user would, and measures it on request."""
+
+import math
+import time
+from pathlib import Path
+
+import torch
+
+from workbench.engine.worker import memory, process_memory
+from workbench.engine.worker.clock import clock_for
+from workbench.engine.worker.training import Training, mean_loss, select_device
+from workbench.experiment.observations import DeviceUsage, OperatorTime, OrtReport
+from workbench.experiment.protocol import Job, Started
+from workbench.experiment.samples import Curve, MemoryPoint, Peaks, Steps
+
+
+class DivergedError(ArithmeticError):
+    """The loss is no longer a finite number."""
+
+
+class Measurer:
+    """Each public method is a request that the runner can make. `build` comes first, then `start`."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._steps_done = 0
+
+    def build(self) -> None:
+        if self._job.variant.backend == "ort":
+            from workbench.engine import bridge
+
+            bridge.install()  # Importing a library is no part of a model's set-up time.
+        device = select_device(self._job.experiment)
+        self._memory, self._clock = memory.memory_of(device), clock_for(device)
+        self._idle_bytes = self._memory.peak_bytes()
+        self._training = Training(self._job)
+
+    def start(self) -> Started:
+        """Wrap the model and take the first step, in which it is exported or compiled."""
+        self._memory.restart_peak()
+        began = time.perf_counter()
+        self._training.attach_backend()
+        wrap_s = time.perf_counter() - began
+        steps, curve = self.train(1)
+        self._setup_bytes = self._memory.peak_bytes()
+        self._host_bytes = process_memory.status_bytes("VmHWM")
+        self._memory.restart_peak()
+        first_step_s = wrap_s + steps.step_ms[0] / 1000
+        workload = self._training.workload.info()
+        return Started(
+            first_step_s=first_step_s, threads=torch.get_num_threads(), workload=workload, loss=curve.losses[0]
+        )
+
+    def train(self, count: int, lead_in: int = 0) -> tuple[Steps, Curve]:
+        """Take full training steps. Only the curve has the lead-in. Fetching a batch is outside the clock."""
+        before = self.train(lead_in)[1] if lead_in else Curve()
+        training, clock = self._training, self._clock
+        step_ms, losses = [], []
+        forward_ms = backward_ms = optimizer_ms = 0.0
+        samples = tokens = 0
+        for _ in range(count):
+            batches = training.next_batches()
+            clock.start()
+            parts = training.accumulate(batches, clock.mark)
+            training.update()
+            training.optimizer.zero_grad()
+            spans = clock.stop()
+
+            step_ms.append(round(sum(spans), 5))
+            forward_ms += sum(spans[0:-1:2])
+            backward_ms += sum(spans[1:-1:2])
+            optimizer_ms += spans[-1]
+            samples += sum(batch.samples for batch in batches)
+            tokens += sum(batch.tokens or 0 for batch in batches)
+            losses.append(mean_loss(parts))
+            if not math.isfinite(losses[-1]):
+                raise DivergedError(
+                    f"The loss became {'NaN' if math.isnan(losses[-1]) else 'infinite'} at step {self._steps_done}. "
+                    + ("Try a lower learning rate." if self._steps_done else "Check the model's inputs and its loss.")
+                )
+            self._steps_done += 1
+        steps = Steps(
+            step_ms=tuple(step_ms),
+            forward_ms=forward_ms,
+            backward_ms=backward_ms,
+            optimizer_ms=optimizer_ms,
+            samples=samples,
+            tokens=tokens or None,
+        )
+        return steps, Curve(losses=(*before.losses, *losses), step_ms=(*before.step_ms, *step_ms))
+
+    def skip_to(self, step: int) -> int:
+        """Pass over batches until those of `step` come next, unless they are past. Returns the step that comes next."""
+        while self._training.position < step:
+            self._training.next_batches()
+        return self._training.position
+
+    def passes(self, count: int) -> None:
+        """Forward and backward alone, on the first batch of each step, as `profile_torch` runs them."""
+        for _ in range(count):
+            self._backward(self._training.forward(self._training.next_batches()[0]))
+
+    def report(self) -> OrtReport | None:
+        if self._job.variant.backend != "ort":
+            return None
+        from workbench.engine import bridge
+
+        return bridge.report(self._training.backend)
+
+    def graph_files(self) -> dict[str, Path]:
+        from workbench.engine import bridge
+
+        return {} if self._training.rank else dict(bridge.graph_files(self._training.backend).items())
+
+    def peaks(self) -> tuple[Peaks, ...]:
+        """The peak of set-up, and of all steps since."""
+        peaks = Peaks(
+            idle_bytes=self._idle_bytes,
+            setup_bytes=self._setup_bytes,
+            steady_bytes=self._memory.peak_bytes(),
+            host_bytes=max(self._host_bytes, process_memory.status_bytes("VmHWM")),
+            device_bytes=self._memory.driver_bytes(),
+        )
+        return (peaks,)
+
+    def device_usage(self) -> DeviceUsage:
+        """Take one step on the `ort` device, and say where its operators ran."""
+        from workbench import ort_device
+
+        ort_device.reset_usage()
+        self.train(1)
+        return ort_device.usage()
+
+    def timeline(self) -> tuple[MemoryPoint, ...]:
+        return memory.timeline(self._training)
+
+    def profile_torch(self, steps: int, trace: Path) -> tuple[OperatorTime, ...]:
+        from workbench.engine.worker.profiling import profile_torch
+
+        training = self._training
+        batches = iter([training.next_batches()[0] for _ in range(steps + 1)])
+        trace = trace.with_suffix(f".rank{training.rank}") if training.rank else trace
+        operators = profile_torch(
+            training.module, lambda: training.forward(next(batches)), self._backward, steps, trace
+        )
+        if training.rank:
+            trace.unlink()
+        return tuple(operators)
+
+    def end_ort_profile(self) -> Path | None:
+        from workbench.engine import bridge
+
+        return None if self._training.rank else bridge.end_profiling(self._training.backend)
+
+    def save_weights(self, path: Path) -> None:
+        if self._training.rank == 0:
+            unfinished = path.with_name(f".{path.name}.part")
+            torch.save({name: _on_cpu(value) for name, value in self._training.module.state_dict().items()}, unfinished)
+            unfinished.replace(path)
+
+    def _backward(self, loss: torch.Tensor) -> None:
+        self._training.backward(loss)
+        self._training.optimizer.zero_grad()
+
+
+def _on_cpu(value: object) -> object:
+    return value.cpu() if isinstance(value, torch.Tensor) else value

@@ -1,0 +1,162 @@
+"""One variant's model, optimizer and training step."""
+
+import contextlib
+import os
+import pickle
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import psutil
+import torch
+from torch import Tensor, nn
+
+from workbench.engine import workloads
+from workbench.engine.worker.balancing import balanced
+from workbench.engine.workloads import Batch
+from workbench.errors import InputError
+from workbench.experiment.protocol import Job
+from workbench.experiment.spec import Experiment
+
+_AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+class WorkloadRefusedError(Exception):
+    """The model or its batches are bad input, for every variant alike."""
+
+
+@contextlib.contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise WorkloadRefusedError(str(error)) from error
+
+
+class Training:
+    """Builds the workload; `attach_backend` then makes it ready to train."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        experiment = job.experiment
+        self.rank = int(os.environ["LOCAL_RANK"]) if experiment.nproc > 1 else 0
+        self.device = select_device(experiment)
+        with _refusing():
+            self.workload = workloads.build(experiment.workload, pickle.loads(job.factory) if job.factory else None)
+        self._batches: Iterator[Batch] = (
+            balanced(self.workload.batches(), self.rank, experiment.nproc, experiment.workload.seed)
+            if experiment.balance_lengths
+            else islice(self.workload.batches(), self.rank, None, experiment.nproc)
+        )
+        self.module: nn.Module = self.workload.module
+        for part in (self.module, self.workload.loss_fn):
+            if isinstance(part, nn.Module):
+                part.to(self.device, torch.float64 if job.float64 else None).train()
+        if job.float64:
+            torch.set_default_dtype(torch.float64)
+        self.parameters = _parameters(self.module, self.workload.loss_fn, experiment.nproc)
+        self.optimizer = _optimizer(experiment, [p for p in self.parameters.values() if p.requires_grad])
+        self.position = 0
+        """How many steps' batches have been drawn."""
+        self.autocast = None if job.float64 else _AUTOCAST.get(experiment.precision)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.autocast is torch.float16)
+        self.backend: nn.Module = self.module
+        self._call: nn.Module = self.module
+
+    def attach_backend(self) -> None:
+        self.backend = self._call = _backend(self.job, self.module, self.rank)
+        if self.job.experiment.nproc > 1:
+            # Without the search, any parameter that a step leaves without a gradient is an error.
+            self._call = nn.parallel.DistributedDataParallel(self.backend, find_unused_parameters=True)
+
+    def next_batches(self) -> list[Batch]:
+        """The batches of one optimizer step, on the device."""
+        with _refusing():
+            batches = list(islice(self._batches, self.job.experiment.grad_accum))
+        self.position += 1
+        return [batch.map(self._place) for batch in batches]
+
+    def forward(self, batch: Batch) -> Tensor:
+        autocast = torch.autocast(self.device.type, self.autocast) if self.autocast else contextlib.nullcontext()
+        # Under ORT the refusal could be one of this variant's switches, which is no reason to stop the others.
+        with autocast, contextlib.nullcontext() if self.job.variant.backend == "ort" else _refusing():
+            return self.workload.loss(self._call, batch)
+
+    def backward(self, loss: Tensor, share: float = 1.0) -> None:
+        self.scaler.scale(loss if share == 1 else loss * share).backward()
+
+    def accumulate(self, batches: list[Batch], after_phase: Callable[[], None] = lambda: None) -> list[Tensor]:
+        """Forward and backward over the batches of one step. Returns their losses."""
+        losses = []
+        for batch in batches:
+            defer = isinstance(self._call, nn.parallel.DistributedDataParallel) and batch is not batches[-1]
+            with self._call.no_sync() if defer else contextlib.nullcontext():  # type: ignore[operator]
+                loss = self.forward(batch)
+                after_phase()
+                self.backward(loss, 1 / len(batches))
+                losses.append(loss.detach())
+                del loss  # Freeing the autograd graph is part of backward.
+                after_phase()
+        return losses
+
+    def update(self) -> None:
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+
+    def _place(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, torch.float64 if self.job.float64 and tensor.is_floating_point() else None)
+
+
+def mean_loss(losses: list[Tensor]) -> float:
+    return sum(loss.item() for loss in losses) / len(losses)
+
+
+def select_device(experiment: Experiment) -> torch.device:
+    """The device of this process, made current."""
+    if experiment.device == "ort":
+        from workbench import ort_device
+
+        with _refusing():
+            ort_device.enable()
+    device = torch.device(experiment.device)
+    if device.type == "cuda":
+        rank = int(os.environ["LOCAL_RANK"]) if experiment.nproc > 1 else 0
+        device = torch.device("cuda", (device.index or 0) + rank)
+        torch.cuda.set_device(device)
+    return device
+
+
+def _parameters(module: nn.Module, loss_fn: object, ranks: int) -> dict[str, nn.Parameter]:
+    """The module's parameters, and those of a loss that has its own, such as a learned temperature."""
+    parameters = dict(module.named_parameters())
+    known = set(parameters.values())
+    for name, parameter in loss_fn.named_parameters("loss_fn") if isinstance(loss_fn, nn.Module) else ():
+        if parameter not in known:
+            if ranks > 1 and parameter.requires_grad:
+                raise WorkloadRefusedError(f"The ranks would not share {name}. Move the loss into the module.")
+            parameters[name] = parameter
+    return parameters
+
+
+def _optimizer(experiment: Experiment, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+    assert experiment.lr is not None
+    if experiment.optimizer == "fused_adamw":
+        return torch.optim.AdamW(parameters, lr=experiment.lr, fused=True)
+    kinds = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
+    return kinds[experiment.optimizer](parameters, lr=experiment.lr)
+
+
+def _backend(job: Job, module: nn.Module, rank: int) -> nn.Module:
+    if job.variant.backend == "eager":
+        return module
+    if job.variant.backend == "compile":
+        return torch.compile(module)  # type: ignore[return-value]
+
+    from workbench.engine import bridge
+
+    switches = dict(job.variant.switches)
+    # Both libraries start one thread a core. Where torch was told otherwise, ORT gets the same number.
+    if torch.get_num_threads() != psutil.cpu_count(logical=False):
+        switches.setdefault("intra_op_num_threads", torch.get_num_threads())
+    if rank:
+        return bridge.wrap(module, switches)
+    return bridge.wrap(module, switches, graph_dir=job.graph_dir, profile_prefix=job.profile_prefix)

@@ -1,0 +1,39 @@
+"""Builds a workload from its spec: the module, its batches and its loss."""
+
+from collections.abc import Callable
+from typing import Any
+
+from workbench.engine.workloads.batch import Batch
+from workbench.engine.workloads.randomness import seed_everything
+from workbench.engine.workloads.user_model import build_from_file, build_from_function
+from workbench.engine.workloads.workload import Workload
+from workbench.errors import InputError
+from workbench.experiment.workload import WorkloadSpec
+from workbench.inputs import catalog
+
+__all__ = ["Batch", "Workload", "build"]
+
+
+def build(spec: WorkloadSpec, factory: Callable[[], Any] | None = None) -> Workload:
+    """Build a workload. The same spec gives the same weights and batches in every process.
+
+    `factory` is the function behind a `callable:NAME` model.
+    """
+    spec = catalog.resolve(spec)
+    seed_everything(spec.seed)
+    match catalog.model_kind(spec.model):
+        case "builtin":
+            from workbench.engine.workloads.builtin import build_builtin
+
+            return build_builtin(spec)
+        case "hf":
+            from workbench.engine.workloads.pretrained import build_pretrained
+
+            return build_pretrained(spec)
+        case "file":
+            return build_from_file(spec.model)
+    if factory is None:
+        raise InputError(
+            f"{spec.model} was a Python function, which is not stored. Pass it again, or use FILE.py:FUNCTION."
+        )
+    return build_from_function(factory, spec.model.removeprefix("callable:"))

@@ -1,0 +1,104 @@
+"""A model with its batches and its loss."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from statistics import median
+from typing import Any
+
+from torch import Tensor, nn
+
+from workbench.engine.workloads.batch import Batch, describe_value
+from workbench.errors import InputError
+from workbench.experiment.workload import Lengths, Task, WorkloadInfo
+
+IGNORED_LABEL = -100
+
+
+class Workload:
+    """What a worker trains. `batches` is endless; its first `preview` batches are read now, for `info`."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        batches: Iterator[Batch],
+        *,
+        description: str,
+        loss_fn: Callable[[Any, Any], Any] | None = None,
+        task: Task | None = None,
+        notes: Sequence[str] = (),
+        preview: int = 1,
+    ) -> None:
+        self.module = module
+        self.loss_fn = loss_fn
+        parameters = list(module.parameters())
+        if any(nn.parameter.is_lazy(parameter) for parameter in parameters):
+            raise InputError("The model has lazy layers with no weights yet. Call it on one batch before returning it.")
+        if not any(parameter.requires_grad for parameter in parameters):
+            raise InputError("The model has nothing to train: none of its parameters has requires_grad=True.")
+        first = list(islice(batches, preview))
+        self._info = WorkloadInfo(
+            description=description,
+            task=task,
+            parameters=sum(parameter.numel() for parameter in parameters),
+            trainable_parameters=sum(parameter.numel() for parameter in parameters if parameter.requires_grad),
+            label_density=self._label_density(first, task),
+            notes=tuple(notes),
+            **_padding(first),
+        )
+        self._batches = chain(first, batches)
+
+    def batches(self) -> Iterator[Batch]:
+        """The endless stream of batches. There is one: a second call carries on where the first has got to."""
+        return self._batches
+
+    def info(self) -> WorkloadInfo:
+        return self._info
+
+    def loss(self, call: Callable[..., Any], batch: Batch) -> Tensor:
+        """Run `call`, which is the module or a wrapped form of it, and return the scalar loss."""
+        output = call(*batch.args, **batch.kwargs)
+        if self.loss_fn is not None:
+            output = self.loss_fn(output, batch.target)
+        loss = _find_loss(output)
+        if isinstance(loss, Tensor) and loss.numel() == 1 and loss.is_floating_point():
+            return loss.reshape(()) if loss.dim() else loss
+        found = describe_value(output if loss is None else loss)
+        if self.loss_fn is not None:
+            raise InputError(f"loss_fn must return one number as a tensor, but its result is {found}. Take its mean.")
+        raise InputError(
+            f"The model returns no scalar loss: its result is {found}. Return the loss, a mapping or object with "
+            "`loss`, or a tuple that starts with it; or have your function return (module, batches, loss_fn)."
+        )
+
+    def _label_density(self, batches: list[Batch], task: Task | None) -> float | None:
+        ignored = getattr(self.loss_fn, "ignore_index", IGNORED_LABEL)
+        counted = total = 0
+        for batch in batches:
+            labels = batch.kwargs.get("labels") if self.loss_fn is None else batch.target
+            if isinstance(labels, Tensor) and not labels.is_floating_point():
+                # Nothing predicts the first token of a causal model.
+                counted += int(((labels[:, 1:] if task == "causal-lm" else labels) != ignored).sum())
+                total += labels.numel()
+        return counted / total if total else None
+
+
+def _find_loss(output: Any) -> Any:
+    if isinstance(output, Tensor):
+        return output
+    if isinstance(output, Mapping):
+        return output.get("loss")
+    if hasattr(output, "loss"):
+        return output.loss
+    return output[0] if isinstance(output, tuple | list) and output else None
+
+
+def _padding(batches: list[Batch]) -> dict[str, Any]:
+    masks = [batch.kwargs.get("attention_mask") for batch in batches if batch.tokens]
+    rows = [mask for mask in masks if isinstance(mask, Tensor) and mask.dim() == 2]
+    if not rows:
+        return {}
+    lengths = [length for mask in rows for length in mask.count_nonzero(dim=1).tolist()]
+    return {
+        "token_lengths": Lengths(min=min(lengths), median=median(lengths), max=max(lengths)),
+        "padding_share": 1 - sum(lengths) / sum(mask.numel() for mask in rows),
+    }

@@ -1,0 +1,31 @@
+"""The switches of the `ort` backend: one table, and everything that reads or writes their values."""
+
+from workbench.experiment.switches.availability import describe, unavailable_reason
+from workbench.experiment.switches.check import check_switches
+from workbench.experiment.switches.exporting import Exported, export_env, export_json, export_wrap_call
+from workbench.experiment.switches.importing import import_switches
+from workbench.experiment.switches.plans import plan_id
+from workbench.experiment.switches.precedence import Effective, resolve
+from workbench.experiment.switches.switch import Switch, value_text
+from workbench.experiment.switches.table import SWITCHES
+from workbench.experiment.switches.variant import BACKENDS, format_variant, parse_variant
+
+__all__ = [
+    "BACKENDS",
+    "SWITCHES",
+    "Effective",
+    "Exported",
+    "Switch",
+    "check_switches",
+    "describe",
+    "export_env",
+    "export_json",
+    "export_wrap_call",
+    "format_variant",
+    "import_switches",
+    "parse_variant",
+    "plan_id",
+    "resolve",
+    "unavailable_reason",
+    "value_text",
+]

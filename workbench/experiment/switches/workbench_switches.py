@@ -1,0 +1,54 @@
+"""Switches that the workbench adds. At their defaults, ORTModule is as its makers ship it."""
+
+from workbench.experiment.switches.switch import Switch
+
+WORKBENCH_SWITCHES = (
+    Switch(
+        "loss_as_submodule", "bool", False, "Compute",
+        "Moves the cross-entropy loss that transformers' models build inside forward into a submodule, so that label "
+        "sparsity can engage. Helps masked language models. In training, the output's per-token logits are then None.",
+        common=True, origin="workbench",
+    ),
+    Switch(
+        "torch_kernels", "list", (), "Compute",
+        "The groups of operators to run with PyTorch's kernels, where ORT's are slow on the CPU. Helps most models, "
+        "best with allow_spinning=false. Changes nothing on a GPU.",
+        choices=("activation", "cross_entropy", "dropout", "layer_norm", "convolution"),
+        common=True, origin="workbench",
+    ),
+    Switch(
+        "torch_fallback", "bool", False, "Compute",
+        "Has PyTorch run each operator that has no ONNX export, or no gradient or CPU kernel in ORT, while ORT runs "
+        "the rest. Helps a model that otherwise fails during set-up.",
+        common=True, origin="workbench",
+    ),
+    Switch(
+        "recompute_plans", "list", (), "Memory",
+        "The memory optimizer's plans to apply, by id, such as BiasGelu. Helps when level 1 saves more memory than "
+        "you need and costs too much time. A comparison lists the ids that its model offers.",
+        origin="workbench",
+    ),
+    Switch(
+        "intra_op_num_threads", "int", 0, "Session",
+        "The threads that ORT uses within one operator; 0 means one for each physical core. Set it when the "
+        "process may use only some of the machine's cores.",
+        minimum=0, maximum=1024, origin="workbench", shows_in="session",
+    ),
+    Switch(
+        "allow_spinning", "bool", True, "Session",
+        "Lets ORT's idle threads spin while they wait for work. Turning it off helps on few cores, where they "
+        "compete with PyTorch's threads during the optimizer step.",
+        common=True, origin="workbench", shows_in="session",
+    ),
+    Switch(
+        "enable_cpu_mem_arena", "bool", True, "Session",
+        "Has ORT keep the CPU memory that it frees, for reuse. Turning it off lowers the peak and costs some time.",
+        origin="workbench", shows_in="session",
+    ),
+    Switch(
+        "enable_mem_pattern", "bool", False, "Session",
+        "Plans a step's tensors as one block, from the pattern of an earlier step. Can help small models with "
+        "batches of one shape.",
+        origin="workbench", shows_in="session",
+    ),
+)  # fmt: skip

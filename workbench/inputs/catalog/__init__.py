@@ -1,0 +1,18 @@
+"""What can be known about a model without importing torch: its name, its shape, and whether the flags fit it."""
+
+from workbench.inputs.catalog.builtin import BUILTINS, Builtin, Shape, describe
+from workbench.inputs.catalog.checks import resolve
+from workbench.inputs.catalog.names import model_kind
+from workbench.inputs.catalog.planning import default_lr, estimate_bytes, preload
+
+__all__ = [
+    "BUILTINS",
+    "Builtin",
+    "Shape",
+    "default_lr",
+    "describe",
+    "estimate_bytes",
+    "model_kind",
+    "preload",
+    "resolve",
+]

@@ -1,0 +1,177 @@
+"""Turns what a user asks for into an experiment that can run here, or refuses it before any worker starts."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from workbench import doctor, machine
+from workbench.errors import InputError, did_you_mean
+from workbench.experiment.spec import MAX_VARIANTS, Experiment, Prepared, Variant
+from workbench.experiment.switches import check_switches, format_variant, parse_variant
+from workbench.experiment.workload import WorkloadSpec
+from workbench.inputs import catalog
+from workbench.inputs.packing import pack
+from workbench.words import size
+
+Factory = Callable[[], object]
+
+DEFAULT_VARIANTS = ("eager", "ort")
+MAX_EXPERIMENT_BYTES = 10_000_000
+_FIELDS = {"budget": "budget_s", "timeout": "timeout_s"}
+_SPELLINGS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+
+
+def build_experiment(
+    model: str | Factory, variants: Iterable[str | Variant] | None = None, **settings: Any
+) -> Experiment:
+    """An experiment from settings named as the command line names them. `None` stands for the default."""
+    if hasattr(model, "state_dict"):
+        raise InputError("Pass a function that builds the model and returns (module, batches), not the module itself.")
+    name = f"callable:{getattr(model, '__name__', type(model).__name__)}" if callable(model) else str(model).strip()
+    given = {_FIELDS.get(key, key): value for key, value in settings.items() if value is not None}
+    if "budget_s" in given and "steps" in given:
+        raise InputError("Give a budget or a number of steps, not both.")
+    known = (Experiment.model_fields.keys() | WorkloadSpec.model_fields.keys()) - {"workload", "variants", "model"}
+    for key in given.keys() - known:
+        raise InputError(f"There is no setting '{key}'.{did_you_mean(key, known)}")
+    for key in given.keys() & {"size", "precision", "optimizer", "device"}:
+        word = str(given[key]).strip().lower()
+        given[key] = _SPELLINGS.get(word, word)
+    if "data" in given:
+        given["data"] = str(given["data"])
+    workload = {"model": name} | {key: given.pop(key) for key in given.keys() & WorkloadSpec.model_fields.keys()}
+    try:
+        return Experiment.model_validate({"workload": workload, "variants": name_variants(variants), **given})
+    except ValidationError as error:
+        raise InputError(_explain(error)) from None
+
+
+def with_workload(experiment: Experiment, **fields: object) -> Experiment:
+    """The same experiment with other values in its workload."""
+    try:
+        workload = WorkloadSpec.model_validate(experiment.workload.model_dump() | fields)
+    except ValidationError as error:
+        raise InputError(_explain(error)) from None
+    return experiment.model_copy(update={"workload": workload})
+
+
+def name_variants(variants: Iterable[str | Variant] | None) -> tuple[Variant, ...]:
+    """Parse variants, and number those whose name is taken: `ort`, `ort#2`."""
+    given = [variants] if isinstance(variants, str) else list(DEFAULT_VARIANTS if variants is None else variants)
+    if not 1 <= len(given) <= MAX_VARIANTS:
+        raise InputError(f"A comparison takes 1 to {MAX_VARIANTS} variants, not {len(given)}.")
+    named: dict[str, Variant] = {}
+    for variant in given:
+        if not isinstance(variant, Variant):
+            backend, switches = parse_variant(str(variant))
+            variant = Variant.model_validate({"name": str(variant).strip(), "backend": backend, "switches": switches})
+        names = (variant.name if number == 1 else f"{variant.name}#{number}" for number in range(1, len(given) + 2))
+        name = next(name for name in names if name not in named)
+        named[name] = variant.model_copy(update={"name": name})
+    return tuple(named.values())
+
+
+def parse_experiment(text: str | bytes) -> Experiment:
+    """An experiment from its JSON, or from the JSON of a comparison that holds it."""
+    if len(text) > MAX_EXPERIMENT_BYTES:
+        raise InputError(f"An experiment holds at most {size(MAX_EXPERIMENT_BYTES)}; this is not one.")
+    try:
+        data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The experiment is not valid JSON: {error}.") from None
+    if isinstance(data, dict) and "experiment" in data:
+        data = data["experiment"]
+    if not isinstance(data, dict):
+        raise InputError("An experiment is a JSON object with a workload and variants.")
+    for fields, model in ((data, Experiment), (data.get("workload"), WorkloadSpec)):
+        for key in fields.keys() - model.model_fields.keys() if isinstance(fields, dict) else ():
+            raise InputError(f"The experiment has an unknown key '{key}'.{did_you_mean(key, model.model_fields)}")
+    try:
+        return Experiment.model_validate(data)
+    except ValidationError as error:
+        raise InputError(f"The experiment is not valid: {_explain(error)}") from None
+
+
+def prepare(experiment: Experiment, factory: Factory | None = None, save_weights: str | Path | None = None) -> Prepared:
+    """Check an experiment against this machine, and fill in everything that it left open."""
+    workload = catalog.resolve(experiment.workload)
+    if catalog.model_kind(workload.model) == "callable" and factory is None:
+        raise InputError(f"{workload.model} was a function in another Python session. Pass the function itself again.")
+    device, reason = ("ort", "") if experiment.device == "ort" else doctor.choose_device(experiment.device)
+    _check_device(experiment, device)
+    variants = []
+    for variant in name_variants(experiment.variants):
+        format_variant(variant.backend, variant.switches)  # Refuses switches on a backend that has none.
+        variants.append(variant.model_copy(update={"switches": check_switches(variant.switches, device)}))
+    _check_size(workload, experiment, device)
+
+    notes = []
+    if experiment.device == "auto" and device == "cpu" and machine.has_nvidia_driver():
+        notes.append(f"This ran on the CPU. {reason}")
+    if inherited := sorted(name for name in os.environ if name.startswith("ORTMODULE_")):
+        notes.append(f"Ignored from the environment: {', '.join(inherited)}. Set switches in the variant instead.")
+    lr = catalog.default_lr(workload) if experiment.lr is None else experiment.lr
+    resolved = {"workload": workload, "device": device, "variants": tuple(variants), "lr": lr}
+    return Prepared(
+        experiment.model_copy(update=resolved),
+        pack(factory) if factory else None,
+        _weights_dir(save_weights),
+        tuple(notes),
+    )
+
+
+def _check_device(experiment: Experiment, device: str) -> None:
+    if device == "ort":
+        limits = {
+            "torch.compile": any(variant.backend == "compile" for variant in experiment.variants),
+            "more than one process": experiment.nproc > 1,
+            "mixed precision": experiment.precision != "fp32",
+            "the fused optimizer": experiment.optimizer == "fused_adamw",
+        }
+        if used := [what for what, asked in limits.items() if asked]:
+            raise InputError(f"The experimental ort device does not support {used[0]}. Leave it out, or use the CPU.")
+    elif device.startswith("cuda") and experiment.nproc > 1:  # Each rank takes a GPU of its own.
+        doctor.choose_device(f"cuda:{int(device.partition(':')[2] or 0) + experiment.nproc - 1}")
+
+
+def _check_size(workload: WorkloadSpec, experiment: Experiment, device: str) -> None:
+    needed, room = catalog.estimate_bytes(workload), machine.available_gpu_bytes(device)
+    if room is None:
+        needed, room = needed and needed * experiment.nproc, machine.available_bytes()
+    if needed and needed > room:
+        raise TooLargeError(
+            f"{workload.model} needs at least {size(needed)} at this size, and {size(room)} is free. "
+            "Use a smaller batch or a shorter sequence; gradient accumulation gives a large batch in parts."
+        )
+
+
+class TooLargeError(InputError):
+    """The workload cannot fit in this machine's memory."""
+
+
+def _weights_dir(folder: str | Path | None) -> Path | None:
+    if folder is None:
+        return None
+    path = Path(folder).expanduser().absolute()
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot save weights in {path}: {error.strerror}. Name a folder that you can write to."
+        ) from error
+    return path
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    field = next((part for part in reversed(first["loc"]) if isinstance(part, str)), "the value")
+    name = {stored: given for given, stored in _FIELDS.items()}.get(field, field)
+    if first["type"] == "missing":
+        return f"{name} is missing."
+    return f"{name}: {first['msg'].replace('Input should', 'it should', 1)}, not {repr(first['input'])[:80]}."

@@ -1,8 +1,0 @@
-"""Netron from the installed package, without its outside requests, its consent dialog or its expiry date.
-
-The notebook's `NetronView` is in `workbench.netron_pane.widget`.
-"""
-
-from workbench.netron_pane.router import netron_router, pane_url
-
-__all__ = ["netron_router", "pane_url"]

@@ -1,0 +1,1 @@
+"""What a comparison leaves: the store, the analysis of its samples, and the graph diff."""

@@ -1,0 +1,87 @@
+"""A record together with everything derived from it."""
+
+from functools import cached_property
+from typing import Any
+
+from workbench.errors import InputError, did_you_mean
+from workbench.experiment.record import Record
+from workbench.results.analysis import findings
+from workbench.results.analysis.schema import Finding, VariantResult
+from workbench.results.analysis.timing import Rounds
+from workbench.results.analysis.variants import steady_rounds, variant_results
+from workbench.results.analysis.winner import winner
+from workbench.results.store import Folder, Store
+
+JSON_FORMAT = 1
+
+
+class Analysis:
+    """What views draw on. `variants`, `record.variants` and `record.experiment.variants` are in the same order."""
+
+    def __init__(self, record: Record, folder: Folder, label: str = "") -> None:
+        self.record = record
+        self.folder = folder
+        self.label = label
+
+    @cached_property
+    def variants(self) -> list[VariantResult]:
+        return variant_results(self.record, self.folder, self._rounds)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """The most important first."""
+        return findings.findings(self.record, self.variants)
+
+    @property
+    def headline(self) -> str:
+        """The outcome in a few words, for lists."""
+        return findings.headline(self.variants)
+
+    @property
+    def ok(self) -> bool:
+        """Whether every variant trained to the end, and none trained something else."""
+        return all(v.status == "ok" and v.parity.verdict != "mismatch" for v in self.variants)
+
+    @property
+    def best(self) -> str | None:
+        """The winner, where `tune` chose the variants."""
+        best = winner(self.record, self.variants)
+        return best.name if best else None
+
+    def index(self, name: str) -> int:
+        names = [variant.name for variant in self.record.experiment.variants]
+        if name not in names:
+            raise InputError(
+                f"Comparison {self.record.id} has no variant '{name}'.{did_you_mean(name, names)} "
+                f"Its variants are: {', '.join(names)}."
+            )
+        return names.index(name)
+
+    def steady_steps_ms(self, index: int) -> list[float]:
+        """The time of every step that a variant's figures rest on."""
+        if index not in self._rounds:
+            return []
+        rounds, place = self._rounds[index]
+        return [ms for turn in rounds.turns(place) for ms in turn.step_ms]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `compare --json` prints."""
+        record = self.record.model_dump(
+            mode="json", include={"id", "created", "state", "experiment", "environment", "workload"}
+        )
+        return {
+            "format": JSON_FORMAT,
+            **record,
+            "label": self.label,
+            "variants": [variant.model_dump(mode="json") for variant in self.variants],
+            "findings": [finding.model_dump(mode="json") for finding in self.findings],
+            **({"best": self.best, "search": search.model_dump(mode="json")} if (search := self.record.search) else {}),
+        }
+
+    @cached_property
+    def _rounds(self) -> dict[int, tuple[Rounds, int]]:
+        return steady_rounds(self.record)
+
+
+def analyse(record: Record, store: Store) -> Analysis:
+    return Analysis(record, store.folder(record.id), store.label(record.id))

@@ -1,0 +1,77 @@
+"""Did the switch do anything? Compares what a variant executed with what it executes without that switch."""
+
+from workbench.experiment.base import Value
+from workbench.experiment.graph import GraphSummary
+from workbench.experiment.record import Record, VariantRecord
+from workbench.experiment.switches import SWITCHES
+from workbench.results.analysis.schema import Effect
+from workbench.words import listing, percent
+
+SPARSE_LABELS = 0.9
+"""ORT skips ignored labels only when fewer than this share of the first batch's labels count."""
+_LABEL_SWITCHES = ("enable_compute_optimizer", "enable_label_sparse_optimizer", "loss_as_submodule")
+
+
+def effects(record: Record, index: int) -> dict[str, Effect]:
+    switches = record.experiment.variants[index].switches
+    return {name: _effect(record, record.variants[index], name, value) for name, value in switches.items()}
+
+
+def uses_label_sparsity(measured: VariantRecord) -> bool:
+    graph = measured.graphs.get("execution")
+    return graph is not None and "ShrunkenGather" in graph.operators
+
+
+def _effect(record: Record, measured: VariantRecord, name: str, value: Value) -> Effect:
+    switch = SWITCHES.get(name)
+    graph, without = measured.graphs.get("execution"), measured.without.get(name)
+    if switch and value == switch.default:
+        return Effect(value=value, effect="no_effect", reason="This is the default value.")
+    if switch is None or switch.shows_in == "nothing":
+        return Effect(value=value, effect="unknown", reason="Its effect shows neither in the graph nor in the session.")
+    if graph is None or without is None or measured.ort is None:
+        return Effect(value=value, effect="unknown", reason="There is no run with and without it to compare.")
+    if graph.fingerprint != without.graph.fingerprint:
+        return Effect(value=value, effect="applied", reason=_graph_change(without.graph, graph))
+    session = measured.ort.session
+    changed = [
+        key for key in sorted(session.keys() | without.session.keys()) if session.get(key) != without.session.get(key)
+    ]
+    # A switch that works by rewriting the graph has done nothing if it only changed the rewriter's settings.
+    if changed and switch.shows_in == "session":
+        changes = [f"{key} is {session.get(key, 'unset')}, not {without.session.get(key, 'unset')}" for key in changed]
+        return Effect(value=value, effect="applied", reason=f"In the session, {listing(changes)}.")
+    same = f"The executed graph{' and the session are' if switch.shows_in == 'session' else ' is'} the same without it"
+    why = _why_no_sparsity(record, measured, name) if name in _LABEL_SWITCHES else ""
+    return Effect(value=value, effect="no_effect", reason=f"{same}: {why}." if why else f"{same}.")
+
+
+def _why_no_sparsity(record: Record, measured: VariantRecord, name: str) -> str:
+    assert measured.ort is not None
+    density = measured.ort.label_density
+    if density is None and record.workload:
+        density = record.workload.label_density
+    if density is not None and density >= SPARSE_LABELS:
+        return f"labels are {percent(density)} dense; label sparsity needs under {percent(SPARSE_LABELS)}"
+    if name == "loss_as_submodule":
+        return "the loss is a submodule already" if measured.ort.has_loss_submodule else "the model builds no such loss"
+    if not measured.ort.has_loss_submodule:
+        return "label sparsity needs an nn.CrossEntropyLoss that is a submodule of the model"
+    return ""
+
+
+def _graph_change(before: GraphSummary, after: GraphSummary) -> str:
+    if after.recomputed != before.recomputed:
+        return f"The executed graph recomputes {after.recomputed} nodes; without it, {before.recomputed}."
+    changes = {
+        name: after.operators.get(name, 0) - before.operators.get(name, 0)
+        for name in sorted(before.operators.keys() | after.operators.keys())
+    }
+    # Operators that appear or vanish say more than a few more of the common ones.
+    telling = sorted(
+        changes, key=lambda name: (name in before.operators and name in after.operators, -abs(changes[name]))
+    )
+    named = [f"{changes[name]:+d} {name}" for name in telling if changes[name]]
+    if not named:
+        return "The executed graph has the same operators, wired or configured differently."
+    return f"The executed graph has {after.nodes} nodes; without it, {before.nodes} ({listing(named)})."

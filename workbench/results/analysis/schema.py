@@ -1,0 +1,127 @@
+"""The derived figures. Their fields are the keys of `compare --json`, so none may be renamed or removed."""
+
+from typing import Literal
+
+from workbench.experiment.base import Frozen, Value
+from workbench.experiment.observations import Stage
+from workbench.experiment.record import Status
+from workbench.experiment.samples import MemoryPoint
+from workbench.experiment.spec import Backend
+
+Verdict = Literal["faster", "slower", "same", "inconclusive"]
+
+
+class Speedup(Frozen):
+    """The baseline's step time over this variant's, with its 99% interval."""
+
+    ratio: float
+    low: float
+    high: float
+    verdict: Verdict
+    budget_to_settle_s: int | None = None
+    """For an inconclusive verdict: a budget that would probably give a clear one."""
+
+
+class Timing(Frozen):
+    """One variant's steady steps."""
+
+    step_ms: float
+    step_low_ms: float | None
+    """With `step_high_ms`, a 99% interval; missing when only one process was timed."""
+    step_high_ms: float | None
+    samples_per_s: float
+    tokens_per_s: float | None
+    forward_ms: float
+    backward_ms: float
+    optimizer_ms: float
+    steps: int
+    """How many steps the figures rest on."""
+    processes: int
+    warm_up_steps: int
+    """Left out at the start of the first process, the set-up step included."""
+
+
+class Memory(Frozen):
+    """docs/method.md says what each figure includes."""
+
+    peak_bytes: int | None = None
+    setup_peak_bytes: int | None = None
+    idle_bytes: int | None = None
+    device_bytes: int | None = None
+    activation_bytes: int | None = None
+    peak_bytes_by_rank: tuple[int, ...] = ()
+    timeline: tuple[MemoryPoint, ...] = ()
+
+
+class Difference(Frozen):
+    """An error beside its tolerance, both as shares of the size of eager's value, at the step where it was worst."""
+
+    name: str
+    step: int
+    error: float | None
+    """Missing when the variant gave NaN, infinity or another shape."""
+    tolerance: float
+
+
+class Parity(Frozen):
+    verdict: Literal["match", "mismatch", "unchecked"]
+    first_step: int | None = None
+    parameters: tuple[str, ...] = ()
+    buffers: tuple[str, ...] = ()
+    unused_parameters: tuple[str, ...] = ()
+    """Parameters that get a gradient of zeros where eager gives none, so that the optimizer does not skip them."""
+    reason: str = ""
+    """The verdict in words."""
+    causes: tuple[str, ...] = ()
+    """For a mismatch: likely causes, the likeliest first."""
+    steps: int = 0
+    dropout_off: bool = False
+    """Whether the model has dropout, which was turned off for the check."""
+    loss: Difference | None = None
+    gradients: tuple[Difference, ...] = ()
+    """The parameters that came closest to their tolerance or went furthest beyond it."""
+
+
+class Effect(Frozen):
+    value: Value
+    effect: Literal["applied", "no_effect", "unknown"]
+    reason: str
+
+
+class DeviceShare(Frozen):
+    """On the `ort` device: how much of the single operators' work ran on ORT's kernels, from 0 to 1."""
+
+    operators: float
+    time: float
+
+
+class VariantResult(Frozen):
+    name: str
+    backend: Backend
+    status: Status
+    message: str
+    step_ms: float | None
+    samples_per_s: float | None
+    tokens_per_s: float | None
+    setup_s: float | None
+    """How much longer the first step took than a steady one."""
+    break_even_steps: int | None
+    speedup: Speedup | None
+    timing: Timing | None
+    memory: Memory
+    parity: Parity
+    switches: dict[str, Effect]
+    graphs: dict[Stage, str]
+    losses: tuple[float, ...]
+    log: str | None
+    trace: str | None
+    weights: str | None
+    device_share: DeviceShare | None = None
+
+
+class Finding(Frozen):
+    """One statement about a comparison, with its evidence and what to do next."""
+
+    text: str
+    kind: Literal["problem", "result", "warning", "insight", "next"]
+    variant: str | None = None

@@ -1,0 +1,112 @@
+"""Assembles each variant's figures from a record."""
+
+import math
+from pathlib import Path
+
+from workbench.experiment.record import Record, VariantRecord
+from workbench.results.analysis import parity
+from workbench.results.analysis.effects import effects
+from workbench.results.analysis.schema import DeviceShare, Memory, Speedup, Timing, VariantResult
+from workbench.results.analysis.timing import Rounds
+from workbench.results.store import Folder
+
+
+def is_comparable(record: Record, index: int) -> bool:
+    """Whether a speed-up would mean anything: the backend really ran, and trained the same model."""
+    report = record.variants[index].ort
+    fell_back = report is not None and report.fallback_reason is not None
+    return not fell_back and parity.judge(record, index).verdict != "mismatch"
+
+
+def steady_rounds(record: Record) -> dict[int, tuple[Rounds, int]]:
+    """For each variant that has timings: the rounds that count for it, and its place in them.
+
+    The variants that can be compared share their rounds, so that each ratio is the quotient of two step times shown.
+    """
+    together = [i for i, measured in enumerate(record.variants) if measured.status == "ok" and is_comparable(record, i)]
+    shared = Rounds([record.variants[index].series for index in together])
+    return {
+        index: (shared, together.index(index)) if index in together else (Rounds([measured.series]), 0)
+        for index, measured in enumerate(record.variants)
+        if measured.status in ("ok", "fell_back", "cancelled")
+    }
+
+
+def variant_results(record: Record, folder: Folder, rounds: dict[int, tuple[Rounds, int]]) -> list[VariantResult]:
+    results: list[VariantResult] = []
+    for index, (variant, measured) in enumerate(zip(record.experiment.variants, record.variants, strict=True)):
+        timing = speedup = None
+        if index in rounds:
+            own, place = rounds[index]
+            timing = own.timing(place)
+            if index > 0 and 0 in rounds and rounds[0][0] is own:
+                speedup = own.speedup(place)
+        setup_s = _setup_s(measured, timing)
+        results.append(
+            VariantResult(
+                name=variant.name,
+                backend=variant.backend,
+                status=measured.status,
+                message=measured.message,
+                step_ms=timing.step_ms if timing else None,
+                samples_per_s=timing.samples_per_s if timing else None,
+                tokens_per_s=timing.tokens_per_s if timing else None,
+                setup_s=setup_s,
+                break_even_steps=_break_even(results[0], timing, setup_s, speedup) if results else None,
+                speedup=speedup,
+                timing=timing,
+                memory=_memory(measured),
+                parity=parity.judge(record, index),
+                switches=effects(record, index),
+                graphs={stage: str(folder.graph(index, stage)) for stage in measured.graphs},
+                losses=measured.curve.losses,
+                log=_if_present(folder.log(index)),
+                trace=_if_present(folder.trace(index)),
+                weights=measured.weights_file,
+                device_share=_device_share(measured),
+            )
+        )
+    return results
+
+
+def _setup_s(measured: VariantRecord, timing: Timing | None) -> float | None:
+    if measured.first_step_s is None or timing is None:
+        return None
+    return max(0.0, measured.first_step_s - timing.step_ms / 1000)
+
+
+def _break_even(
+    baseline: VariantResult, timing: Timing | None, setup_s: float | None, speedup: Speedup | None
+) -> int | None:
+    if not (speedup and speedup.verdict == "faster" and timing and baseline.step_ms):
+        return None
+    extra_s = (setup_s or 0.0) - (baseline.setup_s or 0.0)
+    return max(1, math.ceil(extra_s * 1000 / (baseline.step_ms - timing.step_ms)))
+
+
+def _memory(measured: VariantRecord) -> Memory:
+    held = next((point.activations_bytes for point in measured.timeline if point.phase == "forward"), None)
+    if not measured.peaks:
+        return Memory()
+    highest = max(measured.peaks, key=lambda peaks: peaks.steady_bytes)
+    return Memory(
+        peak_bytes=highest.steady_bytes,
+        setup_peak_bytes=max(peaks.setup_bytes for peaks in measured.peaks),
+        idle_bytes=highest.idle_bytes,
+        device_bytes=highest.device_bytes,
+        activation_bytes=held,
+        peak_bytes_by_rank=tuple(peaks.steady_bytes for peaks in measured.peaks),
+        timeline=measured.timeline,
+    )
+
+
+def _device_share(measured: VariantRecord) -> DeviceShare | None:
+    usage = measured.device_usage
+    if usage is None or not usage.ort_s + usage.fallback_s:
+        return None
+    calls, seconds = usage.ort_calls + usage.fallback_calls, usage.ort_s + usage.fallback_s
+    return DeviceShare(operators=usage.ort_calls / calls, time=usage.ort_s / seconds)
+
+
+def _if_present(path: Path) -> str | None:
+    return str(path) if path.is_file() else None

@@ -1,0 +1,82 @@
+"""Runs one comparison for each value of a switch, the batch size or the sequence length."""
+
+import contextlib
+from collections.abc import Sequence
+
+from workbench.errors import InputError
+from workbench.experiment.base import Value
+from workbench.experiment.spec import Experiment, Prepared
+from workbench.experiment.switches import check_switches, value_text
+from workbench.inputs.preparing import Factory, TooLargeError, prepare, with_workload
+from workbench.results.analysis import Analysis, analyse
+from workbench.results.store import Store
+from workbench.runner import Watch, run_experiment
+from workbench.runner.fork_server import ForkServers
+
+SIZES = ("batch_size", "seq_len")
+MAX_POINTS = 32
+
+
+Point = tuple[Value, Analysis | None]
+"""A value and its comparison, which is `None` for a size that was not run because it cannot fit."""
+
+
+def run_sweep(
+    experiment: Experiment,
+    over: str,
+    values: Sequence[object],
+    store: Store,
+    watch: Watch,
+    factory: Factory | None = None,
+    cap_bytes: int | None = None,
+) -> list[Point]:
+    """A size rises until no variant fits any more. A switch is set in every `ort` variant."""
+    if not 1 <= len(values) <= MAX_POINTS:
+        raise InputError(f"A sweep takes 1 to {MAX_POINTS} values, as in batch_size=8,16,32; here are {len(values)}.")
+    planned = _plan(experiment, over, values, factory)  # All of it first, so that a bad value is refused at once.
+    points: list[Point] = []
+    with contextlib.closing(ForkServers()) as servers:
+        for value, prepared in planned:
+            analysis = None
+            if prepared:
+                record = run_experiment(prepared, store, watch, servers)
+                store.set_label(record.id, f"sweep: {over}={value_text(value)}"[:200])
+                analysis = analyse(record, store)
+            points.append((value, analysis))
+            if watch.cancel.requested or (over in SIZES and not fitting_variants(analysis, cap_bytes)):
+                break
+    return points
+
+
+def _plan(
+    experiment: Experiment, over: str, values: Sequence[object], factory: Factory | None
+) -> list[tuple[Value, Prepared | None]]:
+    planned: list[tuple[Value, Prepared | None]] = []
+    for given in values:
+        if over in SIZES:
+            point = with_workload(experiment, **{over: given})
+            value: Value = getattr(point.workload, over)
+        else:
+            value = check_switches({over: given})[over]
+            if not any(variant.backend == "ort" for variant in experiment.variants):
+                raise InputError(f"{over} is a switch of the ort backend. Add an ort variant.")
+            variants = tuple(
+                v.model_copy(update={"switches": v.switches | {over: value}}) if v.backend == "ort" else v
+                for v in experiment.variants
+            )
+            point = experiment.model_copy(update={"variants": variants})
+        try:
+            planned.append((value, prepare(point, factory)))
+        except TooLargeError:
+            if over not in SIZES:
+                raise
+            planned.append((value, None))
+    return sorted(planned, key=lambda pair: pair[0]) if over in SIZES else planned
+
+
+def fitting_variants(analysis: Analysis | None, cap_bytes: int | None) -> list[str]:
+    return [
+        variant.name
+        for variant in (analysis.variants if analysis else ())
+        if variant.status == "ok" and (cap_bytes is None or (variant.memory.peak_bytes or 0) <= cap_bytes)
+    ]

@@ -1,6 +1,0 @@
-"""Comparisons on disk. docs/format.md describes the layout."""
-
-from workbench.store.files import Folder, write_atomically
-from workbench.store.store import Store, Summary
-
-__all__ = ["Folder", "Store", "Summary", "write_atomically"]

@@ -1,0 +1,1 @@
+"""The command and the app, and the views and forms that they share with the notebook."""

@@ -1,0 +1,88 @@
+"""The commands that describe the workbench and this machine."""
+
+from typing import Annotated
+
+import typer
+
+from workbench.ui.cli import flags
+
+app = typer.Typer()
+
+
+@app.command()
+def options(
+    device: Annotated[str, typer.Option(metavar="D", help="Say what is available on this device.")] = "auto",
+    as_json: flags.Json = False,
+) -> None:
+    """List the switches of the ort backend."""
+    from rich.padding import Padding
+
+    from workbench.doctor import choose_device
+    from workbench.experiment import switches
+    from workbench.experiment.switches.switch import value_text
+    from workbench.ui.cli import output
+    from workbench.ui.views.terminal import plain
+
+    # A GPU's switches can be looked up on a machine that has none.
+    device = device if device.startswith("cuda") else choose_device(device)[0]
+    if as_json:
+        output.show_json(switches.describe(device))
+        return
+    group = None
+    for switch in sorted(
+        switches.SWITCHES.values(), key=lambda s: [o.group for o in switches.SWITCHES.values()].index(s.group)
+    ):
+        if switch.group != group:
+            group = switch.group
+            output.show(plain(f"\n{group}", "bold underline"))
+        facts = ["|".join(switch.choices) or switch.type, f"default {value_text(switch.default) or 'none'}", switch.env]
+        facts.append("the workbench's own" if switch.origin == "workbench" else None)
+        output.show(plain(switch.name, "bold") + plain(f"  {'; '.join(filter(None, facts))}", "dim"))
+        output.show(Padding.indent(plain(switch.help), 4))
+        if reason := switches.unavailable_reason(switch.name, device):
+            output.show(Padding.indent(plain(f"Unavailable on {device}: {reason}.", "yellow"), 4))
+
+
+@app.command()
+def models(as_json: flags.Json = False) -> None:
+    """List the built-in models."""
+    from workbench.inputs import catalog
+    from workbench.ui.cli import output
+    from workbench.ui.views.terminal import plain, table
+
+    if as_json:
+        output.show_json(catalog.describe())
+        return
+    output.show(
+        table(["model", "task", "description"], [(m.name, m.task, m.description) for m in catalog.BUILTINS.values()])
+    )
+    output.show(plain("\nEach comes in --size tiny, small and base. Your own: hf:ID, or FILE.py:FUNCTION.", "dim"))
+
+
+@app.command()
+def doctor(
+    device: Annotated[str, typer.Option(metavar="D", help="The device to test: auto, cpu, cuda or cuda:N.")] = "auto",
+    as_json: flags.Json = False,
+) -> None:
+    """Check the installation with a real training step, and say how to fix what is wrong.
+
+    Exits with 1 when a check fails.
+    """
+    from workbench.doctor import run_checks
+    from workbench.ui.cli import output
+    from workbench.ui.views.terminal import plain, table
+
+    diagnosis = run_checks(device)
+    if as_json:
+        output.show_json(diagnosis.model_dump(mode="json") | {"ok": diagnosis.ok})
+    else:
+        rows = [
+            (
+                plain("ok", "green") if check.ok else plain("FAILED", "red"),
+                check.name,
+                check.detail + (f"\nFix: {check.fix}" if check.fix else ""),
+            )
+            for check in diagnosis.checks
+        ]
+        output.show(table(["", "check", "result"], rows, keep_whole=2))
+    raise typer.Exit(0 if diagnosis.ok else 1)

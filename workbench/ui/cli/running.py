@@ -1,0 +1,225 @@
+"""The commands that train."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from workbench.errors import InputError
+from workbench.ui.cli import flags
+
+if TYPE_CHECKING:
+    from workbench.experiment.spec import Prepared
+    from workbench.runner import Watch
+    from workbench.runner.background import RunFunction
+
+app = typer.Typer()
+
+SaveWeights = Annotated[str | None, typer.Option(metavar="DIR", help="Save each variant's trained state_dict there.")]
+
+
+@app.command()
+def ui(
+    host: Annotated[str, typer.Option(metavar="H", help="Any host but loopback needs a password.")] = "127.0.0.1",
+    port: Annotated[
+        int | None, typer.Option(metavar="P", min=0, max=65535, help="[default: 7860, or the next free]")
+    ] = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODEL", help="Offer this model of yours too: FILE.py:FUNCTION or hf:FOLDER."),
+    ] = None,
+) -> None:
+    """Open the app in a browser."""
+    from workbench.ui.web import serve
+
+    serve(host, port, model or [])
+
+
+@app.command()
+def compare(
+    context: typer.Context,
+    model: flags.Model,
+    variant: flags.Variants = None,
+    size: flags.Size = None,
+    batch_size: flags.BatchSize = None,
+    seq_len: flags.SeqLen = None,
+    data: flags.Data = None,
+    text_column: flags.TextColumn = None,
+    label_column: flags.LabelColumn = None,
+    device: flags.Device = None,
+    precision: flags.Precision = None,
+    optimizer: flags.Optimizer = None,
+    lr: flags.LearningRate = None,
+    grad_accum: flags.GradAccum = None,
+    seed: flags.Seed = None,
+    nproc: flags.Nproc = None,
+    balance_lengths: flags.BalanceLengths = False,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Time for timed steps, all variants together. [default: 20]")
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="Instead, train every variant exactly this far.")
+    ] = None,
+    save_weights: SaveWeights = None,
+    timeout: flags.Timeout = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Train a model under each variant, and compare them.
+
+    Exits with 1 when a variant fails or trains something else than PyTorch.
+    """
+    from workbench.inputs.preparing import build_experiment, prepare
+    from workbench.runner import run_experiment
+
+    experiment = build_experiment(
+        model, variant or None, budget=budget, steps=steps, **flags.workload_settings(context)
+    )
+    _run(run_experiment, prepare(experiment, save_weights=save_weights), as_json)
+
+
+@app.command()
+def tune(
+    context: typer.Context,
+    model: flags.Model,
+    size: flags.Size = None,
+    batch_size: flags.BatchSize = None,
+    seq_len: flags.SeqLen = None,
+    data: flags.Data = None,
+    text_column: flags.TextColumn = None,
+    label_column: flags.LabelColumn = None,
+    device: flags.Device = None,
+    precision: flags.Precision = None,
+    optimizer: flags.Optimizer = None,
+    lr: flags.LearningRate = None,
+    grad_accum: flags.GradAccum = None,
+    seed: flags.Seed = None,
+    nproc: flags.Nproc = None,
+    balance_lengths: flags.BalanceLengths = False,
+    goal: Annotated[str, typer.Option(metavar="speed|memory", help="What to optimise.")] = "speed",
+    max_memory: flags.MaxMemory = None,
+    budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time for the search. [default: 20]")] = None,
+    timeout: flags.Timeout = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Search for the best switches, and confirm them against eager and stock ORTModule."""
+    from workbench.inputs.preparing import build_experiment, prepare
+    from workbench.runner.tuning import tuner
+
+    runner = tuner(goal, max_memory)
+    _run(runner, prepare(build_experiment(model, budget=budget, **flags.workload_settings(context))), as_json)
+
+
+@app.command()
+def sweep(
+    context: typer.Context,
+    model: flags.Model,
+    over: Annotated[
+        str, typer.Option(metavar="NAME=V,V,...", help="batch_size, seq_len or a switch, with its values.")
+    ],
+    variant: flags.Variants = None,
+    size: flags.Size = None,
+    batch_size: flags.BatchSize = None,
+    seq_len: flags.SeqLen = None,
+    data: flags.Data = None,
+    text_column: flags.TextColumn = None,
+    label_column: flags.LabelColumn = None,
+    device: flags.Device = None,
+    precision: flags.Precision = None,
+    optimizer: flags.Optimizer = None,
+    lr: flags.LearningRate = None,
+    grad_accum: flags.GradAccum = None,
+    seed: flags.Seed = None,
+    nproc: flags.Nproc = None,
+    balance_lengths: flags.BalanceLengths = False,
+    max_memory: flags.MaxMemory = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Time for timed steps, for each value. [default: 20]")
+    ] = None,
+    timeout: flags.Timeout = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE.html", help="Draw the curve there.")
+    ] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Compare at each value of a switch, the batch size or the sequence length, and find the largest that fits."""
+    from workbench.inputs.preparing import build_experiment
+    from workbench.results.store import Store
+    from workbench.runner.tuning import parse_bytes, run_sweep
+    from workbench.ui.cli.output import show, show_json
+    from workbench.ui.sweep import Sweep
+    from workbench.ui.views.terminal import sweep_table
+
+    if output and (output.suffix.lower() != ".html" or not output.absolute().parent.is_dir()):
+        raise InputError(f"Cannot draw the curve in {output}. Name an .html file in a folder that exists.")
+    name, _, listed = over.partition("=")
+    values = [value.strip() for value in listed.split(",") if value.strip()]
+    experiment = build_experiment(model, variant or None, budget=budget, **flags.workload_settings(context))
+    name, cap_bytes = name.strip().replace("-", "_"), parse_bytes(max_memory)
+    with _watching() as watch:
+        result = Sweep(name, run_sweep(experiment, name, values, Store(), watch, None, cap_bytes), cap_bytes)
+    if as_json:
+        show_json(result.to_dict())
+    else:
+        show(sweep_table(result.to_dict()))
+    if output:
+        result.draw(output)
+    raise typer.Exit(0 if result.ok else 1)
+
+
+@app.command()
+def run(
+    experiment: Annotated[
+        str,
+        typer.Argument(metavar="FILE|ID", help="An experiment's JSON file (see `export`), or a comparison to repeat."),
+    ],
+    save_weights: SaveWeights = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Run a saved experiment."""
+    from workbench.inputs.preparing import MAX_EXPERIMENT_BYTES, parse_experiment, prepare
+    from workbench.results.store import Store
+    from workbench.runner import run_experiment
+
+    if experiment.endswith(".json") or Path(experiment).is_file():
+        try:
+            with open(experiment, "rb") as file:
+                saved = parse_experiment(file.read(MAX_EXPERIMENT_BYTES + 1))
+        except OSError as error:
+            raise InputError(f"Cannot read {experiment}: {error.strerror}.") from error
+    else:
+        saved = Store().load(experiment).experiment
+    _run(run_experiment, prepare(saved, save_weights=save_weights), as_json)
+
+
+def _run(runner: "RunFunction", prepared: "Prepared", as_json: bool) -> None:
+    from workbench.results.analysis import analyse
+    from workbench.results.store import Store
+    from workbench.ui.cli.output import show_comparison
+
+    store = Store()
+    with _watching() as watch:
+        analysis = analyse(runner(prepared, store, watch), store)
+    show_comparison(analysis, as_json)
+    raise typer.Exit(0 if analysis.ok else 1)
+
+
+@contextlib.contextmanager
+def _watching() -> Iterator["Watch"]:
+    """Shows progress, and lets Ctrl-C and `kill` cancel, so that what was finished is still stored and printed."""
+    from workbench.runner import Cancel, CancelledError, Watch
+    from workbench.ui.views.terminal import live_progress
+
+    cancel = Cancel()
+    before = {number: signal.signal(number, lambda *_: cancel.request()) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with live_progress() as show:
+            yield Watch(cancel, show)
+    except CancelledError:
+        typer.echo("Cancelled before it began.", err=True)
+        raise typer.Exit(1) from None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

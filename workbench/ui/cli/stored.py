@@ -1,0 +1,104 @@
+"""The commands that read stored comparisons and graphs."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from workbench.errors import InputError, did_you_mean
+from workbench.ui.cli import flags
+
+if TYPE_CHECKING:
+    from workbench.results.analysis import Analysis
+
+app = typer.Typer()
+
+
+@app.command("list")
+def list_comparisons(as_json: flags.Json = False) -> None:
+    """List the stored comparisons, newest first."""
+    from workbench.results.store import Store
+    from workbench.ui.cli import output
+    from workbench.ui.views.terminal import plain, table
+
+    store = Store()
+    summaries = store.summaries()
+    if as_json:
+        output.show_json([summary.model_dump(mode="json") for summary in summaries])
+    elif summaries:
+        rows = [(s.id, s.model, s.state, f"{s.label}: {s.headline}" if s.label else s.headline) for s in summaries]
+        output.show(table(["id", "model", "state", "result"], rows))
+    else:
+        output.show(plain(f"No comparisons in {store.home} yet. Try: ort-workbench compare mlp"))
+
+
+@app.command()
+def show(id: flags.Id, as_json: flags.Json = False) -> None:
+    """Show a stored comparison."""
+    from workbench.ui.cli.output import show_comparison
+
+    show_comparison(load_analysis(id), as_json)
+
+
+@app.command()
+def report(
+    id: flags.Id,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Ends in .html, .md, .csv or .json.")],
+) -> None:
+    """Write a report of a stored comparison."""
+    from workbench.ui.views.export import write_report
+
+    typer.echo(f"Wrote {write_report(load_analysis(id), output)}", err=True)
+
+
+@app.command()
+def diff(
+    before: Annotated[str, typer.Argument(metavar="GRAPH", help="An .onnx file, or ID/VARIANT/STAGE.")],
+    after: Annotated[str, typer.Argument(metavar="GRAPH", help="The graph to compare it with.")],
+    as_json: flags.Json = False,
+) -> None:
+    """Say what differs between two graphs.
+
+    The stages are exported, post_processed, pre_grad, training and execution.
+    """
+    from workbench.results import graphs
+    from workbench.ui.cli import output
+    from workbench.ui.views.terminal import plain, table
+
+    result = graphs.diff(graphs.load(_graph_file(before)), graphs.load(_graph_file(after)))
+    if as_json:
+        output.show_json(result.to_json())
+        return
+    counts = ", ".join(f"{getattr(result, kind):,} {kind}" for kind in ("added", "removed", "changed", "unchanged"))
+    output.show(plain(f"Nodes: {counts}.", "bold"))
+    if result.changes:
+        output.show(
+            table(["module", "change"], [(change.module, change.text) for change in result.changes], keep_whole=0)
+        )
+
+
+def load_analysis(id: str) -> "Analysis":
+    from workbench.results.analysis import analyse
+    from workbench.results.store import Store
+
+    store = Store()
+    return analyse(store.load(id), store)
+
+
+def _graph_file(reference: str) -> Path:
+    from workbench.experiment.observations import STAGES
+
+    id, _, rest = reference.partition("/")
+    variant, _, stage = rest.rpartition("/")  # A variant's name may hold a path, and so slashes.
+    if not (id and variant) or reference.endswith(".onnx") or Path(reference).exists():
+        return Path(reference)
+    analysis = load_analysis(id)
+    found = analysis.variants[analysis.index(variant)]
+    if stage not in STAGES:
+        raise InputError(
+            f"There is no stage '{stage}'.{did_you_mean(stage, STAGES)} The stages are {', '.join(STAGES)}."
+        )
+    if stage not in found.graphs:
+        why = "only ort variants have graphs" if found.backend != "ort" else f"its status is {found.status}"
+        raise InputError(f"{variant} has no {stage} graph: {why}.")
+    return Path(found.graphs[stage])

@@ -1,0 +1,72 @@
+"""The result that `workbench.compare`, `tune` and `load` return."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from workbench.results.analysis import Analysis
+from workbench.results.analysis.schema import Finding, VariantResult
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Comparison:
+    """The stored result of one experiment. It displays itself in a notebook."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+
+    @property
+    def id(self) -> str:
+        return self._analysis.record.id
+
+    @property
+    def variants(self) -> list[VariantResult]:
+        """In the order given. Their attributes are the keys of `compare --json`."""
+        return self._analysis.variants
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self._analysis.findings
+
+    @property
+    def ok(self) -> bool:
+        """Whether every variant trained to the end, and none trained something else than PyTorch."""
+        return self._analysis.ok
+
+    @property
+    def best(self) -> str | None:
+        """The name of the winning variant, for a result of `tune`."""
+        return self._analysis.best
+
+    def __getitem__(self, name: str) -> VariantResult:
+        return self.variants[self._analysis.index(name)]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `compare --json` prints."""
+        return self._analysis.to_dict()
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """One row for each variant, with the columns of the CSV report."""
+        from workbench.ui.views.export import to_dataframe
+
+        return to_dataframe(self._analysis)
+
+    def report(self, path: str | Path) -> Path:
+        """Write a report. The file's ending chooses its form: .html, .md, .csv or .json."""
+        from workbench.ui.views.export import write_report
+
+        return write_report(self._analysis, Path(path))
+
+    def __repr__(self) -> str:
+        return "\n".join([f"Comparison {self.id}", *(f"- {finding.text}" for finding in self.findings)])
+
+    def _repr_html_(self) -> str:
+        from workbench.ui.views.export import notebook_html
+
+        return notebook_html(self._analysis)
+
+
+def analysis_of(comparison: Comparison) -> Analysis:
+    """For the front ends, whose views need more than the public attributes."""
+    return comparison._analysis

@@ -1,0 +1,72 @@
+"""The settings of an experiment as form fields, and which of them a model takes."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+from workbench.experiment.spec import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S, Optimizer, Precision
+from workbench.experiment.workload import Size
+from workbench.inputs import catalog
+from workbench.words import count
+
+
+@dataclass(frozen=True)
+class Field:
+    """A choice, a toggle (its default is a bool), or else a number. Its name is the argument of `workbench.compare`."""
+
+    name: str
+    label: str
+    default: str | float | None = None
+    """`None` leaves the choice to the model."""
+    choices: tuple[str, ...] = ()
+    help: str = ""
+
+
+_FIELDS = (
+    Field("size", "Size", "small", get_args(Size)),
+    Field("batch_size", "Batch size"),
+    Field("seq_len", "Sequence length"),
+    Field("precision", "Precision", "fp32", get_args(Precision)),
+    Field("optimizer", "Optimizer", "adamw", get_args(Optimizer)),
+    Field("device", "Device", "auto", ("auto", "cpu", "cuda", "ort")),
+    Field("budget", "Budget (s)", DEFAULT_BUDGET_S, help="Time for timed steps, all variants together."),
+    Field("steps", "Steps", help="Train exactly this far, instead of a budget."),
+    Field("lr", "Learning rate", help="Empty takes one that suits the model."),
+    Field("grad_accum", "Gradient accumulation", 1, help="Batches for each optimizer step."),
+    Field("nproc", "Processes", 1, help="More than one trains under DDP."),
+    Field("seed", "Seed", 0, help="For the weights and the batches."),
+    Field("timeout", "Time-out (s)", DEFAULT_TIMEOUT_S, help="The longest wait for a worker."),
+    Field("balance_lengths", "Balance lengths", False, help="Regroup samples of uneven length."),
+)
+FIELDS = {field.name: field for field in _FIELDS}
+
+_COLUMNS = frozenset({"text_column", "label_column"})
+_ALL = frozenset(FIELDS) | _COLUMNS | {"data"}
+
+
+def applicable(model: str) -> frozenset[str]:
+    """The settings that this model takes: names of `FIELDS`, `data`, `text_column` and `label_column`."""
+    kind = catalog.model_kind(model)
+    if kind in ("file", "callable"):
+        return _ALL - _COLUMNS - {"size", "batch_size", "seq_len", "data"}
+    if kind == "hf":
+        return _ALL - {"size"}
+    task = catalog.BUILTINS[model].task if model in catalog.BUILTINS else None
+    if task == "classification":
+        return _ALL - _COLUMNS - {"seq_len", "data"}
+    if task == "image-classification":
+        return _ALL - _COLUMNS - {"seq_len"}
+    return _ALL
+
+
+def model_note(model: str, size: str | None = None) -> str:
+    """A line on what a model is. It opens no file and no connection."""
+    kind = catalog.model_kind(model)
+    if kind == "hf":
+        return "Pretrained weights, downloaded on first use. The task comes from the model's config."
+    if kind != "builtin":
+        return "Your own function builds the model and its batches."
+    if model not in catalog.BUILTINS:
+        return "Give a built-in model, or hf: and a Hub id."
+    builtin = catalog.BUILTINS[model]
+    shape = next((shape for name, shape in builtin.sizes.items() if name == size), builtin.sizes["small"])
+    return f"{builtin.description}. {count(shape.layers, 'layer')} of width {shape.width:,}, random weights."

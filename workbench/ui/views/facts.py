@@ -1,0 +1,111 @@
+"""The circumstances of a comparison in words, for pages and Markdown alike. An empty value does not apply."""
+
+from workbench import words
+from workbench.experiment.record import Record
+from workbench.inputs import catalog
+from workbench.results.analysis import Analysis
+from workbench.results.analysis.timing import CONFIDENCE, SAME_BAND
+
+
+def title(record: Record) -> str:
+    return record.workload.description if record.workload else record.experiment.workload.model
+
+
+def chips(record: Record) -> list[str]:
+    experiment = record.experiment
+    device = record.environment.gpu if experiment.device.startswith("cuda") else None
+    found = [device or f"{experiment.device}, {words.count(record.environment.cores, 'core')}"]
+    found += [experiment.precision, experiment.optimizer]
+    if experiment.device == "ort":
+        found.append("experimental device")
+    if experiment.nproc > 1:
+        found.append(f"{experiment.nproc} processes")
+    return found if record.state == "complete" else [*found, record.state]
+
+
+def stamp(analysis: Analysis) -> str:
+    return f"{analysis.record.created:%Y-%m-%d %H:%M %Z}".strip() + f" · {analysis.record.id}"
+
+
+def workload(record: Record) -> dict[str, str]:
+    experiment, spec, info = record.experiment, record.experiment.workload, record.workload
+    built_in = catalog.model_kind(spec.model) == "builtin"
+    columns = [
+        f"{kind} from {name}" for kind, name in (("text", spec.text_column), ("labels", spec.label_column)) if name
+    ]
+    found = {
+        "Model": f"{spec.model}, {spec.size}" if built_in else spec.model,
+        "Task": info.task or "" if info else "",
+        "Parameters": f"{info.parameters:,}" if info else "",
+        "Batch size": _whole(spec.batch_size),
+        "Sequence length": _whole(spec.seq_len),
+        "Data": ", ".join([spec.data, *columns]) if spec.data else "",
+    }
+    if info:
+        if info.trainable_parameters != info.parameters:
+            found["Parameters"] += f", of which {info.trainable_parameters:,} train"
+        if lengths := info.token_lengths:
+            found["Tokens in a sample"] = f"{lengths.min:,} to {lengths.max:,}, median {lengths.median:,g}"
+        if info.padding_share is not None:
+            found["Padding"] = f"{words.percent(info.padding_share)} of the positions"
+        if info.label_density is not None:
+            found["Label density"] = f"{words.percent(info.label_density)} of the labels count"
+    rate = "" if experiment.lr is None else f", learning rate {experiment.lr:g}"
+    return found | {
+        "Precision": experiment.precision,
+        "Optimizer": experiment.optimizer + rate,
+        "Accumulation": f"{experiment.grad_accum} batches a step" if experiment.grad_accum > 1 else "",
+        "Processes": f"{experiment.nproc}, under DistributedDataParallel" if experiment.nproc > 1 else "",
+        "Sampler": "ORT's, which regroups samples by length" if experiment.balance_lengths else "",
+        "Seed": str(spec.seed),
+    }
+
+
+def environment(record: Record) -> dict[str, str]:
+    found = record.environment
+    threads = sorted({measured.threads for measured in record.variants if measured.threads})
+    return {
+        "Device": record.experiment.device,
+        "GPU": found.gpu or "",
+        "CPU": f"{found.cpu}, {words.count(found.cores, 'core')}",
+        "PyTorch's threads": words.listing([str(count) for count in threads]),
+        "Memory": words.size(found.memory_bytes),
+        "Platform": found.platform,
+        **found.versions,
+    }
+
+
+def method(analysis: Analysis) -> dict[str, str]:
+    record = analysis.record
+    experiment = record.experiment
+    timings = [variant.timing for variant in analysis.variants if variant.timing]
+    order = "They took short turns in random order, one at a time." if record.interleaved else "They ran in turn."
+    length = (
+        f"Each trained for {words.count(experiment.steps, 'step')}."
+        if experiment.steps
+        else f"The budget for timed steps was {experiment.budget_s:g} s; timing stops early once the verdict is clear."
+    )
+    if timings:
+        steps, processes = min(t.steps for t in timings), min(t.processes for t in timings)
+        length += (
+            f" Warm-up is left out. Each step time rests on at least {words.count(steps, 'step')} from "
+            f"{words.count(processes, 'process', 'processes')}."
+        )
+    gauge = "a float64 run" if record.reference.rounding_method == "float64" else "a run with slightly moved weights"
+    return {
+        "Timing": "Every variant trained in processes of its own, from the same weights and batches, through forward, "
+        f"backward and the optimizer. {order} {length}",
+        "Verdicts": f"Intervals are {CONFIDENCE:.0%} and allow for the bias of each process. A speed-up is the "
+        f"baseline's step time over the variant's. It is same when its interval lies within ±{SAME_BAND:.0%}, "
+        "faster or slower when the interval excludes 1, and inconclusive otherwise.",
+        "Parity": f"Over {words.count(len(record.reference.steps), 'step')}, the loss, every gradient and every buffer "
+        "were compared with eager PyTorch's, from the same weights and with dropout off. Tolerances come from how far "
+        f"eager itself lies from {gauge}."
+        if record.reference.steps
+        else "",
+        "Memory and profiles": "They were measured apart from the timed steps, so that they do not disturb them.",
+    }
+
+
+def _whole(value: int | None) -> str:
+    return "" if value is None else f"{value:,}"

@@ -1,0 +1,70 @@
+"""A comparison as Markdown for a pull request: the findings, the table, and the rest folded away."""
+
+import re
+
+from workbench.results.analysis import Analysis
+from workbench.ui.views import facts
+from workbench.ui.views.palette import Look
+from workbench.ui.views.reproduce import command, python_call
+from workbench.ui.views.summary_table import summary_table
+from workbench.ui.views.tables import Cell, Table
+
+_LEADS = {"problem": "**Problem:** ", "warning": "**Caution:** ", "insight": "**Why:** ", "next": "**Try next:** "}
+# Also what GitHub would turn into a link or an emoji: `://`, `www.`, `:name:`.
+_SPECIAL = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
+
+
+def markdown(analysis: Analysis) -> str:
+    record = analysis.record
+    shell = command(record.experiment)
+    about = [facts.title(record)] * bool(analysis.label) + [*facts.chips(record), facts.stamp(analysis)]
+    blocks = [
+        f"## {_text(analysis.label or facts.title(record))}",
+        _text(" · ".join(about)),
+        "\n".join(f"- {_LEADS.get(finding.kind, '')}{_prose(finding.text)}" for finding in analysis.findings),
+        *map(_table, summary_table(analysis).parts()),
+        "Reproduce it:",
+        _fenced(shell, "sh") if shell else _fenced(python_call(record.experiment), "python"),
+        _folded("Workload", facts.workload(record)),
+        _folded("Environment", facts.environment(record)),
+        _folded("Method", facts.method(analysis)),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _text(text: str) -> str:
+    escaped = _SPECIAL.sub(r"\\\g<0>", re.sub(r"[\s\x00-\x1f]+", " ", text))
+    # No backslash stops GitHub from notifying @someone; a word joiner does.
+    return re.sub(r"(?<!\w)@(?=\w)", "@&#8288;", escaped)
+
+
+def _prose(text: str) -> str:
+    """A sentence whose backticks stay code. Nothing inside a code span is markup."""
+    pieces = re.split(r"(?<!`)(`[^`\n\r]+`)(?!`)", text)
+    return "".join(piece if place % 2 else _text(piece) for place, piece in enumerate(pieces))
+
+
+def _cell(cell: Cell) -> str:
+    tag = f"**{cell.tag}**" if cell.tone or cell.style == "large" else cell.tag
+    main = " ".join(filter(None, [_text(cell.text), tag]))
+    return "<br>".join(filter(None, [main, cell.note and f"<sub>{_text(cell.note)}</sub>"])) or "–"
+
+
+def _table(table: Table) -> str:
+    lines = [["", *(_text(c.name if isinstance(c, Look) else c) for c in table.columns)]]
+    lines.append(["---"] * len(lines[0]))
+    for title, rows in table.groups:
+        if title:
+            lines.append([f"**{title}**", *[""] * len(table.columns)])
+        lines += [[_text(row.label), *map(_cell, row.cells)] for row in rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _fenced(code: str, language: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return f"{fence}{language}\n{code}\n{fence}"
+
+
+def _folded(title: str, pairs: dict[str, str]) -> str:
+    lines = "\n".join(f"- **{_text(name)}:** {_text(value)}" for name, value in pairs.items() if value)
+    return f"<details><summary>{title}</summary>\n\n{lines}\n\n</details>"

@@ -1,0 +1,68 @@
+"""Loss curves."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+import plotly.graph_objects as go
+
+from workbench.results.analysis import Analysis
+from workbench.runner import Progress
+from workbench.ui.views.palette import Look, looks
+from workbench.ui.views.plots.style import frame, hover, legend_name, with_legend
+
+MAX_POINTS = 600
+_Curve = tuple[Look, Sequence[float], Sequence[float]]
+
+
+def loss_by_step(analysis: Analysis, dark: bool = False) -> go.Figure | None:
+    pairs = zip(looks(analysis), analysis.variants, strict=True)
+    curves: list[_Curve] = [(look, range(len(variant.losses)), variant.losses) for look, variant in pairs]
+    dropout = any(variant.parity.dropout_off for variant in analysis.variants)
+    note = "Same weights and batches" + (", but each backend draws its own dropout." if dropout else ".")
+    return _draw(frame("Loss by step", dark, note=note, x="step", y="loss"), curves)
+
+
+def loss_by_time(analysis: Analysis, dark: bool = False) -> go.Figure | None:
+    curves: list[_Curve] = [
+        (look, list(accumulate(ms / 1000 for ms in measured.curve.step_ms)), measured.curve.losses)
+        for look, measured in zip(looks(analysis), analysis.record.variants, strict=True)
+        if look.fault in ("", "unfinished")
+    ]
+    note = "Each variant's own training time, set-up included."
+    return _draw(frame("Loss by time", dark, note=note, x="seconds", y="loss").update_xaxes(rangemode="tozero"), curves)
+
+
+def live_loss(progress: Progress, dark: bool = False) -> go.Figure | None:
+    curves: list[_Curve] = [
+        (Look(index, variant.name), range(len(variant.losses)), variant.losses)
+        for index, variant in enumerate(progress.variants)
+    ]
+    return _draw(frame("Loss so far", dark, x="step", y="loss", height=300), curves)
+
+
+def thin(values: Sequence[float], most: int = MAX_POINTS) -> list[int]:
+    """The positions to draw: both ends, and the lowest and highest of each stretch, so that no spike is lost."""
+    if len(values) <= most:
+        return list(range(len(values)))
+    array, kept = np.asarray(values), {0, len(values) - 1}
+    for stretch in np.array_split(np.arange(len(values)), most // 2 - 1):
+        kept |= {int(stretch[array[stretch].argmin()]), int(stretch[array[stretch].argmax()])}
+    return sorted(kept)
+
+
+def _draw(figure: go.Figure, curves: list[_Curve]) -> go.Figure | None:
+    drawn = [curve for curve in curves if curve[1] and curve[2]]
+    for place, (look, x, losses) in enumerate(drawn):
+        kept = thin(losses[: len(x)])
+        figure.add_scatter(
+            x=[round(x[i], 4) for i in kept],
+            y=[float(f"{losses[i]:.6g}") if math.isfinite(losses[i]) else None for i in kept],
+            mode="lines+markers" if len(kept) < 4 else "lines",
+            name=legend_name(look),
+            # Curves that agree lie on top of each other; the first is drawn wider so that it still shows.
+            line={"color": look.colour, "width": 1.4 if place else 3, "dash": "dot" if look.fault else "solid"},
+            hovertemplate=hover(look, "loss %{y} at %{x}"),
+        )
+    return with_legend(figure, len(drawn)) if drawn else None

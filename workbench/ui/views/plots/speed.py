@@ -1,0 +1,154 @@
+"""How fast each variant is, and where its time goes."""
+
+import numpy as np
+import plotly.graph_objects as go
+
+from workbench import words
+from workbench.results.analysis import Analysis
+from workbench.results.analysis.insights import time_by_family
+from workbench.results.analysis.schema import Timing
+from workbench.runner import Progress
+from workbench.ui.views.palette import Look, looks
+from workbench.ui.views.plots.style import GREY, frame, hover, key, legend_name, remark, rows_frame, shade, tint
+
+_MAX_POINTS = 201
+_MAX_FAMILIES = 9
+_PHASES = {"forward": (1.0, ""), "backward": (0.45, ""), "optimizer": (0.1, "/")}
+
+
+def ranked_timings(analysis: Analysis) -> list[tuple[Look, Timing]]:
+    pairs = zip(looks(analysis), analysis.variants, strict=True)
+    return [(look, variant.timing) for look, variant in pairs if variant.timing and not look.fault]
+
+
+def throughput_interval(timing: Timing) -> tuple[float, float] | None:
+    if timing.step_low_ms is None or timing.step_high_ms is None:
+        return None
+    work = timing.samples_per_s * timing.step_ms
+    return work / timing.step_high_ms, work / timing.step_low_ms
+
+
+def throughput(analysis: Analysis, dark: bool = False) -> go.Figure | None:
+    if not (timed := ranked_timings(analysis)):
+        return None
+    note = "Higher is better. Whiskers are 99% intervals."
+    figure = rows_frame("Throughput", dark, looks(analysis), note=note, x="samples a second")
+    # An interval from two processes can be many times its estimate, and must not squeeze every bar to nothing.
+    limit, widest = 2 * max(timing.samples_per_s for _, timing in timed), 0.0
+    for look, timing in timed:
+        rate, interval = timing.samples_per_s, throughput_interval(timing)
+        low, high = interval or (rate, rate)
+        said = f"99% interval {words.span(low, high)}" if interval else "one process: no interval"
+        figure.add_bar(
+            x=[rate],
+            y=[look.index],
+            orientation="h",
+            width=0.56,
+            marker_color=look.colour,
+            error_x={"array": [high - rate], "arrayminus": [rate - low], "color": GREY, "visible": bool(interval)},
+            hovertemplate=hover(look, f"{words.number(rate)} samples/s<br>{said}"),
+        )
+        text = f"<b>{words.number(rate)}</b>"
+        if speedup := analysis.variants[look.index].speedup:
+            text += f"  {speedup.ratio:.2f}× {speedup.verdict}"
+        end = high if high <= limit else rate
+        remark(figure, text, end, look.index, yshift=0 if high <= limit else 11)
+        widest = max(widest, min(high, limit))
+    return figure.update_xaxes(range=[0, widest * 1.55])
+
+
+def step_times(analysis: Analysis, dark: bool = False) -> go.Figure | None:
+    if not (timed := ranked_timings(analysis)):
+        return None
+    note = "Steady steps. Boxes span the middle half."
+    figure = rows_frame("Step times", dark, looks(analysis), note=note, x="milliseconds")
+    for look, _ in timed:
+        times = np.array(analysis.steady_steps_ms(look.index))
+        if len(times) > _MAX_POINTS:
+            # Evenly spaced ranks keep the shape, the quartiles and both extremes.
+            times = np.quantile(times, np.linspace(0, 1, _MAX_POINTS), method="nearest")
+        figure.add_box(
+            x=[float(f"{ms:.5g}") for ms in times],
+            y0=look.index,
+            orientation="h",
+            width=0.6,
+            boxpoints="all",
+            jitter=0.7,
+            pointpos=0,
+            marker={"color": look.colour, "size": 3, "opacity": 0.5},
+            line={"color": look.colour, "width": 1.5},
+            fillcolor=tint(look.colour, 0.15),
+            hoveron="points",
+            hovertemplate=hover(look, "%{x} ms"),
+        )
+    if any(max(box.x) > 8 * np.median(box.x) for box in figure.data):
+        return figure.update_xaxes(type="log", title_text="milliseconds, on a log scale")
+    return figure.update_xaxes(rangemode="tozero")
+
+
+def step_split(analysis: Analysis, dark: bool = False) -> go.Figure | None:
+    if not (timed := ranked_timings(analysis)):
+        return None
+    figure = rows_frame("The phases of a step", dark, looks(analysis), note="Shorter is better.", x="milliseconds")
+    for phase, look_of_phase in _PHASES.items():
+        key(figure, phase, shade(GREY, *look_of_phase))
+        for look, timing in timed:
+            ms = getattr(timing, f"{phase}_ms")
+            figure.add_bar(
+                x=[ms],
+                y=[look.index],
+                orientation="h",
+                width=0.56,
+                marker=shade(look.colour, *look_of_phase),
+                showlegend=False,
+                hovertemplate=hover(look, f"{phase}: {words.milliseconds(ms)}"),
+            )
+    for look, timing in timed:
+        remark(figure, words.milliseconds(timing.step_ms), timing.step_ms, look.index)
+    figure.update_xaxes(range=[0, 1.25 * max(timing.step_ms for _, timing in timed)])
+    return figure.update_layout(barmode="stack")
+
+
+def operator_families(analysis: Analysis, dark: bool = False) -> go.Figure | None:
+    profiles = [
+        (look, time_by_family(measured.operators))
+        for look, measured in zip(looks(analysis), analysis.record.variants, strict=True)
+        if measured.operators and not look.fault
+    ]
+    if not profiles:
+        return None
+    named = {family for _, times in profiles for family in times} - {"other"}
+    families = sorted(named, key=lambda f: (-max(times.get(f, 0) for _, times in profiles), f))[:_MAX_FAMILIES]
+    figure = frame(
+        "Time by kind of operator",
+        dark,
+        note="Forward and backward, from each backend's own profiler.",
+        x="milliseconds a batch",
+        height=170 + (len(families) + 1) * (12 + 9 * len(profiles)),
+    )
+    for look, times in profiles:
+        rest = sum(ms for family, ms in times.items() if family not in families)
+        figure.add_bar(
+            x=[*(times.get(family, 0) for family in families), rest],
+            y=[*families, "everything else"],
+            orientation="h",
+            name=legend_name(look),
+            marker_color=look.colour,
+            hovertemplate=hover(look, "%{y}: %{x:.3~r} ms"),
+        )
+    return figure.update_yaxes(autorange="reversed", showgrid=False).update_layout(showlegend=True, bargap=0.25)
+
+
+def live_throughput(progress: Progress, dark: bool = False) -> go.Figure | None:
+    rates = [variant.samples_per_s or 0 for variant in progress.variants]
+    if not any(rates):
+        return None
+    shown = [Look(index, variant.name) for index, variant in enumerate(progress.variants)]
+    note = "A rough figure, not yet a verdict."
+    figure = rows_frame("Throughput so far", dark, shown, note=note, x="samples a second")
+    for look, rate in zip(shown, rates, strict=True):
+        if rate:
+            marker = shade(look.colour, 0.5)
+            figure.add_bar(x=[rate], y=[look.index], orientation="h", width=0.56, marker=marker, hoverinfo="skip")
+            remark(figure, words.number(rate), rate, look.index)
+    return figure.update_xaxes(range=[0, 1.25 * max(rates)]).update_layout(height=max(300, figure.layout.height))

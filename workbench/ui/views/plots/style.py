@@ -1,0 +1,121 @@
+"""What all figures share: the frame, the labels and the shades."""
+
+import re
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import Any
+
+import plotly.graph_objects as go
+
+from workbench.ui.views.palette import Look
+
+GREY = "#808590"
+HEIGHT = 380
+_GRID = "rgba(128,128,128,0.18)"
+# Plotly offers to upload a figure to its cloud unless told not to.
+_UNWANTED_BUTTONS = ["sendChartToCloud", "select", "lasso", "autoscale"]
+_LINE_CHARS = 28
+_MAX_LINES = 3
+_LEGEND_CHARS = 48
+
+
+def frame(title: str, dark: bool, *, note: str = "", x: str = "", y: str = "", height: int = HEIGHT) -> go.Figure:
+    axis = {"gridcolor": _GRID, "zeroline": False, "automargin": True}
+    return go.Figure(
+        layout={
+            "template": "none",
+            "title": {
+                "text": f"<b>{title}</b>",
+                "subtitle": {"text": note, "font": {"size": 12}},
+                "font": {"size": 15},
+                "x": 0,
+                "y": 1,
+                "yanchor": "top",
+                "pad": {"l": 14, "t": 14},
+            },
+            "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#c9ced6" if dark else "#747a85"},
+            "paper_bgcolor": "rgba(0,0,0,0)",
+            "plot_bgcolor": "rgba(0,0,0,0)",
+            "height": height,
+            "margin": {"l": 16, "r": 16, "t": 68, "b": 16},
+            "xaxis": axis | {"title": {"text": x, "standoff": 8, "font": {"size": 12}}},
+            "yaxis": axis | {"title": {"text": y, "standoff": 8, "font": {"size": 12}}, "ticklabelstandoff": 6},
+            "legend": {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom", "traceorder": "normal"},
+            "hoverlabel": {"bgcolor": "#23272f", "font": {"color": "#ffffff"}, "align": "left"},
+            "modebar": {"bgcolor": "rgba(0,0,0,0)", "color": GREY, "remove": _UNWANTED_BUTTONS},
+        }
+    )
+
+
+def with_legend(figure: go.Figure, entries: int) -> go.Figure:
+    """Long names take a line each, and must not squeeze the plot."""
+    return figure.update_layout(showlegend=True, height=figure.layout.height + 19 * max(0, entries - 3))
+
+
+def rows_frame(title: str, dark: bool, looks: Sequence[Look], *, note: str = "", x: str = "") -> go.Figure:
+    """A frame with a row for each variant, at y = its index. One with a fault says so in place of a figure."""
+    figure = frame(title, dark, note=note, x=x, height=max(260, 150 + 50 * len(looks)))
+    figure.update_yaxes(
+        tickvals=[look.index for look in looks],
+        ticktext=[f"<b>{look.letter}</b>  {wrapped(look.name)}" for look in looks],
+        range=[len(looks) - 0.5, -0.5],
+        showgrid=False,
+        fixedrange=True,
+    )
+    figure.update_layout(showlegend=False)
+    for look in looks:
+        if look.fault:
+            remark(figure, f"<i>not shown: {look.fault}</i>", 0, look.index, xref="paper")
+    return figure
+
+
+def remark(figure: go.Figure, text: str, x: float, y: float, **more: Any) -> None:
+    figure.add_annotation({"text": text, "x": x, "y": y, "showarrow": False, "xanchor": "left", "xshift": 5} | more)
+
+
+def key(figure: go.Figure, name: str, marker: dict[str, Any]) -> None:
+    """A legend entry that explains a shade and draws nothing."""
+    figure.add_bar(x=[None], y=[None], name=name, marker=marker, showlegend=True, hoverinfo="skip")
+    figure.update_layout(showlegend=True, legend={"itemclick": False, "itemdoubleclick": False})
+
+
+def shade(colour: str, opacity: float, pattern: str = "") -> dict[str, Any]:
+    """A bar's marker in a tint of `colour`, so that the parts of a bar keep their variant's hue."""
+    marker: dict[str, Any] = {"color": tint(colour, opacity), "line": {"color": colour, "width": 1}}
+    if pattern:
+        marker["pattern"] = {"shape": pattern, "fgcolor": colour, "bgcolor": tint(colour, opacity), "size": 6}
+    return marker
+
+
+def tint(colour: str, opacity: float) -> str:
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},{opacity})"
+
+
+def literal(text: str) -> str:
+    """Text that Plotly shows as it is: it reads tags, `%{…}` fields and `$…$` formulas."""
+    return escape(" ".join(text.split()), quote=False).replace("%{", "%&#123;").replace("$", "&#36;")
+
+
+def wrapped(name: str, most_lines: int = _MAX_LINES) -> str:
+    """A variant's name on a few short lines, broken between its switches where possible."""
+    lines = [""]
+    for piece in re.findall(r"[^,:+ ]{1,40}[,:+ ]?|.", name):
+        if len(lines[-1]) > 4 and len(lines[-1]) + len(piece) > _LINE_CHARS:
+            lines.append("")
+        lines[-1] += piece
+    return "<br>".join(map(literal, lines[:most_lines])) + ("…" if len(lines) > most_lines else "")
+
+
+def legend_name(look: Look) -> str:
+    name = look.name if len(look.name) <= _LEGEND_CHARS else f"{look.name[:24]}…{look.name[-23:]}"
+    return f"<b>{look.letter}</b> {literal(name)}" + (f" <i>({look.fault})</i>" if look.fault else "")
+
+
+def hover(look: Look, text: str) -> str:
+    return f"<b>{wrapped(look.name, 12)}</b><br>{text}<extra></extra>"
+
+
+def byte_unit(values: Iterable[float]) -> tuple[str, int]:
+    largest = max(values, default=0)
+    return ("GiB", 1 << 30) if largest >= 4 << 30 else ("MiB", 1 << 20) if largest >= 2 << 20 else ("KiB", 1 << 10)

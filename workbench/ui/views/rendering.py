@@ -1,0 +1,66 @@
+"""Renders the templates. Every value is escaped unless a template says otherwise."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from importlib import resources
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from workbench import words
+from workbench.experiment.switches import BACKENDS
+from workbench.ui.views.palette import Look
+
+
+def asset(name: str) -> str:
+    return resources.files("workbench.ui.views").joinpath("templates", name).read_text(encoding="utf-8")
+
+
+# Gradio and JupyterLab style every table and list. Naming our class three times outranks their rules.
+CSS = re.sub(r"\.ow(?![\w-])", ".ow.ow.ow", asset("sections.css"))
+
+
+def render(template: str, /, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def fragment(macro: str, /, *arguments: object) -> str:
+    """A macro of sections.html inside the element that the stylesheet is scoped to; nothing if it gave nothing."""
+    body = str(getattr(_environment().get_template("sections.html").module, macro)(*arguments)).strip()
+    # The last two classes keep a notebook from typesetting what lies between dollar signs.
+    return f'<div class="ow tex2jax_ignore mathjax_ignore">{body}</div>' if body else ""
+
+
+def _breakable(name: str) -> Markup:
+    """A long identifier that folds at its own joints."""
+    return Markup("<wbr>").join(re.split(r"(?<=[_,:.+/=])(?=[^\d])", name))
+
+
+def _prose(text: str, looks: Sequence[Look] = ()) -> Markup:
+    """A sentence in which backticks mark code, and the names of these variants take their colours."""
+    # A variant that was given an everyday word for a name cannot be told from that word.
+    colours = {look.name: look.colour for look in looks if look.name in BACKENDS or not look.name.isalpha()}
+    names = "|".join(re.escape(name) for name in sorted(colours, key=len, reverse=True) if not name[0].isdigit())
+    pieces = re.split(rf"(`[^`\n]+`|(?<![\w/.-])(?:{names or '(?!)'})(?![\w=#/'-]|[:,.+]\w))", text)
+    for place in range(1, len(pieces), 2):
+        if (name := pieces[place]) in colours:
+            pieces[place] = Markup('<span class="ow-mention" style="--ow-c: {}">{}</span>').format(colours[name], name)
+        else:
+            pieces[place] = Markup("<code>{}</code>").format(name[1:-1])
+    return Markup().join(pieces)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("workbench.ui.views"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"breakable": _breakable, "prose": _prose}
+    environment.tests["look"] = lambda value: isinstance(value, Look)
+    environment.globals["words"] = words
+    return environment

@@ -1,0 +1,67 @@
+"""The command and the Python call that run an experiment again."""
+
+import shlex
+from typing import Any
+
+from workbench.errors import InputError
+from workbench.experiment.spec import DEFAULT_TIMEOUT_S, Experiment, Variant
+from workbench.experiment.switches import format_variant, value_text
+from workbench.inputs import catalog
+
+_DEFAULTS = {
+    "precision": "fp32",
+    "optimizer": "adamw",
+    "grad_accum": 1,
+    "seed": 0,
+    "nproc": 1,
+    "balance_lengths": False,
+    "timeout": DEFAULT_TIMEOUT_S,
+}
+_WIDTH = 96
+
+
+def command(experiment: Experiment) -> str | None:
+    """For a POSIX shell. A model that was a function in a Python session has no command."""
+    model = experiment.workload.model
+    if catalog.model_kind(model) == "callable":
+        return None
+    flags = [f"-v {shlex.quote(variant_text(variant))}" for variant in experiment.variants]
+    for name, value in settings(experiment).items():
+        flags.append(f"--{name.replace('_', '-')}" + ("" if value is True else f" {shlex.quote(str(value))}"))
+    lines = [f"ort-workbench compare {shlex.quote(model)}"]
+    for flag in flags:
+        if len(lines[-1]) + len(flag) > _WIDTH:
+            lines.append("   ")
+        lines[-1] += f" {flag}"
+    return " \\\n".join(lines)
+
+
+def python_call(experiment: Experiment) -> str:
+    model = experiment.workload.model
+    name = model.removeprefix("callable:")
+    first = repr(model) if name == model else name if name.isidentifier() else "your_function"
+    arguments = [first, f"variants={[variant_text(variant) for variant in experiment.variants]!r}"]
+    arguments.append(", ".join(f"{name}={value!r}" for name, value in settings(experiment).items()))
+    return "workbench.compare(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
+
+
+def variant_text(variant: Variant) -> str:
+    """The variant as `-v` takes it, whatever it was named."""
+    try:
+        return format_variant(variant.backend, variant.switches)
+    except InputError:  # Stored by a release that had other switches.
+        return f"{variant.backend}:{','.join(f'{n}={value_text(v)}' for n, v in variant.switches.items())}"
+
+
+def settings(experiment: Experiment) -> dict[str, Any]:
+    """The arguments of `workbench.compare` beside the model and the variants, without those that go without saying."""
+    given = experiment.workload.model_dump(exclude={"model"})
+    given |= experiment.model_dump(exclude={"workload", "variants", "budget_s", "timeout_s"})
+    given |= {"budget": None if experiment.steps else experiment.budget_s, "timeout": experiment.timeout_s}
+    if catalog.model_kind(experiment.workload.model) != "builtin":
+        del given["size"]
+    return {
+        name: int(value) if isinstance(value, float) and value.is_integer() else value
+        for name, value in given.items()
+        if value is not None and value != _DEFAULTS.get(name)
+    }

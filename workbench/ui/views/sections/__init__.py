@@ -1,0 +1,32 @@
+"""The parts of a result as HTML fragments that need no script. Each is empty when it has nothing to say.
+
+A page includes `CSS` once.
+"""
+
+from workbench.ui.views.rendering import CSS
+from workbench.ui.views.sections.circumstances import environment, logs, method, reproduce, workload
+from workbench.ui.views.sections.details import candidates, memory, parity
+from workbench.ui.views.sections.graph_tables import graph_diff, graphs, recompute_plans
+from workbench.ui.views.sections.profiles import operators
+from workbench.ui.views.sections.verdict import findings, header, notice, progress, summary
+
+__all__ = [
+    "CSS",
+    "candidates",
+    "environment",
+    "findings",
+    "graph_diff",
+    "graphs",
+    "header",
+    "logs",
+    "memory",
+    "method",
+    "notice",
+    "operators",
+    "parity",
+    "progress",
+    "recompute_plans",
+    "reproduce",
+    "summary",
+    "workload",
+]

@@ -1,0 +1,65 @@
+"""What ran, where and how, and what it printed."""
+
+import contextlib
+import os
+import re
+
+from workbench import words
+from workbench.errors import InputError
+from workbench.experiment.switches import export_wrap_call
+from workbench.results.analysis import Analysis
+from workbench.ui.views import facts
+from workbench.ui.views.palette import looks
+from workbench.ui.views.rendering import fragment
+from workbench.ui.views.reproduce import command, python_call
+
+MAX_LOG_BYTES = 40_000
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
+
+
+def workload(analysis: Analysis) -> str:
+    info = analysis.record.workload
+    return fragment("described", facts.workload(analysis.record), info.notes if info else ())
+
+
+def environment(analysis: Analysis) -> str:
+    return fragment("described", facts.environment(analysis.record))
+
+
+def method(analysis: Analysis) -> str:
+    return fragment("described", facts.method(analysis))
+
+
+def reproduce(analysis: Analysis) -> str:
+    """How to run the comparison again, and how to use each sound ort variant in a training loop of one's own."""
+    experiment = analysis.record.experiment
+    wraps = []
+    for look, variant in zip(looks(analysis), experiment.variants, strict=True):
+        if variant.backend == "ort" and not look.fault:
+            with contextlib.suppress(InputError):  # Stored by a release that had other switches.
+                wraps.append((look, export_wrap_call(variant.switches).text))
+    return fragment("reproduce", command(experiment), python_call(experiment), wraps)
+
+
+def logs(analysis: Analysis) -> str:
+    entries = [
+        (look, text, variant.status not in ("ok", "cancelled"))
+        for look, variant in zip(looks(analysis), analysis.variants, strict=True)
+        if variant.log and (text := _excerpt(variant.log))
+    ]
+    return fragment("logs", entries)
+
+
+def _excerpt(path: str) -> str:
+    """The whole of a short log; the start and the end of a long one."""
+    try:
+        with open(path, "rb") as file:
+            left_out = os.fstat(file.fileno()).st_size - MAX_LOG_BYTES
+            data = file.read(MAX_LOG_BYTES // 4 if left_out > 0 else MAX_LOG_BYTES)
+            if left_out > 0:
+                file.seek(left_out, os.SEEK_CUR)
+                data += f"\n\n[{words.size(left_out)} left out. The whole log is ".encode() + os.fsencode(path)
+                data += b"]\n\n" + file.read(MAX_LOG_BYTES)
+    except OSError as error:
+        return f"Cannot read {path}: {error.strerror}."
+    return _TERMINAL_CODES.sub("", data.decode(errors="replace")).strip()

@@ -1,0 +1,172 @@
+"""The side-by-side table: a column for each variant, and only the switches that differ."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from workbench import words
+from workbench.errors import InputError
+from workbench.experiment.spec import Variant
+from workbench.experiment.switches import SWITCHES, Effective, resolve, value_text
+from workbench.results.analysis import Analysis
+from workbench.results.analysis.schema import VariantResult
+from workbench.ui.views.palette import Look, fault_of
+from workbench.ui.views.tables import Cell, Row, Table, Tone, cells
+
+TONES: dict[str, Tone] = {
+    **dict.fromkeys(("faster", "match", "applied"), "good"),
+    **dict.fromkeys(("mismatch", "failed", "timed_out", "out_of_memory"), "bad"),
+    **dict.fromkeys(("slower", "unchecked", "no_effect", "fell_back", "cancelled", "over_cap"), "warn"),
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    look: Look
+    asked: Variant
+    result: VariantResult
+    is_reference: bool
+
+    @classmethod
+    def of(cls, analysis: Analysis, index: int, place: int) -> "Column":
+        """The variant at `index`, lettered and coloured for the table's column at `place`."""
+        experiment, result = analysis.record.experiment, analysis.variants[index]
+        asked = experiment.variants[index]
+        return cls(Look(place, result.name, fault_of(result)), asked, result, experiment.is_reference(asked))
+
+
+def tagged(word: str, text: str = "", note: str = "") -> Cell:
+    return Cell(text, tag=word.replace("_", " "), tone=TONES.get(word, ""), note=note)
+
+
+def summary_table(analysis: Analysis) -> Table:
+    columns = [Column.of(analysis, index, index) for index in range(len(analysis.variants))]
+    verdicts = verdict_rows(columns)
+    if len(columns) > 1:
+        verdicts.append(Row("Speed-up", [_speedup(column, analysis.best) for column in columns]))
+    groups = [("", [*verdicts, *figure_rows(columns)]), *switch_groups(columns)]
+    return Table([column.look for column in columns], groups).filled()
+
+
+def verdict_rows(columns: Sequence[Column]) -> list[Row]:
+    results = [column.result for column in columns]
+    troubled = any(result.status != "ok" for result in results)
+    return [
+        Row("Status", [tagged(r.status, note=r.message) if troubled else Cell() for r in results]),
+        Row("Same training?", [_parity(column.result, column.is_reference) for column in columns]),
+    ]
+
+
+def figure_rows(columns: Sequence[Column], *, together: bool = True) -> list[Row]:
+    """Bars invite a comparison, so only variants that ran `together`, and soundly, get them."""
+    results = [column.result for column in columns]
+
+    def row(label: str, get: Callable[[VariantResult], float | None], form: Callable[[float], str], bars: bool) -> Row:
+        longest = max((get(r) or 0 for r in results if not fault_of(r)), default=0) if bars and together else None
+        pairs = zip(results, cells(map(get, results), form, longest), strict=True)
+        return Row(label, [replace(cell, bar=None, style="faint") if fault_of(r) else cell for r, cell in pairs])
+
+    rates = row("Samples a second", lambda r: r.samples_per_s, words.number, True)
+    flagged = [replace(cell, note="not comparable") if cell.style == "faint" and cell else cell for cell in rates.cells]
+    return [
+        replace(rates, cells=flagged),
+        row("Tokens a second", lambda r: r.tokens_per_s, words.number, False),
+        Row("Step time", [_step(result) for result in results]),
+        Row("Set-up", [_setup(result, together) for result in results]),
+        row("Peak memory", lambda r: r.memory.peak_bytes, words.size, True),
+        row("Activations", lambda r: r.memory.activation_bytes, words.size, True),
+        Row("Loss", [_loss(result) for result in results]),
+        Row("On ORT's kernels", [_device_share(result) for result in results]),
+    ]
+
+
+def switch_groups(columns: Sequence[Column]) -> list[tuple[str, list[Row]]]:
+    values = [_effective(column.asked) for column in columns]
+    in_use = [found for column, found in zip(columns, values, strict=True) if column.asked.backend == "ort"]
+    differing, shared = [], []
+    for name in dict.fromkeys(name for found in in_use for name in found):
+        row = Row(name, [_switch(c, name, found) for c, found in zip(columns, values, strict=True)], code=True)
+        if len(in_use) == 1 or len({found[name].value if name in found else None for found in in_use}) > 1:
+            differing.append(row)
+        elif any(name in column.asked.switches for column in columns):
+            shared.append(row)
+    return [("Switches that differ", differing), ("Set alike in every ort variant", shared)]
+
+
+def _effective(variant: Variant) -> dict[str, Effective]:
+    """The switches that are not simply at their default, those that were set first."""
+    explicit = {name: Effective(value, "explicit") for name, value in variant.switches.items()}
+    # A file may have changed since the run, and a stored comparison must not make a view read one.
+    known = {n: v for n, v in variant.switches.items() if n in SWITCHES and SWITCHES[n].type != "path"}
+    try:
+        resolved = resolve(known)
+    except InputError:
+        return explicit
+    implied = {n: e for n, e in resolved.items() if e.source == "implied" and e.value != SWITCHES[n].default}
+    return explicit | implied
+
+
+def _switch(column: Column, name: str, found: dict[str, Effective]) -> Cell:
+    if column.asked.backend != "ort":
+        return Cell()
+    if name not in found:
+        if "json_config_path" in found:
+            return Cell(note="the default, unless its JSON file sets it")
+        default = value_text(SWITCHES[name].default) if name in SWITCHES else ""
+        return Cell(f"{default or 'none'} (default)", style="faint")
+    text = value_text(found[name].value) or "none"
+    if found[name].source == "implied":
+        return Cell(text, note=f"follows from {found[name].detail}", style="code")
+    effect = column.result.switches[name]
+    return replace(tagged(effect.effect, text, effect.reason), style="code")
+
+
+def _parity(result: VariantResult, is_reference: bool) -> Cell:
+    parity = result.parity
+    if is_reference and result.status == "ok":
+        return Cell("the reference", style="faint")
+    if parity.verdict == "match":
+        drift = f"but {words.count(len(parity.buffers), 'buffer')} drifted" if parity.buffers else ""
+        return tagged("match", note=drift)
+    if parity.verdict == "unchecked" and result.status != "ok":
+        return Cell()
+    return tagged(parity.verdict, note=parity.reason)
+
+
+def _speedup(column: Column, best: str | None) -> Cell:
+    won = " · tune's choice" if column.result.name == best else ""
+    if column.look.fault:
+        return Cell(note=f"not shown: {column.look.fault}")
+    if column.look.index == 0:
+        return Cell(f"the baseline{won}", style="faint")
+    if (speedup := column.result.speedup) is None:
+        return Cell()
+    interval = f"99% interval {words.span(speedup.low, speedup.high, '×')}{won}"
+    return replace(tagged(speedup.verdict, f"{speedup.ratio:.2f}×", interval), style="large")
+
+
+def _step(result: VariantResult) -> Cell:
+    if (timing := result.timing) is None:
+        return Cell()
+    low, high = timing.step_low_ms, timing.step_high_ms
+    note = f"99% interval {words.span(low, high, ' ms')}" if low and high else ""
+    return Cell(words.milliseconds(timing.step_ms), note=note, style="faint" if fault_of(result) else "")
+
+
+def _setup(result: VariantResult, together: bool) -> Cell:
+    if result.setup_s is None:
+        return Cell()
+    steps = result.break_even_steps if together else None
+    note = f"paid back after {words.count(steps, 'step')}" if steps else ""
+    return Cell(f"{result.setup_s:.1f} s", note=note, style="faint" if fault_of(result) else "")
+
+
+def _device_share(result: VariantResult) -> Cell:
+    if (share := result.device_share) is None:
+        return Cell()
+    return Cell(f"{words.percent(share.operators)} of the operators", note=f"{words.percent(share.time)} of their time")
+
+
+def _loss(result: VariantResult) -> Cell:
+    if not result.losses:
+        return Cell()
+    return Cell(f"{result.losses[0]:.4g} → {result.losses[-1]:.4g}", note=words.count(len(result.losses), "step"))

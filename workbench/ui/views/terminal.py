@@ -1,0 +1,163 @@
+"""Comparisons and progress as a terminal shows them. Users' text goes in as `Text`, never as markup."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from workbench import words
+from workbench.results.analysis import Analysis
+from workbench.results.analysis.schema import VariantResult
+from workbench.runner import Progress
+
+_STYLES = {"problem": "red", "result": "", "warning": "yellow", "insight": "", "next": "cyan"}
+_MARKS = {"problem": "✗", "result": "•", "warning": "!", "insight": "•", "next": "→"}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text that can neither style itself nor send commands to the terminal."""
+    return Text(_CONTROL.sub("\ufffd", str(text)), style=style)
+
+
+def table(headers: Sequence[str], rows: Sequence[Sequence[object]], *, keep_whole: int = 1) -> Table:
+    """A table whose cells fold rather than lose their ends. The first `keep_whole` columns stay on one line."""
+    result = Table(box=None, pad_edge=False, header_style="bold")
+    for position, header in enumerate(headers):
+        result.add_column(plain(header), overflow="fold", no_wrap=position < keep_whole)
+    for row in rows:
+        result.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return result
+
+
+def comparison(analysis: Analysis) -> RenderableType:
+    """The verdict first, in words; then the figures, a column for each variant."""
+    record = analysis.record
+    what = record.workload.description if record.workload else record.experiment.workload.model
+    findings = Table.grid(padding=(0, 1))
+    findings.add_column()
+    findings.add_column(overflow="fold")
+    for finding in analysis.findings:
+        findings.add_row(Text(_MARKS[finding.kind], _STYLES[finding.kind]), plain(finding.text, _STYLES[finding.kind]))
+    parts: list[RenderableType] = [plain(f"{what}, on {record.experiment.device}", "bold"), "", findings]
+    for start in range(0, len(analysis.variants), 4):
+        variants = analysis.variants[start : start + 4]
+        columns = [_figures(variant) for variant in variants]
+        rows = [
+            [name, *(column[name] or "–" for column in columns)] for name in columns[0] if any(c[name] for c in columns)
+        ]
+        parts += ["", table(["", *(variant.name for variant in variants)], rows)]
+    if effects := [(v.name, name, e.effect, e.reason) for v in analysis.variants for name, e in v.switches.items()]:
+        parts += ["", table(["variant", "switch", "effect", "evidence"], effects, keep_whole=0)]
+    if record.search:
+        tried = [
+            (
+                c.name,
+                c.outcome,
+                words.milliseconds(c.step_ms) if c.step_ms else "",
+                words.size(c.peak_bytes) if c.peak_bytes else "",
+                c.detail,
+            )
+            for c in record.search.candidates
+        ]
+        parts += ["", table(["tried", "outcome", "step", "peak memory", ""], tried, keep_whole=0)]
+    parts += [plain(f"Log of {v.name}: {v.log}", "dim") for v in analysis.variants if v.log and v.status != "ok"]
+    return Group(
+        *parts, "", plain(f"Stored as {record.id}. Next: ort-workbench report {record.id} -o report.html", "dim")
+    )
+
+
+def sweep_table(sweep: dict[str, Any]) -> RenderableType:
+    """A sweep's curve as bars, from its JSON."""
+    results = [
+        (p["value"], p["comparison"], v) for p in sweep["points"] for v in (p["comparison"] or {}).get("variants", [])
+    ]
+    valid = [v for _, _, v in results if v["status"] == "ok" and v["parity"]["verdict"] != "mismatch"]
+    fastest = max((variant["samples_per_s"] or 0 for variant in valid), default=0)
+    rows: list[list[object]] = []
+    for value, found, variant in results:
+        if variant in valid and (speed := variant["samples_per_s"]):
+            figures = [
+                words.number(speed),
+                "█" * round(24 * speed / fastest),
+                words.size(variant["memory"]["peak_bytes"]),
+            ]
+        else:
+            figures = ["–", "mismatch" if variant["status"] == "ok" else variant["status"], "–"]
+        rows.append([value, variant["name"], *figures, found["id"]])
+    rows += [[p["value"], "", "–", "too large to try", "–", ""] for p in sweep["points"] if not p["comparison"]]
+    fits = [plain(f"Largest {sweep['over']} that fits under {n}: {v:,}") for n, v in sweep["largest_that_fits"].items()]
+    return Group(table([sweep["over"], "variant", "samples/s", "", "peak memory", "comparison"], rows), "", *fits)
+
+
+def _figures(variant: VariantResult) -> dict[str, str]:
+    timing, speedup, memory = variant.timing, variant.speedup, variant.memory
+
+    def shown(value: float | None, form: Callable[[float], str]) -> str:
+        return "" if value is None else form(value)
+
+    phases = (timing.forward_ms, timing.backward_ms, timing.optimizer_ms) if timing else (None, None, None)
+    return {
+        "status": variant.status,
+        "parity": variant.parity.verdict,
+        "speed-up": f"{speedup.ratio:.2f}× {speedup.verdict}" if speedup else "",
+        "  99% interval": words.span(speedup.low, speedup.high, "×") if speedup else "",
+        "step": shown(variant.step_ms, words.milliseconds),
+        "  forward": shown(phases[0], words.milliseconds),
+        "  backward": shown(phases[1], words.milliseconds),
+        "  optimizer": shown(phases[2], words.milliseconds),
+        "samples/s": shown(variant.samples_per_s, words.number),
+        "tokens/s": shown(variant.tokens_per_s, words.number),
+        "set-up": shown(variant.setup_s, lambda seconds: f"{seconds:.1f} s"),
+        "paid back at step": shown(variant.break_even_steps, "{:,}".format),
+        "peak memory": shown(memory.peak_bytes, words.size),
+        "  by rank": ", ".join(map(words.size, memory.peak_bytes_by_rank))
+        if len(memory.peak_bytes_by_rank) > 1
+        else "",
+        "  during set-up": shown(memory.setup_peak_bytes, words.size),
+        "activations": shown(memory.activation_bytes, words.size),
+        "loss": f"{variant.losses[0]:.4g} → {variant.losses[-1]:.4g} ({len(variant.losses):,} steps)"
+        if variant.losses
+        else "",
+    }
+
+
+@contextlib.contextmanager
+def live_progress(enabled: bool = True) -> Iterator[Callable[[Progress], None]]:
+    """Show progress on standard error: redrawn in place where that is possible, else a line for each activity."""
+    console = Console(stderr=True)
+    if not enabled:
+        yield lambda _: None
+    elif console.is_terminal or console.is_jupyter:
+        # Drawn only when told to, which is while no worker runs: a refresh thread would disturb the timing.
+        with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+            yield lambda progress: live.update(_progress(progress), refresh=True)
+    else:
+        said: list[str] = [""]
+
+        def say(progress: Progress) -> None:
+            if progress.activity != said[0]:
+                said[0] = progress.activity
+                console.print(plain(progress.activity), soft_wrap=True)
+
+        yield say
+
+
+def _progress(progress: Progress) -> RenderableType:
+    left = "" if progress.seconds_left is None else f" (up to about {progress.seconds_left:.0f} s left)"
+    rows = [
+        (
+            variant.name,
+            variant.stage,
+            f"{variant.losses[-1]:.4g} at step {len(variant.losses) - 1:,}" if variant.losses else "",
+            words.number(variant.samples_per_s) if variant.samples_per_s else "",
+        )
+        for variant in progress.variants
+    ]
+    heading = plain(progress.activity + left, "bold")
+    return Group(heading, table(["variant", "stage", "loss", "samples/s"], rows, keep_whole=0)) if rows else heading

@@ -1,0 +1,112 @@
+"""The stored comparisons: search them, and open, label, rerun, edit, delete or pick from one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gradio as gr
+
+from workbench.errors import InputError
+from workbench.results.store import Store, Summary
+from workbench.results.store.store import MAX_LABEL
+from workbench.ui.web.events import Updates, action, fragment, listen, render
+
+PAGE_SIZE = 20
+MAX_PICKED = 8
+
+Pick = tuple[str, int]
+"""A comparison's id, and the position of one of its variants."""
+
+
+@dataclass(frozen=True)
+class Browsing:
+    query: str = ""
+    page: int = 0
+    picked: tuple[Pick, ...] = ()
+
+
+class HistoryScreen:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.browsing = gr.State(Browsing())
+        self._search = gr.Textbox(
+            label="Search the history",
+            placeholder="Search by model, label, variant, result, date or id",
+            show_label=False,
+            max_lines=1,
+        )
+        self._list = fragment(elem_id="history")
+
+    def wire(self, opened: Any, go: Callable[[str, str], Updates], go_outputs: list[Any]) -> None:
+        """`go(action, id)` does what leads to another screen."""
+
+        def refresh(browsing: Browsing) -> Updates:
+            return self._show(browsing)
+
+        def search(browsing: Browsing, query: str) -> Updates:
+            return self._show(replace(browsing, query=query, page=0))
+
+        def click(browsing: Browsing, event: gr.EventData) -> Updates:
+            clicked = action(event)
+            changed = self._change(browsing, **clicked)
+            return go(clicked["action"], clicked["target"]) if changed is None else self._show(changed)
+
+        own = [self.browsing, self._list]
+        listen(opened, refresh, [self.browsing], own)
+        listen(self._search.input, search, [self.browsing, self._search], own, trigger_mode="always_last")
+        listen(self._list.click, click, [self.browsing], own + go_outputs)
+
+    def _change(self, browsing: Browsing, action: str, target: str, value: str) -> Browsing | None:
+        match action:
+            case "page" if target.isdecimal():
+                return replace(browsing, page=int(target))
+            case "label":
+                try:
+                    self._store.set_label(target, value)
+                except OSError as error:
+                    raise InputError(f"Cannot store the label: {error.strerror}.") from error
+                return browsing
+            case "delete":
+                try:
+                    self._store.delete(target)
+                except OSError as error:
+                    raise InputError(f"Cannot delete {target}: {error.strerror}.") from error
+                return replace(browsing, picked=tuple(pick for pick in browsing.picked if pick[0] != target))
+            case "pick" if value.isdecimal():
+                return replace(browsing, picked=_toggle(browsing.picked, (target, int(value))))
+            case "unpick":
+                return replace(browsing, picked=())
+        return None
+
+    def _show(self, browsing: Browsing) -> Updates:
+        stored = self._store.summaries()
+        words = browsing.query.casefold().split()
+        found = [summary for summary in stored if _matches(summary, words)]
+        page = max(0, min(browsing.page, (len(found) - 1) // PAGE_SIZE))
+        first = page * PAGE_SIZE
+        listing = render(
+            "history",
+            rows=found[first : first + PAGE_SIZE],
+            first=first,
+            page=page,
+            found=len(found),
+            stored=len(stored),
+            picked=browsing.picked,
+            max_label=MAX_LABEL,
+        )
+        return {self.browsing: replace(browsing, page=page), self._list: listing}
+
+
+def _matches(summary: Summary, words: list[str]) -> bool:
+    day = f"{summary.created.astimezone():%Y-%m-%d}" if summary.created else ""
+    fields = (summary.id, day, summary.label, summary.state, summary.model, summary.device, summary.headline)
+    text = " ".join(fields + summary.variants).casefold()
+    return all(word in text for word in words)
+
+
+def _toggle(picked: tuple[Pick, ...], pick: Pick) -> tuple[Pick, ...]:
+    if pick in picked:
+        return tuple(other for other in picked if other != pick)
+    if len(picked) >= MAX_PICKED:
+        raise InputError(f"Up to {MAX_PICKED} variants go side by side. Untick one first.")
+    return (*picked, pick)

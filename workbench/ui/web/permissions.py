@@ -1,0 +1,85 @@
+"""What a browser may have the server run, read and write. Every run of the app passes through `Permissions.admit`."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from workbench.errors import InputError
+from workbench.experiment.spec import Experiment, Prepared
+from workbench.experiment.switches.table import find_switch
+from workbench.experiment.workload import Task
+from workbench.inputs import catalog
+from workbench.inputs.catalog.hub import hub_model
+from workbench.inputs.preparing import build_experiment, prepare
+from workbench.results.store import Store
+from workbench.ui.web.uploads import Uploads
+
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_WRITE_FILES = frozenset({"save_onnx", "onnx_prefix", "triton_debug"})
+
+
+def switch_refusal(name: str) -> str:
+    """Why a browser may not set this switch, or nothing."""
+    if find_switch(name).type == "path" or name in _WRITE_FILES:
+        return "it reads or writes files on the server, so only the command line and Python can set it"
+    return ""
+
+
+class Permissions:
+    def __init__(self, store: Store, models: Iterable[str] = ()) -> None:
+        """`models` were named at launch, by someone who could run them anyway."""
+        self.store = store
+        self.uploads = Uploads(store.home / "uploads")
+        resolved = (catalog.resolve(build_experiment(model).workload).model for model in models)
+        self.models = tuple(dict.fromkeys(resolved))
+        for model in self.models:
+            if catalog.model_kind(model) == "callable":
+                raise InputError(f"--model takes FILE.py:FUNCTION or hf:FOLDER, not {model}.")
+
+    def admit(self, experiment: Experiment) -> Prepared:
+        """Prepare an experiment that came from a browser, or refuse it before any file that it names is touched."""
+        self.check(experiment)
+        return prepare(experiment)
+
+    def check(self, experiment: Experiment) -> None:
+        self._check_model(experiment.workload.model)
+        if experiment.workload.data is not None and not self.uploads.holds(experiment.workload.data):
+            raise InputError(
+                f"The app reads only data that was uploaded to it, and {experiment.workload.data} was not, or is gone. "
+                "Upload it, or use `ort-workbench compare --data`."
+            )
+        for variant in experiment.variants:
+            self.check_switches(variant.switches)
+
+    def check_switches(self, names: Iterable[str]) -> None:
+        for name in names:
+            if reason := switch_refusal(name):
+                raise InputError(f"The app cannot set {name}: {reason}. Leave it out.")
+
+    def task(self, model: str, label_column: str | None) -> Task | None:
+        """What a model is trained for, which decides how data is read."""
+        self._check_model(model)
+        if catalog.model_kind(model) == "hf":
+            return hub_model(build_experiment(model, label_column=label_column).workload).task
+        return catalog.BUILTINS[model].task if model in catalog.BUILTINS else None
+
+    def _check_model(self, model: str) -> None:
+        kind = catalog.model_kind(model)
+        if kind == "builtin" or model in self.models:
+            return
+        if kind == "callable":
+            raise InputError(f"{model} was a function in a Python session. Only that session can run it again.")
+        launch = f"start the app with `ort-workbench ui --model {model}`"
+        if kind == "file":
+            raise InputError(f"The app runs only the files that were named when it started. To run this one, {launch}.")
+        name = model.removeprefix("hf:")
+        if not _HUB_ID.fullmatch(name):
+            raise InputError(
+                f"In the app, hf: takes a Hub id, such as hf:distilbert/distilgpt2. For a folder, {launch}."
+            )
+        # transformers prefers a folder to the Hub's model of the same name.
+        if os.path.lexists(name):
+            raise InputError(
+                f"'{name}' is also a path where the app was started, which would be read instead of the Hub's model. "
+                f"Start the app in another folder or, to use that path, {launch}."
+            )
