@@ -1,4 +1,4 @@
-"""The stored form of a comparison. docs/format.md describes it."""
+"""The stored form of a comparison. docs/results.md describes it."""
 
 from datetime import datetime
 from typing import Literal

@@ -11,8 +11,8 @@ GRAPH_SWITCHES = (
     ),
     Switch(
         "enable_label_sparse_optimizer", "bool", True, "Compute",
-        "Skips the output layer and the loss for ignored labels. Helps when under 90% of the first batch's labels "
-        "count and an nn.CrossEntropyLoss is a submodule of the model (see loss_as_submodule).",
+        "Skips the output layer and the loss for ignored labels. Helps when the first batch ignores over 10% of its "
+        "labels and an nn.CrossEntropyLoss is a submodule of the model (see loss_as_submodule).",
         env="ORTMODULE_ENABLE_LABEL_SPARSE_OPTIMIZER", common=True,
     ),
     Switch(

@@ -1,4 +1,4 @@
-"""Comparisons on disk. docs/format.md describes the layout."""
+"""Comparisons on disk. docs/results.md describes the layout."""
 
 from workbench.results.store.files import Folder, write_atomically
 from workbench.results.store.store import Store, Summary
