@@ -3,9 +3,17 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+PATH_ERRORS = (OSError, ValueError, RuntimeError)
+"""What pathlib raises for a user's path: also for a NUL in it, and for the home of a user who does not exist."""
+
 
 class InputError(ValueError):
     """Input that the workbench refuses. The message names the cause and the fix, and is shown as it is."""
+
+
+def cause_of(error: Exception) -> str:
+    """Why a path could not be used, to stand inside a sentence."""
+    return getattr(error, "strerror", None) or str(error).rstrip(".")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

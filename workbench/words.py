@@ -37,6 +37,11 @@ def size(count_bytes: float) -> str:
     return f"{count_bytes:.0f} B"
 
 
+def printable(text: str) -> str:
+    """A file name that is not UTF-8 reaches Python as lone surrogates, which no page, file or terminal takes."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def listing(names: Sequence[str], most: int = 3) -> str:
     if len(names) > most:
         return f"{', '.join(names[:most])} and {len(names) - most} more"

@@ -8,9 +8,9 @@ from tests.views import comparisons as made
 from tests.views.reading import Page
 from workbench.errors import InputError
 from workbench.experiment.samples import Curve
+from workbench.inputs.reproduce import command
 from workbench.ui.comparison import Comparison
 from workbench.ui.views.export import report_text, write_report
-from workbench.ui.views.reproduce import command
 
 
 def as_github_shows(markdown):

@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from workbench.inputs import preparing
 from workbench.inputs.preparing import build_experiment
+from workbench.inputs.reproduce import command, python_call
 from workbench.ui.cli import running
-from workbench.ui.views.reproduce import command, python_call
 
 EXPERIMENTS = [
     build_experiment("bert", size="tiny"),

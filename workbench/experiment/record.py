@@ -6,7 +6,7 @@ from typing import Literal
 from workbench.experiment.base import Frozen
 from workbench.experiment.graph import GraphSummary, RecomputePlan
 from workbench.experiment.observations import DeviceUsage, OperatorTime, OrtReport, Stage
-from workbench.experiment.samples import Curve, Deviation, MemoryPoint, ParityReference, Peaks, Series
+from workbench.experiment.samples import Arithmetic, Curve, Deviation, MemoryPoint, ParityReference, Peaks, Series
 from workbench.experiment.search import Search
 from workbench.experiment.spec import Experiment
 from workbench.experiment.workload import WorkloadInfo
@@ -74,6 +74,7 @@ class Record(Frozen):
     variants: tuple[VariantRecord, ...]
     """In the order of `experiment.variants`."""
     reference: ParityReference = ParityReference()
+    arithmetic: Arithmetic | None = None
     interleaved: bool = True
     """False when the variants did not fit in memory together and ran one after another."""
     notes: tuple[str, ...] = ()

@@ -45,6 +45,15 @@ class Peaks(Frozen):
     """What the NVIDIA driver charges to the process, its CUDA context included."""
 
 
+class Arithmetic(Frozen):
+    """The floating-point operations in one process's matrix products and convolutions, and the machine's best rate."""
+
+    step_flops: float
+    recomputed_flops: float
+    """What the model's own gradient checkpointing adds to a step."""
+    flops_per_s: float
+
+
 Phase = Literal["start", "forward", "backward", "optimizer"]
 
 

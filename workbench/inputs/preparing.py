@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from workbench import doctor, machine
-from workbench.errors import InputError, did_you_mean
+from workbench.errors import PATH_ERRORS, InputError, cause_of, did_you_mean
 from workbench.experiment.spec import MAX_VARIANTS, Experiment, Prepared, Variant
 from workbench.experiment.switches import check_switches, format_variant, parse_variant
 from workbench.experiment.workload import WorkloadSpec
@@ -157,13 +157,13 @@ class TooLargeError(InputError):
 def _weights_dir(folder: str | Path | None) -> Path | None:
     if folder is None:
         return None
-    path = Path(folder).expanduser().absolute()
     try:
+        path = Path(folder).expanduser().absolute()
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
-    except OSError as error:
+    except PATH_ERRORS as error:
         raise InputError(
-            f"Cannot save weights in {path}: {error.strerror}. Name a folder that you can write to."
+            f"Cannot save weights in {folder}: {cause_of(error)}. Name a folder that you can write to."
         ) from error
     return path
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import InputError
+from workbench.results.analysis.speeds import is_unchecked
 from workbench.results.store import write_atomically
 from workbench.runner.tuning.sweeping import SIZES, Point, fitting_variants
 
@@ -36,6 +37,11 @@ class Sweep:
         """Whether nothing went wrong but running out of memory, which is what a sweep looks for."""
         variants = [variant for _, analysis in self._points if analysis for variant in analysis.variants]
         return all(v.status in ("ok", "out_of_memory") and v.parity.verdict != "mismatch" for v in variants)
+
+    @property
+    def unchecked(self) -> bool:
+        """Whether some variant trained, but could not be checked against PyTorch."""
+        return any(is_unchecked(variant) for _, analysis in self._points if analysis for variant in analysis.variants)
 
     def to_dict(self) -> dict[str, Any]:
         """What `sweep --json` prints."""

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import torch
 
-from workbench.engine.worker import memory, process_memory
+from workbench.engine.worker import arithmetic, memory, process_memory
 from workbench.engine.worker.clock import clock_for
 from workbench.engine.worker.training import Training, mean_loss, select_device
 from workbench.experiment.observations import DeviceUsage, OperatorTime, OrtReport
 from workbench.experiment.protocol import Job, Started
-from workbench.experiment.samples import Curve, MemoryPoint, Peaks, Steps
+from workbench.experiment.samples import Arithmetic, Curve, MemoryPoint, Peaks, Steps
 
 
 class DivergedError(ArithmeticError):
@@ -133,6 +133,9 @@ class Measurer:
 
     def timeline(self) -> tuple[MemoryPoint, ...]:
         return memory.timeline(self._training)
+
+    def arithmetic(self) -> Arithmetic:
+        return arithmetic.measure(self._training)
 
     def profile_torch(self, steps: int, trace: Path) -> tuple[OperatorTime, ...]:
         from workbench.engine.worker.profiling import profile_torch

@@ -1,6 +1,8 @@
 """The user's own model: `FILE.py:FUNCTION`, or a function passed from Python."""
 
+import argparse
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
@@ -80,9 +82,23 @@ def _running(path: Path) -> Iterator[ModuleType]:
         # Compiled from source, because Python's bytecode cache misses an edit made within the same second.
         exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
         yield module
+    except SystemExit as error:
+        raise InputError(_why_it_exited(path, error)) from error
     finally:
         sys.argv = argv
         sys.path[:] = [entry for entry in sys.path if entry not in folders] + folders
+
+
+def _why_it_exited(path: Path, error: SystemExit) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    parser = next((place for place, frame in enumerate(frames) if frame.filename == argparse.__file__), 0)
+    frame = frames[parser - 1]
+    if not parser:
+        return f"{path} ended the program, with exit({error.code!r}) at {frame.filename}:{frame.lineno}."
+    return (
+        f"{frame.filename}:{frame.lineno} reads the command line, and the workbench runs it with no arguments. Give "
+        'the arguments defaults, or parse them under `if __name__ == "__main__":`.'
+    )
 
 
 def _is_free(name: str, path: Path) -> bool:

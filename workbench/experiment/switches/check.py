@@ -1,11 +1,12 @@
 """Checks a set of switches before anything runs."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from workbench.errors import InputError
+from workbench.errors import PATH_ERRORS, InputError, cause_of
 from workbench.experiment.base import Value
 from workbench.experiment.switches.availability import unavailable_reason
 from workbench.experiment.switches.plans import ort_plan
@@ -37,7 +38,7 @@ def check_available(name: str, device: str | None) -> None:
 
 def read_config_file(name: str, path: Value) -> str:
     """Return the text of the small file that a switch names."""
-    file = Path(str(path)).expanduser()
+    file = Path(os.path.expanduser(str(path)))
     try:
         if not file.is_file():
             raise InputError(f"{name}: there is no file '{path}'.")
@@ -94,10 +95,10 @@ def _check_files(switches: Mapping[str, Value]) -> None:
             read_config_file(name, path)
     for name in ("ortmodule_cache_dir", "save_onnx_path", "tuning_results_path"):
         if path := switches.get(name):
-            folder = Path(str(path)).expanduser().absolute()
             try:
+                folder = Path(str(path)).expanduser().absolute()
                 nearest = next(place for place in (folder, *folder.parents) if place.exists())
-            except OSError as error:
-                raise InputError(f"{name}: cannot use the folder '{str(path)[:200]}' ({error.strerror}).") from error
+            except PATH_ERRORS as error:
+                raise InputError(f"{name}: cannot use the folder '{str(path)[:200]}' ({cause_of(error)}).") from error
             if not nearest.is_dir():
                 raise InputError(f"{name} must be a folder, but '{nearest}' is a file.")

@@ -65,14 +65,16 @@ def export_json(switches: Mapping[str, object]) -> Exported:
 
 def export_wrap_call(switches: Mapping[str, object]) -> Exported:
     """Return Python that wraps the variable `model`. This form carries every switch."""
-    arguments = [
-        f"{name}={list(value) if isinstance(value, tuple) else value!r}"
-        for name, value in check_switches(switches).items()
-    ]
-    inside = ", ".join(["model", *arguments])
+    arguments = wrap_arguments(switches)
+    inside = ", ".join(arguments)
     if len(inside) > 70:
-        inside = "".join(f"\n    {argument}," for argument in ["model", *arguments]) + "\n"
+        inside = "".join(f"\n    {argument}," for argument in arguments) + "\n"
     return Exported(f"import workbench\n\nmodel = workbench.wrap({inside})\n")
+
+
+def wrap_arguments(switches: Mapping[str, object]) -> list[str]:
+    checked = check_switches(switches).items()
+    return ["model", *(f"{name}={list(value) if isinstance(value, tuple) else value!r}" for name, value in checked)]
 
 
 def _env_line(name: str, value: Value) -> str:

@@ -5,6 +5,7 @@ import signal
 
 from workbench.experiment.protocol import Fault
 from workbench.experiment.record import Status
+from workbench.words import printable
 
 MAX_CHARACTERS = 600
 _LESS_MEMORY = "Try a smaller batch, a shorter sequence, or gradient accumulation."
@@ -90,6 +91,6 @@ def _in_module(node: str) -> str:
 
 
 def _tidy(text: str) -> str:
-    text = " ".join(_ORT_CODE.sub("", _CPP_ORIGIN.sub("", text[:10_000])).split())
+    text = " ".join(_ORT_CODE.sub("", _CPP_ORIGIN.sub("", printable(text[:10_000]))).split())
     text = text.removeprefix("InputError: ").removeprefix("DivergedError: ")
     return text if len(text) <= MAX_CHARACTERS else text[: MAX_CHARACTERS - 1] + "…"

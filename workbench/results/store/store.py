@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import shutil
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -14,10 +15,11 @@ import platformdirs
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from workbench.errors import InputError, did_you_mean
+from workbench.errors import InputError, cause_of, did_you_mean
 from workbench.experiment.base import Frozen
 from workbench.experiment.record import FORMAT, Record, State
 from workbench.results.store.files import Folder, write_atomically
+from workbench.words import printable
 
 MAX_LABEL = 500
 _ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}")
@@ -48,7 +50,10 @@ class Store:
 
     def __init__(self, home: Path | None = None) -> None:
         chosen = home or os.environ.get("ORT_WORKBENCH_HOME") or platformdirs.user_data_dir("ort-workbench")
-        self.home = Path(chosen).expanduser().absolute()
+        try:
+            self.home = Path(chosen).expanduser().absolute()
+        except RuntimeError as error:
+            raise InputError(f"Cannot use the store at {chosen}: there is no such user.") from error
         self._root = self.home / "comparisons"
 
     def folder(self, id: str) -> Folder:
@@ -63,8 +68,7 @@ class Store:
     def save(self, record: Record, headline: str = "") -> None:
         folder = self.folder(record.id)
         write_atomically(folder.record, record.model_dump_json())
-        cached = _CachedSummary(summary=_summarize(record, headline), record_bytes=folder.record.stat().st_size)
-        write_atomically(folder.summary, cached.model_dump_json())
+        _keep_summary(folder, _summarize(record, headline), folder.record.stat().st_size)
 
     def ids(self) -> list[str]:
         """Newest first."""
@@ -79,7 +83,7 @@ class Store:
     def find(self, name: str) -> str:
         """The id that `name` stands for: itself, `latest`, or the start or end of exactly one id."""
         name = name.strip()
-        if _ID.fullmatch(name) and self.folder(name).path.is_dir():
+        if _ID.fullmatch(name) and os.path.isdir(self.folder(name).path):
             return name
         ids = self.ids()
         if name == "latest" and ids:
@@ -90,7 +94,8 @@ class Store:
         if matches:
             raise InputError(f"'{name}' fits {len(matches)} comparisons, such as {matches[0]}. Give more of the id.")
         raise InputError(
-            f"There is no comparison '{name}' in {self.home}.{did_you_mean(name, ids)} `ort-workbench list` shows them."
+            f"There is no comparison '{name[:100]}' in {self.home}.{did_you_mean(name[:100], ids)} "
+            f"`ort-workbench list` shows them."
         )
 
     def load(self, name: str) -> Record:
@@ -104,6 +109,8 @@ class Store:
                     "Upgrade ort-workbench to open it."
                 )
             record = Record.model_validate(data | {"id": id})
+            if len(record.variants) != len(record.experiment.variants):
+                raise ValueError("The measurements are not those of the experiment's variants.")
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
@@ -112,8 +119,17 @@ class Store:
         return record.model_copy(update={"state": self._state(id, record.state)})
 
     def summaries(self) -> list[Summary]:
-        """Newest first. A comparison that cannot be read is listed as such."""
-        return [self._summary(id) for id in self.ids()]
+        """Newest first."""
+        return [self.summary(id) for id in self.ids()]
+
+    def summary(self, id: str, headline: Callable[[Record], str] | None = None) -> Summary:
+        """A comparison that cannot be read is listed as such. Given `headline`, a lost summary is stored again."""
+        try:
+            summary = self._kept_summary(id) or self._rebuild_summary(id, headline)
+        except InputError as error:
+            summary = Summary(id=id, state="unreadable", headline=printable(str(error)))
+        state = self._state(id, "running") if summary.state == "running" else summary.state
+        return summary.model_copy(update={"id": id, "label": self.label(id), "state": state})
 
     def label(self, id: str) -> str:
         try:
@@ -124,26 +140,34 @@ class Store:
     def set_label(self, name: str, label: str) -> None:
         write_atomically(self.folder(self.find(name)).label, check_label(label))
 
-    def delete(self, name: str) -> None:
-        id = self.find(name)
-        if self._state(id, "running") == "running":
-            raise InputError(f"Comparison {id} is still running. Cancel it first.")
-        shutil.rmtree(self.folder(id).path)
-
-    def _summary(self, id: str) -> Summary:
-        folder = self.folder(id)
-        summary = None
-        with contextlib.suppress(OSError, ValidationError):
-            cached = _CachedSummary.model_validate_json(folder.summary.read_bytes())
-            if cached.record_bytes == folder.record.stat().st_size:
-                summary = cached.summary
-        if summary is None:
+    def delete(self, *names: str) -> list[str]:
+        """Returns the ids. Nothing is deleted unless all are found, and none is running."""
+        ids = list(dict.fromkeys(map(self.find, names)))
+        for id in ids:
+            if self._state(id, "running") == "running":
+                raise InputError(f"Comparison {id} is still running. Cancel it first.")
+        for id in ids:
             try:
-                summary = _summarize(self.load(id), "")
-            except InputError as error:
-                summary = Summary(id=id, state="unreadable", headline=str(error))
-        state = self._state(id, "running") if summary.state == "running" else summary.state
-        return summary.model_copy(update={"id": id, "label": self.label(id), "state": state})
+                shutil.rmtree(self.folder(id).path)
+            except OSError as error:
+                raise InputError(f"Cannot delete {id}: {cause_of(error)}.") from error
+        return ids
+
+    def _kept_summary(self, id: str) -> Summary | None:
+        folder = self.folder(id)
+        try:
+            cached = _CachedSummary.model_validate_json(folder.summary.read_bytes())
+            return cached.summary if cached.record_bytes == folder.record.stat().st_size else None
+        except (OSError, ValidationError):
+            return None
+
+    def _rebuild_summary(self, id: str, headline: Callable[[Record], str] | None) -> Summary:
+        record, folder = self.load(id), self.folder(id)
+        summary = _summarize(record, headline(record) if headline else "")
+        if headline and record.state != "running":  # A runner writes its own.
+            with contextlib.suppress(OSError):  # A store that is only readable is still listed.
+                _keep_summary(folder, summary, folder.record.stat().st_size)
+        return summary
 
     def _state(self, id: str, stored: State) -> State:
         """A comparison that says it is running, but whose runner holds no lock, was killed."""
@@ -164,13 +188,17 @@ def check_label(label: str) -> str:
     return " ".join(label.split())
 
 
+def _keep_summary(folder: Folder, summary: Summary, record_bytes: int) -> None:
+    write_atomically(folder.summary, _CachedSummary(summary=summary, record_bytes=record_bytes).model_dump_json())
+
+
 def _summarize(record: Record, headline: str) -> Summary:
     return Summary(
         id=record.id,
         created=record.created,
         state=record.state,
-        model=record.experiment.workload.model,
+        model=printable(record.experiment.workload.model),
         device=record.experiment.device,
         variants=tuple(variant.name for variant in record.experiment.variants),
-        headline=headline,
+        headline=printable(headline),
     )

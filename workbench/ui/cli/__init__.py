@@ -28,10 +28,10 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app()
-    except InputError as error:
-        from workbench.ui.cli.output import refuse
-
-        refuse(str(error))
-        sys.exit(2)
     except BrokenPipeError:  # As in `ort-workbench list | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError) as error:
+        from workbench.ui.cli.output import refuse
+
+        refuse("\n".join([str(error), *getattr(error, "__notes__", ())]))
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -46,6 +46,7 @@ Timeout = Annotated[
     float | None, _workload("SECONDS", "The longest wait for any one answer of a worker. [default: 300]")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else on standard output.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 also when a variant's training is unchecked.")]
 Id = Annotated[str, typer.Argument(metavar="ID", help="A comparison's id, its start or end, or `latest`.")]
 
 WORKLOAD = (

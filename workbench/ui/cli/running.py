@@ -1,6 +1,7 @@
 """The commands that train."""
 
 import contextlib
+import os
 import signal
 from collections.abc import Iterator
 from pathlib import Path
@@ -65,6 +66,7 @@ def compare(
     ] = None,
     save_weights: SaveWeights = None,
     timeout: flags.Timeout = None,
+    strict: flags.Strict = False,
     as_json: flags.Json = False,
 ) -> None:
     """Train a model under each variant, and compare them.
@@ -77,7 +79,7 @@ def compare(
     experiment = build_experiment(
         model, variant or None, budget=budget, steps=steps, **flags.workload_settings(context)
     )
-    _run(run_experiment, prepare(experiment, save_weights=save_weights), as_json)
+    _run(run_experiment, prepare(experiment, save_weights=save_weights), as_json, strict)
 
 
 @app.command()
@@ -102,6 +104,7 @@ def tune(
     max_memory: flags.MaxMemory = None,
     budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time for the search. [default: 20]")] = None,
     timeout: flags.Timeout = None,
+    strict: flags.Strict = False,
     as_json: flags.Json = False,
 ) -> None:
     """Search for the best switches, and confirm them against eager and stock ORTModule."""
@@ -109,7 +112,7 @@ def tune(
     from workbench.runner.tuning import tuner
 
     runner = tuner(goal, max_memory)
-    _run(runner, prepare(build_experiment(model, budget=budget, **flags.workload_settings(context))), as_json)
+    _run(runner, prepare(build_experiment(model, budget=budget, **flags.workload_settings(context))), as_json, strict)
 
 
 @app.command()
@@ -142,6 +145,7 @@ def sweep(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE.html", help="Draw the curve there.")
     ] = None,
+    strict: flags.Strict = False,
     as_json: flags.Json = False,
 ) -> None:
     """Compare at each value of a switch, the batch size or the sequence length, and find the largest that fits."""
@@ -152,7 +156,7 @@ def sweep(
     from workbench.ui.sweep import Sweep
     from workbench.ui.views.terminal import sweep_table
 
-    if output and (output.suffix.lower() != ".html" or not output.absolute().parent.is_dir()):
+    if output and (output.suffix.lower() != ".html" or not os.path.isdir(output.absolute().parent)):
         raise InputError(f"Cannot draw the curve in {output}. Name an .html file in a folder that exists.")
     name, _, listed = over.partition("=")
     values = [value.strip() for value in listed.split(",") if value.strip()]
@@ -166,7 +170,7 @@ def sweep(
         show(sweep_table(result.to_dict()))
     if output:
         result.draw(output)
-    raise typer.Exit(0 if result.ok else 1)
+    raise typer.Exit(0 if result.ok and not (strict and result.unchecked) else 1)
 
 
 @app.command()
@@ -176,6 +180,7 @@ def run(
         typer.Argument(metavar="FILE|ID", help="An experiment's JSON file (see `export`), or a comparison to repeat."),
     ],
     save_weights: SaveWeights = None,
+    strict: flags.Strict = False,
     as_json: flags.Json = False,
 ) -> None:
     """Run a saved experiment."""
@@ -183,7 +188,7 @@ def run(
     from workbench.results.store import Store
     from workbench.runner import run_experiment
 
-    if experiment.endswith(".json") or Path(experiment).is_file():
+    if experiment.endswith(".json") or os.path.isfile(experiment):
         try:
             with open(experiment, "rb") as file:
                 saved = parse_experiment(file.read(MAX_EXPERIMENT_BYTES + 1))
@@ -191,11 +196,12 @@ def run(
             raise InputError(f"Cannot read {experiment}: {error.strerror}.") from error
     else:
         saved = Store().load(experiment).experiment
-    _run(run_experiment, prepare(saved, save_weights=save_weights), as_json)
+    _run(run_experiment, prepare(saved, save_weights=save_weights), as_json, strict)
 
 
-def _run(runner: "RunFunction", prepared: "Prepared", as_json: bool) -> None:
+def _run(runner: "RunFunction", prepared: "Prepared", as_json: bool, strict: bool) -> None:
     from workbench.results.analysis import analyse
+    from workbench.results.analysis.speeds import is_unchecked
     from workbench.results.store import Store
     from workbench.ui.cli.output import show_comparison
 
@@ -203,7 +209,7 @@ def _run(runner: "RunFunction", prepared: "Prepared", as_json: bool) -> None:
     with _watching() as watch:
         analysis = analyse(runner(prepared, store, watch), store)
     show_comparison(analysis, as_json)
-    raise typer.Exit(0 if analysis.ok else 1)
+    raise typer.Exit(0 if analysis.ok and not (strict and any(map(is_unchecked, analysis.variants))) else 1)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The commands that read stored comparisons and graphs."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,22 +15,69 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
+OfModel = Annotated[
+    str | None, typer.Option("--model", metavar="MODEL", help="Only comparisons of this model, or of this file's.")
+]
+
+
 @app.command("list")
-def list_comparisons(as_json: flags.Json = False) -> None:
+def list_comparisons(
+    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the newest N.")] = None,
+    model: OfModel = None,
+    as_json: flags.Json = False,
+) -> None:
     """List the stored comparisons, newest first."""
+    from workbench.results.analysis import history
     from workbench.results.store import Store
     from workbench.ui.cli import output
-    from workbench.ui.views.terminal import plain, table
+    from workbench.ui.views.terminal import history_table, plain
 
     store = Store()
-    summaries = store.summaries()
+    summaries = history.listed(store, model, limit)
     if as_json:
         output.show_json([summary.model_dump(mode="json") for summary in summaries])
     elif summaries:
-        rows = [(s.id, s.model, s.state, f"{s.label}: {s.headline}" if s.label else s.headline) for s in summaries]
-        output.show(table(["id", "model", "state", "result"], rows))
+        output.show(history_table(summaries))
+    elif model:
+        output.show(plain(f"No comparison of {model} in {store.home}."))
     else:
         output.show(plain(f"No comparisons in {store.home} yet. Try: ort-workbench compare mlp"))
+
+
+@app.command()
+def delete(
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Ids, their starts or ends, or `latest`.")],
+) -> None:
+    """Delete stored comparisons, with their graphs and logs. If one of them cannot be found, none is deleted."""
+    from workbench.results.store import Store
+
+    for id in Store().delete(*ids):
+        typer.echo(f"Deleted {id}")
+
+
+@app.command()
+def prune(
+    keep: Annotated[int | None, typer.Option(metavar="N", min=0, help="Keep the newest N.")] = None,
+    older_than: Annotated[
+        float | None, typer.Option(metavar="DAYS", min=0, help="Delete only those older than this.")
+    ] = None,
+    model: OfModel = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say which would be deleted.")] = False,
+) -> None:
+    """Delete old comparisons. Those that have a label or are still running stay."""
+    from workbench.results.analysis import history
+    from workbench.results.store import Store
+    from workbench.ui.cli import output
+    from workbench.ui.views.terminal import history_table, plain
+    from workbench.words import count
+
+    store = Store()
+    stale = history.stale(store, model, keep, older_than)
+    if not dry_run:
+        store.delete(*(summary.id for summary in stale))
+    if stale:
+        output.show(history_table(stale))
+    output.show(plain(f"{'Would delete' if dry_run else 'Deleted'} {count(len(stale), 'comparison')}."))
 
 
 @app.command()
@@ -90,7 +138,7 @@ def _graph_file(reference: str) -> Path:
 
     id, _, rest = reference.partition("/")
     variant, _, stage = rest.rpartition("/")  # A variant's name may hold a path, and so slashes.
-    if not (id and variant) or reference.endswith(".onnx") or Path(reference).exists():
+    if not (id and variant) or reference.endswith(".onnx") or os.path.exists(reference):
         return Path(reference)
     analysis = load_analysis(id)
     found = analysis.variants[analysis.index(variant)]

@@ -40,7 +40,7 @@ class NetronView(anywidget.AnyWidget):
     def show(self, path: str | os.PathLike[str] | None) -> None:
         """Show this `.onnx` file, or nothing."""
         file = None if path is None else Path(os.path.expanduser(path)).absolute()
-        if file and not file.is_file():
+        if file and not os.path.isfile(file):
             raise InputError(f"{file} does not exist. Give the path of an .onnx file.")
         if file and file.stat().st_size > MAX_GRAPH_BYTES:
             raise InputError(

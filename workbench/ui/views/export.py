@@ -5,11 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from workbench.errors import InputError
+from workbench.errors import PATH_ERRORS, InputError, cause_of
 from workbench.results.analysis import Analysis
 from workbench.results.store import write_atomically
 from workbench.ui.views import html_report, markdown_report, rows
 from workbench.ui.views.html_report import notebook_html
+from workbench.words import printable
 
 if TYPE_CHECKING:
     import pandas
@@ -32,7 +33,7 @@ def report_text(analysis: Analysis, name: str) -> str:
     writer = _WRITERS.get(_OTHER_SPELLINGS.get(ending, ending))
     if writer is None:
         raise InputError(f"Cannot tell the form of a report from '{name}'. End the name in .html, .md, .csv or .json.")
-    return writer(analysis)
+    return printable(writer(analysis))
 
 
 def write_report(analysis: Analysis, path: str | Path) -> Path:
@@ -41,9 +42,10 @@ def write_report(analysis: Analysis, path: str | Path) -> Path:
     try:
         file = Path(path).expanduser()
         write_atomically(file, text)
-    except (OSError, ValueError, RuntimeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
-        raise InputError(f"Cannot write {path}: {cause}. Name a file in a folder that you can write to.") from error
+    except PATH_ERRORS as error:
+        raise InputError(
+            f"Cannot write {path}: {cause_of(error)}. Name a file in a folder that you can write to."
+        ) from error
     return file
 
 

@@ -2,10 +2,10 @@
 
 import re
 
+from workbench.inputs.reproduce import command, python_call
 from workbench.results.analysis import Analysis
 from workbench.ui.views import facts
 from workbench.ui.views.palette import Look
-from workbench.ui.views.reproduce import command, python_call
 from workbench.ui.views.summary_table import summary_table
 from workbench.ui.views.tables import Cell, Table
 

@@ -22,14 +22,14 @@ CSS = re.sub(r"\.ow(?![\w-])", ".ow.ow.ow", asset("sections.css"))
 
 
 def render(template: str, /, **values: object) -> str:
-    return _environment().get_template(template).render(values)
+    return words.printable(_environment().get_template(template).render(values))
 
 
 def fragment(macro: str, /, *arguments: object) -> str:
     """A macro of sections.html inside the element that the stylesheet is scoped to; nothing if it gave nothing."""
     body = str(getattr(_environment().get_template("sections.html").module, macro)(*arguments)).strip()
     # The last two classes keep a notebook from typesetting what lies between dollar signs.
-    return f'<div class="ow tex2jax_ignore mathjax_ignore">{body}</div>' if body else ""
+    return f'<div class="ow tex2jax_ignore mathjax_ignore">{words.printable(body)}</div>' if body else ""
 
 
 def _breakable(name: str) -> Markup:

@@ -5,8 +5,8 @@ import io
 import math
 from typing import Any
 
+from workbench.inputs.reproduce import variant_text
 from workbench.results.analysis import Analysis
-from workbench.ui.views.reproduce import variant_text
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 

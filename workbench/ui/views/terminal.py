@@ -13,6 +13,7 @@ from rich.text import Text
 from workbench import words
 from workbench.results.analysis import Analysis
 from workbench.results.analysis.schema import VariantResult
+from workbench.results.store import Summary
 from workbench.runner import Progress
 
 _STYLES = {"problem": "red", "result": "", "warning": "yellow", "insight": "", "next": "cyan"}
@@ -22,7 +23,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def plain(text: object, style: str = "") -> Text:
     """Text that can neither style itself nor send commands to the terminal."""
-    return Text(_CONTROL.sub("\ufffd", str(text)), style=style)
+    return Text(_CONTROL.sub("\ufffd", words.printable(str(text))), style=style)
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[object]], *, keep_whole: int = 1) -> Table:
@@ -70,6 +71,11 @@ def comparison(analysis: Analysis) -> RenderableType:
     return Group(
         *parts, "", plain(f"Stored as {record.id}. Next: ort-workbench report {record.id} -o report.html", "dim")
     )
+
+
+def history_table(summaries: Sequence[Summary]) -> RenderableType:
+    rows = [(s.id, s.model, s.state, f"{s.label}: {s.headline}" if s.label else s.headline) for s in summaries]
+    return table(["id", "model", "state", "result"], rows)
 
 
 def sweep_table(sweep: dict[str, Any]) -> RenderableType:

@@ -50,7 +50,7 @@ def router(store: Store) -> APIRouter:
             raise HTTPException(404, str(error)) from error
         text = export.report_text(analyse(record, store), name)
         headers = {"Content-Disposition": f'attachment; filename="{record.id}-{name}"'}
-        return Response(text.encode(errors="backslashreplace"), media_type=_BYTES, headers=headers)
+        return Response(text.encode(), media_type=_BYTES, headers=headers)
 
     @routes.get("/{id}/{index}/{name}")
     def evidence(id: str, index: int, name: str) -> Response:

@@ -23,13 +23,13 @@ _TEMPLATES.filters |= {"size": words.size, "counted": words.count}
 
 
 def render(template: str, **values: Any) -> str:
-    return _TEMPLATES.get_template(f"{template}.html").render(values)
+    return words.printable(_TEMPLATES.get_template(f"{template}.html").render(values))
 
 
 def notice(text: str, kind: str = "info") -> str:
     """Plain text in a box. The kinds are `info`, `problem` and `quiet`."""
     role = ' role="alert"' if kind == "problem" else ""
-    return f'<p class="wb-notice wb-{kind}"{role}>{html.escape(text)}</p>' if text else ""
+    return f'<p class="wb-notice wb-{kind}"{role}>{html.escape(words.printable(text))}</p>' if text else ""
 
 
 def fragment(value: str = "", **settings: Any) -> gr.HTML:
@@ -61,7 +61,7 @@ def listen(
         try:
             return handler(*arguments) or gr.skip()
         except InputError as error:
-            gr.Warning(html.escape(str(error)), duration=15, title="Not done")
+            gr.Warning(html.escape(words.printable(str(error))), duration=15, title="Not done")
             return gr.skip()
 
     defaults: dict[str, Any] = {"concurrency_id": "page", "concurrency_limit": 1, "trigger_mode": "multiple"}

@@ -7,6 +7,7 @@ from typing import Any
 import gradio as gr
 
 from workbench.errors import InputError
+from workbench.results.analysis import history
 from workbench.results.store import Store, Summary
 from workbench.results.store.store import MAX_LABEL
 from workbench.ui.web.events import Updates, action, fragment, listen, render
@@ -67,10 +68,7 @@ class HistoryScreen:
                     raise InputError(f"Cannot store the label: {error.strerror}.") from error
                 return browsing
             case "delete":
-                try:
-                    self._store.delete(target)
-                except OSError as error:
-                    raise InputError(f"Cannot delete {target}: {error.strerror}.") from error
+                self._store.delete(target)
                 return replace(browsing, picked=tuple(pick for pick in browsing.picked if pick[0] != target))
             case "pick" if value.isdecimal():
                 return replace(browsing, picked=_toggle(browsing.picked, (target, int(value))))
@@ -79,7 +77,7 @@ class HistoryScreen:
         return None
 
     def _show(self, browsing: Browsing) -> Updates:
-        stored = self._store.summaries()
+        stored = history.listed(self._store)
         words = browsing.query.casefold().split()
         found = [summary for summary in stored if _matches(summary, words)]
         page = max(0, min(browsing.page, (len(found) - 1) // PAGE_SIZE))

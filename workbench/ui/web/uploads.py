@@ -1,6 +1,7 @@
 """Keeps uploaded data in the store, so that a comparison can be run again later."""
 
 import hashlib
+import lzma
 import os
 import re
 import shutil
@@ -61,7 +62,10 @@ def _unpack(file: Path, folder: Path) -> Path:
             folder.mkdir()
             # zipfile makes no links, keeps every member inside the folder, and stops at the size that it states.
             archive.extractall(folder, members)
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
+    except InputError:
+        raise
+    # ValueError is for a name that cannot be decoded, and RuntimeError for a password or an unknown compression.
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError, RuntimeError) as error:
         raise InputError(f"Cannot unpack {file.name} ({error}). Make a plain zip, with no password.") from error
     # People zip the folder itself as often as its content.
     while len(entries := list(folder.iterdir())) < 4 and len(inner := [e for e in entries if e.is_dir()]) == 1:

@@ -7,11 +7,11 @@ import re
 from workbench import words
 from workbench.errors import InputError
 from workbench.experiment.switches import export_wrap_call
+from workbench.inputs.reproduce import command, python_call
 from workbench.results.analysis import Analysis
 from workbench.ui.views import facts
 from workbench.ui.views.palette import looks
 from workbench.ui.views.rendering import fragment
-from workbench.ui.views.reproduce import command, python_call
 
 MAX_LOG_BYTES = 40_000
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")

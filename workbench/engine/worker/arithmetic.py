@@ -1,0 +1,93 @@
+"""How much arithmetic a training step needs, and how fast this machine does arithmetic at best."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode, conv_flop_count
+
+from workbench.engine.worker.clock import clock_for
+from workbench.engine.worker.training import Training
+from workbench.engine.workloads import Batch
+from workbench.experiment.samples import Arithmetic
+
+_MOST_STEPS = 4
+_COUNT_FOR_S = 0.5
+_SIDES = (256, 512, 1024, 2048, 4096, 8192)
+_LONG_ENOUGH_MS = 8.0
+
+
+def measure(training: Training) -> Arithmetic:
+    """Runs the plain module on the next batches. That moves its buffers and the random state, but no weight."""
+
+    def forward(batch: Batch) -> Tensor:
+        with torch.autocast(training.device.type, training.autocast) if training.autocast else contextlib.nullcontext():
+            return training.workload.loss(training.module, batch)
+
+    steps = needed = recomputed = 0
+    end = time.monotonic() + _COUNT_FOR_S
+    while steps == 0 or (steps < _MOST_STEPS and time.monotonic() < end):  # Batches can differ in size.
+        for batch in training.next_batches():
+            flops = count_flops(partial(forward, batch), training.device)
+            needed, recomputed = needed + flops[0], recomputed + flops[1]
+        training.optimizer.zero_grad()
+        steps += 1
+    dtype = training.autocast or next(p.dtype for p in training.parameters.values() if p.requires_grad)
+    rate = product_rate(training.device, dtype)
+    return Arithmetic(step_flops=needed / steps, recomputed_flops=recomputed / steps, flops_per_s=rate)
+
+
+def count_flops(forward: Callable[[], Tensor], device: torch.device) -> tuple[int, int]:
+    """The matrix and convolution arithmetic that forward and backward need, and what checkpointing repeats of it."""
+    counter = FlopCounterMode(display=False, custom_mapping={torch.ops.aten.convolution_backward: _conv_backward})
+    with contextlib.ExitStack() as stack:
+        if device.type == "cpu":  # The counter has no formula for the CPU's fused attention and recurrent kernels.
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+            stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
+        stack.enter_context(counter)
+        loss = forward()
+        with _Recomputation(counter) as repeated:
+            loss.backward()
+    return counter.get_total_flops() - repeated.flops, repeated.flops
+
+
+def product_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """Operations a second in the fastest of a few square matrix products, grown until one takes long enough to time."""
+    clock, best = clock_for(device), 0.0
+    for side in _SIDES:
+        matrix = torch.ones(side, side, dtype=dtype, device=device)
+        result, times_ms = torch.empty_like(matrix), []
+        for _ in range(4):
+            clock.start()
+            torch.mm(matrix, matrix, out=result)
+            times_ms.append(sum(clock.stop()))
+        best = max(best, 2 * side**3 / min(times_ms) * 1000)
+        if min(times_ms) > _LONG_ENOUGH_MS:
+            break
+    return best
+
+
+class _Recomputation(TorchDispatchMode):
+    """Backward runs with gradients off, except where it repeats a checkpointed part of forward."""
+
+    def __init__(self, counter: FlopCounterMode) -> None:
+        super().__init__()
+        self._counter, self.flops = counter, 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        before, repeats = self._counter.get_total_flops(), torch.is_grad_enabled()
+        result = func(*args, **(kwargs or {}))
+        self.flops += repeats * (self._counter.get_total_flops() - before)
+        return result
+
+
+def _conv_backward(grad: list[int], inputs: list[int], weight: list[int], *rest: Any, **_: Any) -> int:
+    """Each gradient costs what forward does. torch's own formula counts the weight's once for every group."""
+    transposed, wanted = rest[4], rest[7]
+    return conv_flop_count(inputs, weight, grad, transposed) * sum(wanted[:2])
