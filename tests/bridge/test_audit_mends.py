@@ -8,6 +8,7 @@ from tests.bridge.against_eager import Formula, assert_same_training, mend_names
 from tests.bridge.against_eager import quick_exports as quick_exports
 
 BATCHES = [(randn(3, 4, 6),), (randn(2, 4, 6, seed=2),), (randn(1, 4, 6, seed=3),)]
+ROW = randn(1, 6)
 REPEATED = torch.tensor([0, 0])
 
 
@@ -49,6 +50,7 @@ NEEDS_MEND = [
     ("unreached_weight", lambda h, w: h * (w > 0)),
     ("plain_layer_norm", lambda h, w: F.layer_norm(h, (6,), w)),
     ("plain_layer_norm", lambda h, w: F.layer_norm(h, (4, 6)) * w),
+    ("shared_operand", lambda h, w: F.layer_norm(ROW, (6,), w, w.exp()) * F.layer_norm(ROW, (6,), w.sin(), -w) * h),
     ("same_padding", lambda h, w: F.conv1d(h, kernel(w, 3), padding="same", dilation=2)),
     ("same_padding", lambda h, w: F.conv1d(h, kernel(w, 2), padding="same")),
     ("reduction_without_keepdim", lambda h, w: (h * w).logsumexp((0, -1))),

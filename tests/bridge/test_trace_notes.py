@@ -15,36 +15,6 @@ def number(x, row):
     return x * row.max().item()
 
 
-def no_grad_block(x, row):
-    with torch.no_grad():
-        target = x * 2
-    return x * row - target
-
-
-@torch.no_grad()
-def teacher(x):
-    return x * 2
-
-
-def no_grad_function(x, row):
-    return x * row - teacher(x)
-
-
-def grad_mode_call(x, row):
-    torch.set_grad_enabled(False)
-    target = x * 2
-    torch.set_grad_enabled(True)
-    return x * row - target
-
-
-def detached(x, row):
-    return x * row - x.detach()
-
-
-def data(x, row):
-    return x * row - x.data
-
-
 def harmless(x, row):
     with torch.no_grad():
         positions = torch.arange(x.shape[1]).type_as(x)
@@ -62,11 +32,6 @@ def notes_of(module):
     [
         (branch, "branch", "if x.sum() > 0:"),
         (number, "value", "return x * row.max().item()"),
-        (no_grad_block, "no_grad", "with torch.no_grad():"),
-        (no_grad_function, "no_grad", "@torch.no_grad()"),
-        (detached, "no_grad", "return x * row - x.detach()"),
-        (data, "value", "return x * row - x.data"),
-        (grad_mode_call, "no_grad", "torch.set_grad_enabled(False)"),
     ],
 )
 def test_what_the_trace_loses_is_noted_at_the_users_line(function, kind, source):

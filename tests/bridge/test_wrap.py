@@ -106,7 +106,7 @@ def test_the_export_leaves_the_module_as_it_was():
     assert list(wrapped.state_dict()) == list(module.state_dict())
     texts = " ".join(note.text for note in bridge.report(wrapped).trace_notes)
     assert "attribute calls" in texts
-    assert "frozen is in eval mode" in texts
+    assert "put frozen in training mode" in bridge.report(wrapped).mends[0].text
 
 
 def test_a_wrapped_module_can_be_copied_and_exports_where_stdout_is_no_file():

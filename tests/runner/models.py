@@ -75,7 +75,7 @@ def stays_in_float32():
 
 def target_network():
     def twist(model, x):
-        with torch.no_grad():  # the dropped no_grad
+        with torch.no_grad():
             target = model.first(x)
         return model.first(x).sin() - target
 

@@ -22,13 +22,12 @@ def test_dropout_is_off_in_every_form_for_the_check_alone(compare):
     assert result.variants[0].losses[0] != pytest.approx(result.record.reference.steps[0].loss)
 
 
-def test_drifting_buffers_are_a_warning_and_noise_is_no_mismatch(compare):
+def test_batch_norm_keeps_its_statistics_and_noise_is_no_mismatch(compare):
     result = compare(":normalised")
     parity = result.variants[1].parity
-    assert parity.verdict == "match"
-    assert "norm.running_var" in parity.buffers
+    assert (parity.verdict, parity.buffers) == ("match", ())
     assert not parity.dropout_off
-    assert "norm.running_var" in said(result)
+    assert "running variance" in said(result)
 
 
 def test_a_model_that_cannot_run_in_float64_is_still_checked(compare):
@@ -37,13 +36,10 @@ def test_a_model_that_cannot_run_in_float64_is_still_checked(compare):
     assert result.variants[1].parity.verdict == "match"
 
 
-def test_dropped_no_grad_is_a_mismatch_with_its_line(compare):
+def test_no_grad_holds_and_a_finding_says_that_stock_ort_drops_it(compare):
     result = compare(":target_network")
-    ort = result.variants[1]
-    assert (ort.status, ort.parity.verdict, ort.parity.first_step) == ("ok", "mismatch", 0)
-    assert ort.parity.parameters == ("first.weight", "first.bias")
-    assert (ort.speedup, ort.break_even_steps, result.ok) == (None, None, False)
-    assert place_of("the dropped no_grad") in result.findings[0].text
+    assert (result.variants[1].parity.verdict, result.ok) == ("match", True)
+    assert "no_grad" in said(result)
 
 
 def test_a_frozen_branch_is_a_mismatch_at_the_batch_that_takes_the_other(compare):

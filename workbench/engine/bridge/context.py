@@ -5,11 +5,19 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from workbench.experiment.observations import Mend, TraceNote
+
+
+class RunningStatistics(NamedTuple):
+    """The two graph inputs that one use of BatchNorm updates."""
+
+    mean: str
+    variance: str
+    momentum: float
 
 
 @dataclass
@@ -28,11 +36,17 @@ class Setup:
     """The shapes of the batch that was traced, by graph input."""
     needs_gradient: frozenset[str] = frozenset()
     """The graph inputs that get a gradient. Known from `hooks.AFTER_SHAPES` on."""
+    batch_norms: list[RunningStatistics] = field(default_factory=list)
+    """In the order in which they run. Read from the exported graph, in `hooks.BEFORE_SHAPES`."""
     mends: list[Mend] = field(default_factory=list)
     trace_notes: list[TraceNote] = field(default_factory=list)
     label_density: float | None = None
     recompute_log: str = ""
     fallback_reason: str | None = None
+
+    def add_mend(self, mend: Mend) -> None:
+        """Record a mend, in place of any of its name."""
+        self.mends = [*(earlier for earlier in self.mends if earlier.name != mend.name), mend]
 
 
 _current: ContextVar[Setup | None] = ContextVar("workbench_setup", default=None)

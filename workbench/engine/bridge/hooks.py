@@ -10,16 +10,19 @@ import onnx
 
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.cuda import optional_kernels
-from workbench.engine.bridge.export import module_state, static_shapes, symbolics, trace_notes
+from workbench.engine.bridge.export import grad_mode, module_state, static_shapes, symbolics, trace_notes
 from workbench.engine.bridge.functions import lowering, python_ops, running, tracing, weight_gradients
 from workbench.engine.bridge.kernels import exporting, slow_operators
 from workbench.engine.bridge.mends import (
     MENDS,
     accumulating_put,
+    batch_norm,
+    gradient_stops,
     infinite_constants,
     masked_rows,
     missing_gradients,
     operator_forms,
+    own_modes,
 )
 from workbench.experiment.observations import Mend
 
@@ -31,6 +34,7 @@ AT_INSTALL: list[Callable[[], None]] = [
     weight_gradients.install,
     missing_gradients.install,
     infinite_constants.install,
+    gradient_stops.install,
 ]
 """Once a process, before any fork."""
 
@@ -43,6 +47,9 @@ AROUND_EXPORT: list[Callable[[Setup], AbstractContextManager[None]]] = [
 
 AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
     trace_notes.taking_notes,
+    own_modes.keeping_modes,
+    grad_mode.following_grad_mode,
+    grad_mode.tracing_data,
     tracing.recording_functions,
     exporting.routing_operators,
     masked_rows.watching_masks,
@@ -54,6 +61,7 @@ BEFORE_SHAPES: list[Rewrite] = [
     static_shapes.fix_input_shapes,
     lowering.add_handles,
     operator_forms.mend_negative_permutation,
+    batch_norm.measure_batches,
 ]
 """On the exported graph, before ORT's post-processing and shape inference."""
 
@@ -61,6 +69,7 @@ AFTER_SHAPES: list[Rewrite] = [lowering.correct_input_ranks, *MENDS]
 """On the post-processed forward graph, just before ORT optimises it and builds its gradient."""
 
 AFTER_GRADIENTS: list[Rewrite] = [
+    gradient_stops.remove_stops,
     static_shapes.forget_stale_shapes,
     optional_kernels.use_gpu_kernels,
     masked_rows.mend_masked_rows,
@@ -76,4 +85,4 @@ def apply(rewrites: list[Rewrite], model: onnx.ModelProto, setup: Setup) -> None
     """Run the rewrites of one stage, and record the mends that were needed."""
     for rewrite in rewrites:
         if mend := rewrite(model, setup):
-            setup.mends = [*(earlier for earlier in setup.mends if earlier.name != mend.name), mend]
+            setup.add_mend(mend)

@@ -1,145 +1,143 @@
-"""Finds where a traced forward stops a gradient. The graph has no way to say so, and lets it through."""
+"""Writes each way of stopping a gradient into the trace as `detach`, which `mends.gradient_stops` then keeps.
 
-import inspect
+Upstream faults: ORT traces with gradients off throughout, so a `no_grad` block leaves no mark. And the tracer takes
+`.data` for a constant.
+"""
+
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from types import FrameType
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.weak import WeakIdKeyDictionary
 
+from workbench.engine.bridge.context import Setup
+from workbench.engine.bridge.mends.gradient_stops import STOPPED
 from workbench.engine.bridge.patching import replaced
 
-_CUTS_GRADIENT = ("aten::detach", "aten::zeros_like", "aten::ones_like", "aten::full_like", "aten::empty_like")
-_TAKES_ONLY_THE_TYPE = ("aten::type_as", "aten::expand_as", "aten::view_as", "aten::reshape_as")
-
-
-@dataclass
-class _Block:
-    file: str
-    line: int
-    first_node: int
+_tracer: Any = torch._C  # Its stubs lack the functions that link a tensor to its traced value.
+_READS_NO_VALUES = ("aten::size", "aten::numel", "aten::new_", "aten::zeros_like", "aten::ones_like")
 
 
 @contextmanager
-def lost_gradient_stops(module: torch.nn.Module, machinery: tuple[str, ...]) -> Iterator[list[tuple[str, str, int]]]:
-    """Yield a list that gains the kind, file and line of each stop that matters, outside the `machinery` folders.
+def following_grad_mode(setup: Setup) -> Iterator[None]:
+    """Within the trace, show the model the gradient mode that it would have in eager. The real one stays off."""
+    is_enabled, set_enabled = torch.is_grad_enabled, torch._C._set_grad_enabled
+    enabled, block = setup.training, ExitStack()
 
-    The whole trace runs with gradients off, so the mode itself tells nothing; the calls that set it are watched.
-    """
-    lost: list[tuple[str, str, int]] = []
-    open_blocks: dict[int, _Block] = {}
-    flow = _GradientFlow(module)
+    def set_mode(mode: bool) -> None:
+        nonlocal enabled
+        if mode:
+            block.close()
+        elif enabled and setup.training:
+            block.enter_context(_Detaching(setup.module))
+        enabled = mode
+        set_enabled(False)
 
-    def watch(manager: type) -> None:
-        enter, leave = manager.__enter__, manager.__exit__  # type: ignore[attr-defined]
+    def enable(manager: Any) -> None:
+        """For real too, since a forward that asks for gradients may take one."""
+        manager.prev = enabled
+        set_mode(True)
+        set_enabled(True)
 
-        def watched_enter(self: Any) -> Any:
-            turns_off = isinstance(self, torch.no_grad) or self.mode == isinstance(self, torch.inference_mode)
-            if turns_off and torch.jit.is_tracing() and (place := _users_line(sys._getframe(1), machinery)):
-                open_blocks[id(self)] = _Block(*place, flow.catch_up())
-            return enter(self)
+    def enter_inference(manager: Any) -> None:
+        manager.prev = enabled
+        set_mode(not manager.mode)
 
-        def watched_leave(self: Any, *exception: Any) -> Any:
-            block = open_blocks.pop(id(self), None)
-            if block and torch.jit.is_tracing() and flow.reaches_nodes_from(block.first_node):
-                lost.append(("no_grad", block.file, block.line))
-            return leave(self, *exception)
-
-        stack.enter_context(replaced(manager, "__enter__", watched_enter))
-        stack.enter_context(replaced(manager, "__exit__", watched_leave))
-
-    construct = torch.set_grad_enabled.__init__
-
-    def watched_construct(self: Any, mode: bool) -> None:
-        """`torch.set_grad_enabled(False)` also works as a plain call, whose end cannot be told."""
-        if not mode and torch.jit.is_tracing() and (place := _users_line(sys._getframe(1), machinery)):
-            lost.append(("no_grad", *place))
-        construct(self, mode)
-
-    def watched(kind: str, stop: Any) -> Any:
-        def call(tensor: torch.Tensor) -> torch.Tensor:
-            place = torch.jit.is_tracing() and _users_line(sys._getframe(1), machinery)
-            if place and not open_blocks and flow.reaches(tensor):
-                lost.append((kind, *place))
-            return stop(tensor)
-
-        return call
-
-    data: Any = torch._C.TensorBase.data
-
+    patches: list[tuple[Any, str, Callable[..., Any]]] = [
+        (torch, "is_grad_enabled", lambda: enabled),
+        (torch._C, "_set_grad_enabled", set_mode),
+        (torch.enable_grad, "__enter__", enable),
+        (torch.inference_mode, "__enter__", enter_inference),
+        (torch.inference_mode, "__exit__", lambda manager, *_: set_mode(manager.prev)),
+    ]
     with ExitStack() as stack:
-        for manager in (torch.no_grad, torch.set_grad_enabled, torch.inference_mode):
-            watch(manager)
-        stack.enter_context(replaced(torch.set_grad_enabled, "__init__", watched_construct))
-        for owner, name in ((torch.Tensor, "detach"), (torch.Tensor, "detach_"), (torch, "detach")):
-            stack.enter_context(replaced(owner, name, watched("detach", getattr(owner, name))))
-        stack.enter_context(replaced(torch.Tensor, "data", property(watched("data", data.__get__), data.__set__)))
-        yield lost
+        stack.callback(set_enabled, is_enabled())
+        stack.callback(block.close)
+        for owner, name, patch in patches:
+            stack.enter_context(replaced(owner, name, _while_tracing(patch, getattr(owner, name))))
+        yield
 
 
-def _users_line(frame: FrameType, machinery: tuple[str, ...]) -> tuple[str, int] | None:
-    file, line = frame.f_code.co_filename, frame.f_lineno
-    if frame.f_globals.get("__name__") == "torch.utils._contextlib":  # @torch.no_grad() on a function
-        code = getattr(inspect.unwrap(frame.f_locals.get("func", print)), "__code__", frame.f_code)
-        file, line = code.co_filename, code.co_firstlineno
-    return None if file.startswith(machinery) else (file, line)
+@contextmanager
+def tracing_data(setup: Setup) -> Iterator[None]:
+    """Within the trace, make `.data` a detached tensor that the tracer follows."""
+    stock: Any = torch._C.TensorBase.data
+    values = []
+
+    def read(tensor: torch.Tensor) -> torch.Tensor:
+        detached = tensor.detach()
+        values.append(_tracer._get_value_trace(detached))
+        return detached
+
+    def report(*_: Any) -> None:
+        if any(not use.user.kind().startswith(_READS_NO_VALUES) for value in values for use in value.uses()):
+            setup.add_mend(STOPPED)
+        values.clear()  # the tracer frees them once forward has returned
+
+    data = property(_while_tracing(read, stock.__get__), stock.__set__)
+    with replaced(torch.Tensor, "data", data), setup.module.register_forward_hook(report):
+        yield
 
 
-class _GradientFlow:
-    """Follows, in the trace so far, which values depend on a trained weight."""
+def _while_tracing(patch: Callable[..., Any], stock: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: patch(*args) if torch.jit.is_tracing() else stock(*args)
+
+
+class _Detaching(TorchFunctionMode):
+    """For the length of one `no_grad` block, hands each operator detached aliases of the tensors from outside it."""
 
     def __init__(self, module: torch.nn.Module) -> None:
-        self._weights = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        self._values: set[int] | None = None
-        self._count = 0
-        self._last_reached = -1
+        super().__init__()
+        self._aliases: dict[int, tuple[torch.Tensor, torch.Tensor, int]] = {}
+        self._without_gradient = WeakIdKeyDictionary(dict.fromkeys(module.buffers()))
 
-    def catch_up(self) -> int:
-        """Take in the nodes traced since the last call, and return how many there are in all."""
-        if self._values is None:
-            self._values = {_traced_id(weight) for weight in self._weights}
-        nodes = list(_nodes(torch._C._get_tracing_state().graph()))
-        for index, node in enumerate(nodes[self._count :], self._count):
-            inputs = list(node.inputs())[: 1 if node.kind() in _TAKES_ONLY_THE_TYPE else None]
-            if node.kind() not in _CUTS_GRADIENT and any(value.unique() in self._values for value in inputs):
-                for value in filter(_may_have_gradient, node.outputs()):
-                    self._values.add(value.unique())
-                    self._last_reached = index
-        self._count = len(nodes)
-        return self._count
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, getattr(function, "__name__", "")
+        if not torch.jit.is_tracing() or name in ("__set__", "requires_grad_", "detach_"):
+            return function(*args, **kwargs)
+        if name == "__get__":  # an alias has its own `requires_grad` and `grad`
+            return tree_map_only(torch.Tensor, self._alias, function(*args))
+        args, kwargs = tree_map_only(torch.Tensor, self._alias, (args, kwargs))
+        with _warning_at_caller():
+            result = function(*args, **kwargs)
+        for tensor in tree_leaves(result):
+            if isinstance(tensor, torch.Tensor):
+                self._without_gradient[tensor] = None
+        # An operator that works in place, or has nothing to do, returns the very tensor that it was given.
+        return next((original for original, alias, _ in self._aliases.values() if alias is result), result)
 
-    def reaches(self, tensor: torch.Tensor) -> bool:
-        """Whether a gradient would flow through this tensor."""
-        if not tensor.is_floating_point():
-            return False
-        self.catch_up()
-        return _traced_id(tensor) in (self._values or ())
+    def __exit__(self, *exception: Any) -> None:
+        """A tensor that the block changed in place has new values, but its gradient flows as before."""
+        super().__exit__(*exception)
+        for original, alias, version in self._aliases.values() if torch.jit.is_tracing() else ():
+            if alias._version != version:
+                zero = original - original.detach()
+                _tracer._set_value_trace(original, _tracer._get_value_trace(alias + zero.where(zero == 0, 0)))
 
-    def reaches_nodes_from(self, first_node: int) -> bool:
-        """Whether a gradient would flow through any node from this one on."""
-        self.catch_up()
-        return self._last_reached >= first_node
-
-
-def _traced_id(tensor: torch.Tensor) -> int:
-    return torch._C._get_value_trace(tensor).unique()  # type: ignore[attr-defined]
-
-
-def _nodes(block: Any) -> Iterator[Any]:
-    """While it is being traced, each module's call is a block of its own."""
-    for node in block.nodes():
-        yield node
-        for inner in node.blocks():
-            yield from _nodes(inner)
+    def _alias(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor in self._without_gradient or not (tensor.is_floating_point() or tensor.is_complex()):
+            return tensor
+        if id(tensor) not in self._aliases:
+            alias = tensor.detach()
+            self._without_gradient[alias] = None
+            self._aliases[id(tensor)] = tensor, alias, alias._version
+        return self._aliases[id(tensor)][1]
 
 
-def _may_have_gradient(value: Any) -> bool:
-    kind = value.type()
-    if kind.kind() == "ListType":
-        return kind.getElementType().kind() == "TensorType"
-    return kind.kind() == "TupleType" or (
-        kind.kind() == "TensorType" and (kind.dtype() is None or kind.dtype().is_floating_point)
-    )
+@contextmanager
+def _warning_at_caller() -> Iterator[None]:
+    """The tracer blames the innermost Python line for what it freezes, which under a mode is the mode's."""
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    for warning in caught:
+        frame: Any = sys._getframe()
+        while frame.f_globals["__name__"] in (__name__, "contextlib", "torch.overrides", "torch._tensor"):
+            frame = frame.f_back
+        here = warning.filename == __file__
+        place = (frame.f_code.co_filename, frame.f_lineno) if here else (warning.filename, warning.lineno)
+        warnings.warn_explicit(warning.message, warning.category, *place)

@@ -22,7 +22,7 @@ from workbench.engine.bridge.context import Setup, current_setup
 from workbench.engine.bridge.cuda import provider
 from workbench.engine.bridge.export import cache, label_sparsity
 from workbench.engine.bridge.kernels import callbacks
-from workbench.engine.bridge.mends import generation_cache
+from workbench.engine.bridge.mends import batch_norm, generation_cache
 from workbench.engine.bridge.patching import Overlay
 
 
@@ -101,6 +101,7 @@ def _post_process(setup: Setup, stock: Callable[..., Any], *, exported_model_inf
     processed = stock(exported_model_info=exported, **kwargs)
     setup.needs_gradient = frozenset(processed.onnx_graph_input_names_require_grad if setup.training else ())
     hooks.apply(hooks.AFTER_SHAPES, processed._post_export_processed_model, setup)
+    batch_norm.averaging(processed, setup)
     return processed
 
 

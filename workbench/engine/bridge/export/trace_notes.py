@@ -18,7 +18,6 @@ from onnxruntime.training.ortmodule._fallback_exceptions import ORTModuleONNXMod
 
 from workbench.engine import bridge
 from workbench.engine.bridge.context import Setup
-from workbench.engine.bridge.export.grad_mode import lost_gradient_stops
 from workbench.engine.bridge.patching import replaced
 from workbench.experiment.observations import TraceNote
 
@@ -30,11 +29,6 @@ _FROZEN = (
     ("Converting a tensor", "value", "a tensor becomes a Python value; the graph keeps the first batch's"),
     ("registered as constants", "value", "a tensor is made from Python data; the graph keeps the first batch's"),
 )
-_STOPS = {
-    "no_grad": ("no_grad", "gradients are turned off inside forward, but the graph computes them all the same"),
-    "detach": ("no_grad", "the exporter drops detach(), so the graph lets the gradient through"),
-    "data": ("value", "a tensor's .data is not traced; the graph keeps the first step's values"),
-}
 
 
 def note(kind: str, text: str, file: str = "", line: int = 0) -> TraceNote:
@@ -54,14 +48,13 @@ def note_at_definition(kind: str, text: str, function: Any, name: str = "") -> T
 
 @contextmanager
 def taking_notes(setup: Setup) -> Iterator[None]:
-    """Upstream fault: ORT hides the tracer's warnings, and nothing at all warns of lost no_grad blocks and hooks."""
-    notes = [*_dropped_hooks(setup.module), *_forced_into_training(setup)] if setup.training else []
-    with warnings.catch_warnings(record=True) as caught, lost_gradient_stops(setup.module, _MACHINERY) as stops:
+    """Upstream fault: ORT hides the tracer's warnings, and nothing at all warns of lost hooks."""
+    notes = list(_dropped_hooks(setup.module)) if setup.training else []
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             yield
         finally:
-            notes += [note(*_STOPS[kind], file, line) for kind, file, line in stops]
             for warning in caught:
                 if not issubclass(warning.category, torch.jit.TracerWarning):
                     logging.getLogger("orttraining").info("During the export: %s", warning.message)
@@ -107,18 +100,6 @@ def _dropped_hooks(root: torch.nn.Module) -> Iterator[TraceNote]:
         if code and not code.co_filename.startswith(_MACHINERY):
             for line in _lines_using(code, "register_hook"):
                 yield note("hook", "a hook on a tensor inside forward never runs under ORT", code.co_filename, line)
-
-
-def _forced_into_training(setup: Setup) -> Iterator[TraceNote]:
-    sensitive = (torch.nn.modules.batchnorm._NormBase, torch.nn.modules.dropout._DropoutNd)
-    names = [
-        name
-        for name, module in setup.module.named_modules()
-        if not module.training and isinstance(module, sensitive) and getattr(module, "p", 1) > 0
-    ]
-    if names:
-        more = f" and {len(names) - 1} more are" if len(names) > 1 else " is"
-        yield note("other", f"{names[0]}{more} in eval mode, but ORTModule exports every submodule in training mode")
 
 
 def _lines_using(code: CodeType, name: str) -> Iterator[int]:

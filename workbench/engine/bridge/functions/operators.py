@@ -12,11 +12,13 @@ from torch.utils._pytree import tree_leaves
 
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.functions import calls
+from workbench.engine.bridge.mends.gradient_stops import export_stop
 from workbench.engine.bridge.patching import Overlay, replaced
 
 DYNAMIC = object()
 """Stands for an argument that is only known when the graph runs."""
 
+_STOPS = ("aten::detach", "aten::detach_")
 _NUMBERS = {"IntType": torch.int64, "FloatType": torch.float64, "BoolType": torch.bool, "NumberType": torch.float64}
 
 
@@ -49,7 +51,7 @@ def exporting_with(setup: Setup, choose: Export) -> Iterator[None]:
     run_symbolic = utils._run_symbolic_function
 
     def describe_and_erase(graph: torch.Graph) -> None:
-        operators.update(_describe(graph, len(setup.input_shapes)))
+        operators.update(_describe(graph, setup))
         torch._C._jit_pass_erase_number_types(graph)
 
     def export(graph: Any, block: Any, node: Any, inputs: Any, env: Any, known: Any, added: Any, *rest: Any) -> Any:
@@ -61,6 +63,8 @@ def exporting_with(setup: Setup, choose: Export) -> Iterator[None]:
         if operator is None:
             return stock()[0]
         g = jit_utils.GraphContext(graph, block, setup.switches["onnx_opset_version"], node, {}, env, known, added)
+        if operator.name in _STOPS and setup.training and operator.trained:
+            return export_stop(g, inputs[0])
         return choose(stock, partial(_export_call, g, setup, operator, inputs), operator, inputs)
 
     patched = Overlay(torch._C, _jit_pass_erase_number_types=describe_and_erase)
@@ -73,17 +77,19 @@ def dtype_of(kind: Any) -> torch.dtype | None:
     return kind.dtype() if kind.kind() == "TensorType" else _NUMBERS.get(kind.kind())
 
 
-def _describe(graph: Any, user_inputs: int) -> Iterator[tuple[int, Operator]]:
+def _describe(graph: Any, setup: Setup) -> Iterator[tuple[int, Operator]]:
     def differentiable(value: Any) -> bool:
         if value.type().kind() != "TensorType":
             return value.type().kind() == "ListType"
         dtype = value.type().dtype()
         return dtype is None or dtype.is_floating_point or dtype.is_complex
 
-    inputs = enumerate(graph.inputs())
-    trained = {v.unique() for index, v in inputs if differentiable(v) and (index >= user_inputs or v.requires_grad())}
+    # ORT differentiates frozen weights too.
+    weights = dict(setup.module.named_parameters("_original_module"))
+    inputs = filter(differentiable, graph.inputs())
+    trained = {value.unique() for value in inputs if value.debugName() in weights or value.requires_grad()}
     for node in graph.nodes():
-        if any(value.unique() in trained for value in _read_by(node)):
+        if node.kind() not in _STOPS and any(value.unique() in trained for value in _read_by(node)):
             trained.update(value.unique() for value in node.outputs() if differentiable(value))
         results = tuple(value.type() for value in node.outputs())
         if (

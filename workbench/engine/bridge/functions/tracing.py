@@ -88,6 +88,8 @@ def recording_functions(setup: Setup) -> Iterator[None]:
             return plain_apply(function, *args, **kwargs)
         if function is FlagAndPrintDensity and not setup.switches["print_input_density"]:  # a mark that never runs
             return plain_apply(function, *args, **kwargs)
+        if setup.training and not torch.is_grad_enabled():  # `grad_mode` sees operators, but not Functions
+            args = tuple(item.detach() if torch.is_tensor(item) and item.is_floating_point() else item for item in args)
         if function is CheckpointFunction:
             if not (keep_functions and setup.switches["allow_autograd_checkpoint"]):
                 return checkpointing.trace_through(setup, *args)

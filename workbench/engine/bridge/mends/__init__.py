@@ -1,6 +1,6 @@
 """Repairs for models that stock ORTModule crashes on or gets wrong. docs/mends.md lists them."""
 
-from workbench.engine.bridge.mends import missing_gradients, operator_forms
+from workbench.engine.bridge.mends import gradient_stops, missing_gradients, operator_forms
 from workbench.engine.bridge.mends.attention_dropout import mend_attention_dropout
 from workbench.engine.bridge.mends.broadcast import mend_pow, mend_where
 from workbench.engine.bridge.mends.hidden_broadcast import forget_result_sizes, mend_hidden_broadcast
@@ -8,12 +8,14 @@ from workbench.engine.bridge.mends.scaled_sum import mend_scaled_sum
 
 MENDS = (
     forget_result_sizes,
+    gradient_stops.report_stops,
     missing_gradients.mend_unreached_weight,
     mend_attention_dropout,
     mend_scaled_sum,
     mend_where,
     mend_pow,
     operator_forms.mend_plain_layer_norm,
+    missing_gradients.mend_shared_operand,
     operator_forms.mend_same_padding,
     operator_forms.mend_dropped_dimensions,
     operator_forms.mend_vector_product,

@@ -23,8 +23,7 @@ def summing_repeats(setup: Setup) -> AbstractContextManager[None]:
         for node in g.new_nodes[count:]:
             if node.kind() == "onnx::ScatterND" and symbolic_helper._parse_arg(accumulate, "b"):
                 node.s_("reduction", "add")
-                if _MEND not in setup.mends:
-                    setup.mends.append(_MEND)
+                setup.add_mend(_MEND)
         return result
 
     return symbolic("aten::index_put", index_put, opset) if opset >= _FIRST_OPSET else nullcontext()

@@ -49,7 +49,7 @@ class Editor:
             for node in reversed(added):
                 self.graph.node.insert(index, node)
 
-    def op(self, operator: str, *inputs: str, out: str | Sequence[str] = "", **attributes: Any) -> str:
+    def op(self, operator: str, /, *inputs: str, out: str | Sequence[str] = "", **attributes: Any) -> str:
         """Add a node, and return its first output."""
         name = self.fresh(operator)
         outputs = [out or f"{name}_output"] if isinstance(out, str) else out
@@ -93,6 +93,10 @@ class Editor:
         for source, target in casts:
             if target in self.used:
                 self.op("Cast", source, out=target, to=TensorProto.BOOL)
+        self.import_aten()
+
+    def import_aten(self) -> None:
+        """Let the graph hold ATen nodes."""
         if all(opset.domain != ATEN_DOMAIN for opset in self.model.opset_import):
             self.model.opset_import.append(helper.make_opsetid(ATEN_DOMAIN, 1))
 

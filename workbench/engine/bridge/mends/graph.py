@@ -11,6 +11,9 @@ from workbench.engine.bridge.context import Setup
 Shape = tuple[int | str | None, ...]
 """Each dimension is a size, a symbol, or None when unknown."""
 
+DETACH, ALIAS = "detach", "alias"
+"""The operators of the ATen nodes at which gradients stop: the model's own stops, and those that mends add."""
+
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16, onnx.TensorProto.DOUBLE)
 _NO_GRADIENT = {"Shape", "Size", "ConstantOfShape", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 
@@ -42,22 +45,32 @@ def declared_shapes(model: onnx.ModelProto) -> dict[str, Shape]:
     }
 
 
-def values_with_gradient(graph: onnx.GraphProto, setup: Setup) -> set[str]:
-    """Return the values through which a gradient can reach a trained input."""
+def stop_kind(node: onnx.NodeProto) -> str | None:
+    """Return the kind of a node at which gradients stop, else None."""
+    names = (attribute.s.decode() for attribute in node.attribute if node.op_type == "ATen")
+    return next((name for name in names if name in (DETACH, ALIAS)), None)
+
+
+def values_with_gradient(graph: onnx.GraphProto, setup: Setup, without: Iterable[str] = ()) -> set[str]:
+    """Return the values through which a gradient can reach a trained input, other than those in `without`."""
     types = {value.name: value.type.tensor_type.elem_type for value in _values(graph)}
-    found = set(setup.needs_gradient)
+    found = set(setup.needs_gradient).difference(without)
     for node in graph.node:
-        if node.op_type not in _NO_GRADIENT and not found.isdisjoint(node.input):
+        if node.op_type not in _NO_GRADIENT and not found.isdisjoint(node.input) and not stop_kind(node):
             found.update(name for name in node.output if not types.get(name) or types[name] in _FLOATS)
     return found - {""}
 
 
-def values_reached_by_gradient(graph: onnx.GraphProto) -> set[str]:
-    """Return the values that a gradient from the graph's outputs can reach."""
+def values_reached_by_gradient(
+    graph: onnx.GraphProto, outputs: Iterable[str] | None = None, through_stops: bool = False
+) -> set[str]:
+    """Return the values that a gradient from these outputs, or from all, can reach."""
     whole = {value.name for value in _values(graph) if value.type.tensor_type.elem_type not in (0, *_FLOATS)}
-    found = {value.name for value in graph.output} - whole
+    found = ({value.name for value in graph.output} if outputs is None else set(outputs)) - whole
     for node in reversed(graph.node):
-        if node.op_type not in _NO_GRADIENT and not found.isdisjoint(node.output):
+        if node.op_type in _NO_GRADIENT or found.isdisjoint(node.output):
+            continue
+        if through_stops or not stop_kind(node):
             found.update(set(_inputs_of(node)) - whole)
     return found - {""}
 

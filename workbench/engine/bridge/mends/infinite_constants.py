@@ -21,7 +21,7 @@ def install() -> None:
         try:
             compute(inference, *args)
         except OverflowError:
-            if (setup := current_setup()) and _MEND not in setup.mends:
-                setup.mends.append(_MEND)
+            if setup := current_setup():
+                setup.add_mend(_MEND)
 
     SymbolicShapeInference._compute_on_sympy_data = compute_if_finite

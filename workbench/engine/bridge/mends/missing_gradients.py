@@ -9,8 +9,8 @@ import onnx
 from onnxruntime.training.ortmodule._graph_execution_manager import GraphExecutionManager
 
 from workbench.engine.bridge.context import Setup
-from workbench.engine.bridge.mends.editing import Editor, attributes
-from workbench.engine.bridge.mends.graph import values_reached_by_gradient, values_with_gradient
+from workbench.engine.bridge.mends.editing import ATEN_DOMAIN, Editor, attributes
+from workbench.engine.bridge.mends.graph import ALIAS, values_reached_by_gradient, values_with_gradient
 from workbench.experiment.observations import Mend
 
 
@@ -57,15 +57,40 @@ def mend_repeated_weight(model: onnx.ModelProto, setup: Setup) -> Mend | None:
     return edit.mend("repeated_weight", "Stock ORTModule fails when one operator takes a weight twice, as in w * w.")
 
 
+def mend_shared_operand(model: onnx.ModelProto, setup: Setup) -> Mend | None:
+    """A normalisation's gradient writes all three results, needed or not, so two that share an operand clash.
+
+    ORT merges equal values first. A stop is a copy that it never merges.
+    """
+    operators = ("BatchNormalization", "LayerNormalization")
+    with_gradient, edit = values_with_gradient(model.graph, setup), Editor(model)
+    nodes = [node for node in model.graph.node if node.op_type in operators and node.output[0] in with_gradient]
+    users = Counter(name for node in nodes for name in node.input[:3] if name not in with_gradient)
+    if users.total() < 2:
+        return None
+    for node in edit.each(*operators):
+        if positions := [index for index, name in enumerate(node.input[:3]) if name in users]:
+            kind = edit.types.get(node.output[0]) or onnx.TensorProto.FLOAT
+            for index in positions:
+                name = node.input[index]
+                copy = edit.op("ATen", name, domain=ATEN_DOMAIN, operator=ALIAS)
+                node.input[index] = edit.declare(copy, edit.types.get(name) or kind)
+            edit.keep()
+    edit.import_aten()
+    text = "Stock ORTModule fails when two normalisations share an operand that needs no gradient."
+    return edit.mend("shared_operand", text) if max(users.values()) > 1 else None
+
+
 def mend_unreached_weight(model: onnx.ModelProto, setup: Setup) -> Mend | None:
     """ORT insists on a gradient for every weight in the graph. Eager mode leaves such a weight's gradient None."""
     reached = setup.needs_gradient & values_reached_by_gradient(model.graph)
-    if not reached or reached == setup.needs_gradient:
+    if reached == setup.needs_gradient:
         return None
-    unreached, setup.needs_gradient = setup.needs_gradient - reached, reached
+    unreached = setup.needs_gradient - values_reached_by_gradient(model.graph, through_stops=True)
+    setup.needs_gradient = reached
     text = "Stock ORTModule fails when a weight is used only where no gradient flows, as in a comparison."
     nodes = tuple(node.name for node in model.graph.node if not unreached.isdisjoint(node.input))
-    return Mend(name="unreached_weight", text=text, nodes=nodes)
+    return Mend(name="unreached_weight", text=text, nodes=nodes) if nodes else None
 
 
 def install() -> None:

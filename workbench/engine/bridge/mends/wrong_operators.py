@@ -92,10 +92,6 @@ _FAULTS = (
         _has_soft_or_single_label, True,
     ),
     _Fault(
-        "frozen_batch_norm", ("batch_norm",),
-        "uses the batch's statistics for batch_norm(training=False)", lambda op: op.arguments["training"] is False,
-    ),
-    _Fault(
         "fractional_upsampling",
         ("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d", "upsample_bicubic2d"),
         "gets the gradient of interpolate with a fractional scale_factor wrong", _has_fractional_scale,
@@ -122,6 +118,5 @@ def needs_mend(operator: Operator, setup: Setup) -> bool:
     fault = _BY_OPERATOR.get(operator.name.removesuffix("_"))
     if not fault or not (fault.forward_too or (setup.training and operator.trained)) or not fault.applies(operator):
         return False
-    if all(mend.name != fault.name for mend in setup.mends):
-        setup.mends.append(Mend(name=fault.name, text=f"Stock ORTModule {fault.effect}."))
+    setup.add_mend(Mend(name=fault.name, text=f"Stock ORTModule {fault.effect}."))
     return True
