@@ -27,6 +27,7 @@ def compare(
     data: str | Path | None = None,
     text_column: str | None = None,
     label_column: str | None = None,
+    encoding: str | None = None,
     device: str | None = None,
     precision: str | None = None,
     optimizer: str | None = None,

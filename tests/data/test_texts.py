@@ -53,7 +53,8 @@ SAME_TABLE = {
     "utf-16": table(delimiter="\t").encode("utf-16"),
     "utf-16 without a mark": table().encode("utf-16-le"),
     "windows": table().encode("cp1252"),
-    "one stray byte": table().encode().replace("é".encode(), b"\xe9"),
+    "utf-16, big end first": table().encode("utf-16-be"),
+    "utf-32": table().encode("utf-32"),
     "decomposed": table().replace("é", "e\u0301"),
     "empty rows": "\n,\n" + table().replace("negative\n", "negative\n\n,\n"),
     "title": "Film reviews, as of May\n\n" + table(),
@@ -77,7 +78,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
     [
         ("Это очень хороший фильм, и я советую посмотреть его всем своим друзьям", "cp1251"),  # noqa: RUF001
         ("この映画はとても面白かったので、友達にもすすめたいと思います", "cp932"),
-        ("Schöne Grüße aus München für die ganze Familie", "mac_roman"),
+        ("Schöne Grüße aus München für die ganze Familie", "mac-roman"),
         ("It’s “fine” – and costs 5 € in the café", "cp1252"),
     ],
 )
@@ -85,6 +86,31 @@ def test_a_legacy_encoding_is_recognised_and_named(tmp_path, text, encoding):
     path = write(tmp_path, text.encode(encoding), "data.txt")
     assert read(path) == [(text, "")]
     assert encoding in data.inspect(path).notes[0]
+
+
+def test_an_encoding_that_is_given_replaces_the_guess(tmp_path):
+    rows = [("It’s £5", "0"), ("naïve", "1")] * 2
+    source = TextData(write(tmp_path, table(rows).encode("cp1252")), None, None, "text-classification", "Windows-1252")
+    assert source.first_window == rows
+    assert source.summary().notes == ()
+
+
+def test_a_stray_byte_in_utf_8_is_reported(tmp_path):
+    path = write(tmp_path, table().encode().replace("é".encode(), b"\xe9"))
+    assert "not Unicode" in data.inspect(path).notes[0]
+    source = TextData(path, None, None, "text-classification", "utf-8")
+    assert source.first_window == [(text.replace("é", "\ufffd"), label) for text, label in ROWS]
+    assert "not valid utf-8: 1." in source.summary().notes[0]
+
+
+def test_utf_8_may_begin_after_the_sample(tmp_path):
+    assert read(write(tmp_path, "a" * (1 << 20) + "\ncafé", "a.txt"))[1] == ("café", "")
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "base64", "utf-16"])
+def test_an_encoding_that_cannot_read_the_file_is_refused(tmp_path, encoding):
+    with pytest.raises(InputError, match=f"as '{encoding}'.*--encoding"):
+        data.inspect(write(tmp_path, table()), encoding=encoding)
 
 
 @settings(derandomize=True, deadline=None, database=None)

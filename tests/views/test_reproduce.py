@@ -19,6 +19,7 @@ EXPERIMENTS = [
         data="my data/$(echo no); it's.csv",
         text_column="-a `b`",
         label_column="c\nd",
+        encoding="mac roman",
         device="cuda:1",
         precision="bf16",
         optimizer="sgd",

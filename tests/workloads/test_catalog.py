@@ -51,6 +51,8 @@ def test_resolving_fills_defaults_and_makes_paths_absolute_once(tmp_path):
         ("bert", {"data": "."}, r"\.txt, \.csv, \.tsv or \.jsonl"),
         ("vit", {"data": "texts.csv"}, "is a folder"),
         ("bert", {"text_column": "text"}, "no --data"),
+        ("bert", {"encoding": "cp1252"}, "--encoding does not apply"),
+        ("bert", {"data": "texts.csv", "encoding": "klingon"}, "unknown encoding"),
         ("gpt2", {"data": "texts.csv", "label_column": "label"}, "--label-column does not apply"),
         ("nope.py:build", {}, "There is no file"),
         ("m.py", {}, "m.py:FUNCTION. It defines: build, sized"),

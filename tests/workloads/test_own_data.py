@@ -29,6 +29,14 @@ def test_a_spreadsheets_export_gives_the_same_batches(tmp_path):
     assert same_batches(islice(clean.batches(), 5), islice(messy.batches(), 5))
 
 
+def test_the_encoding_reaches_the_batches(tmp_path):
+    clean = with_data(tmp_path, "bert", CLEAN)
+    named = with_data(tmp_path, "bert", CLEAN.encode("cp850"), "dos.csv", encoding="cp850")
+    misnamed = with_data(tmp_path, "bert", CLEAN.encode("cp850"), "dos.csv", encoding="cp1251")
+    assert same_batches([next(clean.batches())], [next(named.batches())])
+    assert not same_batches([next(clean.batches())], [next(misnamed.batches())])
+
+
 @pytest.mark.parametrize("model", ["bert", "bert-mlm", "gpt2", "t5"])
 def test_every_task_trains_on_one_short_line(tmp_path, model):
     workload = with_data(tmp_path, model, "word\n", "data.txt")

@@ -20,6 +20,8 @@ Task = Literal[
 
 MAX_BATCH_SIZE = 1 << 20
 MAX_SEQ_LEN = 1 << 17
+TEXT_FILE_FIELDS = ("text_column", "label_column", "encoding")
+"""The settings that say how to read a text file, and apply to no other data."""
 
 
 class WorkloadSpec(Frozen):
@@ -34,6 +36,8 @@ class WorkloadSpec(Frozen):
     """A text file or a folder of images, instead of generated batches."""
     text_column: str | None = None
     label_column: str | None = None
+    encoding: str | None = Field(None, pattern=r"^[ -~]{1,40}$")
+    """Python's name for the text file's encoding, in place of a guess."""
     seed: int = Field(0, ge=0, lt=1 << 32)
 
 

@@ -17,6 +17,7 @@ _DATA = (
     Field("data", "Data", help="A text file or a folder of images. Empty generates batches."),
     Field("text_column", "Text column"),
     Field("label_column", "Label column"),
+    Field("encoding", "Encoding", help="Such as cp1252, for a file whose encoding is guessed wrongly."),
 )
 
 
@@ -62,7 +63,7 @@ class ModelPicker(controls.Part):
         elif isinstance(field.default, bool):
             control = controls.styled(widgets.Checkbox(description=field.label, indent=False), "toggle")
         else:
-            unset = "automatic" if field.name in ("batch_size", "seq_len", "lr", "text_column") else "none"
+            unset = "automatic" if field.name in ("batch_size", "seq_len", "lr", "text_column", "encoding") else "none"
             control = _field(_text_box(field.label, unset if field.default is None else f"{field.default:g}"))
         control.tooltip = field.help or None
 

@@ -39,7 +39,7 @@ class Feed:
         if task == "image-classification":
             self._data = ImageData(Path(spec.data))
         else:
-            self._data = TextData(Path(spec.data), spec.text_column, spec.label_column, task)
+            self._data = TextData(Path(spec.data), spec.text_column, spec.label_column, task, spec.encoding)
         summary = self._data.summary()
         self.class_names = self._data.classes
         self.notes = [summary.sentence(), *summary.notes]

@@ -4,13 +4,13 @@ import os
 from typing import Any
 
 from workbench.errors import InputError, did_you_mean
-from workbench.experiment.workload import Task, WorkloadSpec
+from workbench.experiment.workload import TEXT_FILE_FIELDS, Task, WorkloadSpec
 from workbench.inputs.catalog.builtin import BUILTINS, Shape
 from workbench.inputs.catalog.hub import hub_model
 from workbench.inputs.catalog.model_file import check_model_file
 from workbench.inputs.catalog.names import model_kind
 
-_BATCH_FIELDS = ("batch_size", "seq_len", "data", "text_column", "label_column")
+_BATCH_FIELDS = ("batch_size", "seq_len", "data", *TEXT_FILE_FIELDS)
 
 
 def resolve(spec: WorkloadSpec) -> WorkloadSpec:
@@ -47,7 +47,7 @@ def _refuse(spec: WorkloadSpec, fields: tuple[str, ...], reason: str) -> None:
 
 def _batch_size(spec: WorkloadSpec, shape: Shape) -> dict[str, Any]:
     if shape.seq_len is None:
-        _refuse(spec, ("seq_len", "text_column", "label_column"), "it takes no text")
+        _refuse(spec, ("seq_len", *TEXT_FILE_FIELDS), "it takes no text")
     if spec.seq_len and shape.positions and spec.seq_len > shape.positions:
         raise InputError(
             f"--seq-len {spec.seq_len} is more than {spec.model} has positions for. Use {shape.positions} or less."
@@ -59,10 +59,10 @@ def _data_path(spec: WorkloadSpec, task: Task) -> str | None:
     if task == "classification":
         _refuse(spec, ("data",), "it takes neither text nor images")
     if spec.data is None:
-        _refuse(spec, ("text_column", "label_column"), "no --data is given")
+        _refuse(spec, TEXT_FILE_FIELDS, "no --data is given")
         return None
     path = os.path.abspath(os.path.expanduser(spec.data))
     from workbench.inputs.data import inspect  # It imports numpy, which listing the models does not need.
 
-    inspect(path, spec.text_column, spec.label_column, task=task)
+    inspect(path, spec.text_column, spec.label_column, spec.encoding, task=task)
     return path

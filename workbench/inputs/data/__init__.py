@@ -16,6 +16,7 @@ def inspect(
     path: str | os.PathLike[str],
     text_column: str | None = None,
     label_column: str | None = None,
+    encoding: str | None = None,
     *,
     task: Task | None = None,
 ) -> DataSummary:
@@ -27,4 +28,4 @@ def inspect(
         if text_column is not None or label_column is not None:
             raise InputError("Images have no columns: their folders are the classes. Leave the column flags out.")
         return ImageData(location).summary()
-    return TextData(location, text_column, label_column, task or "text-classification").summary()
+    return TextData(location, text_column, label_column, task or "text-classification", encoding).summary()

@@ -1,4 +1,8 @@
-"""Reads a CSV or TSV file as people save it: any separator, a title above the header, or no header."""
+"""Reads a CSV or TSV file as people save it: any separator, a title above the header, or no header.
+
+The csv module parses; this file only finds the table, mostly by the names of its columns. `csv.Sniffer` cannot: titles
+and prose full of punctuation mislead it.
+"""
 
 import csv
 import re

@@ -1,5 +1,6 @@
 """Texts and their labels, read from a file a window at a time."""
 
+import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
@@ -45,9 +46,12 @@ class _PlainFile:
 class TextData:
     """A text file, as a model with this `task` reads it. Opening it reads the first window only."""
 
-    def __init__(self, path: Path, text_column: str | None, label_column: str | None, task: Task) -> None:
-        self._path, self._skipped = path, 0
-        self._file, self._encoding = _open(path, [name for name in (text_column, label_column) if name is not None])
+    def __init__(
+        self, path: Path, text_column: str | None, label_column: str | None, task: Task, encoding: str | None = None
+    ) -> None:
+        self._path, self._skipped, self._is_guessed = path, 0, encoding is None
+        wanted = [name for name in (text_column, label_column) if name is not None]
+        self._file, self._encoding = _open(path, wanted, encoding)
         self._has_classes = task == "text-classification"
         if label_column is not None and not self._has_classes and task != "seq2seq":
             raise InputError(f"--label-column does not apply: a model for {task} takes no label a row. Leave it out.")
@@ -85,10 +89,12 @@ class TextData:
         columns = self._file.columns
         words = [len(example.text.split()) for example in self.first_window]
         notes = []
-        if not self._encoding.startswith("utf"):
+        if self._is_guessed and not self._encoding.startswith("utf"):
             notes.append(
-                f"The file is not Unicode, and was read as {self._encoding}. Save it as UTF-8 if that is wrong."
+                f"The file is not Unicode, and was read as {self._encoding}. If that is wrong, give --encoding."
             )
+        if damaged := sum("\ufffd" in example.text + example.label for example in self.first_window):
+            notes.append(f"Rows with characters that are not valid {self._encoding}: {damaged:,}. Check --encoding.")
         if self._skipped:
             notes.append(f"Rows left out for an empty text or label: {self._skipped:,}.")
         if single := [f"'{name[:40]}'" for name in self.classes if self._counts[name] == 1]:
@@ -154,11 +160,15 @@ class TextData:
         )
 
 
-def _open(path: Path, wanted: list[str]) -> tuple[_PlainFile | DelimitedFile | JsonLinesFile, str]:
+def _open(
+    path: Path, wanted: list[str], encoding: str | None
+) -> tuple[_PlainFile | DelimitedFile | JsonLinesFile, str]:
     suffix = path.suffix.lower()
     if not path.is_file() or suffix not in (".txt", ".csv", ".tsv", ".jsonl", ".ndjson"):
         raise InputError(f"--data for a text model is a .txt, .csv, .tsv or .jsonl file, and {path} is none of them.")
-    encoding = detect_encoding(path)
+    if not os.access(path, os.R_OK):
+        raise InputError(f"Cannot read {path}: permission denied.")
+    encoding = encoding or detect_encoding(path)
     if suffix in (".csv", ".tsv"):
         return DelimitedFile(path, encoding, wanted), encoding
     return (_PlainFile if suffix == ".txt" else JsonLinesFile)(path, encoding), encoding

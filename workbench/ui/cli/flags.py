@@ -29,6 +29,7 @@ SeqLen = Annotated[int | None, _workload("N", "The most tokens in a sample.")]
 Data = Annotated[str | None, _workload("PATH", "Your text (.txt, .csv, .tsv, .jsonl), or a folder of images by class.")]
 TextColumn = Annotated[str | None, _workload("NAME", "The column of --data that holds the text.")]
 LabelColumn = Annotated[str | None, _workload("NAME", "The column of --data that holds the labels.")]
+Encoding = Annotated[str | None, _workload("NAME", "The encoding of --data, such as cp1252. [default: detected]")]
 Device = Annotated[str | None, _workload("D", "auto, cpu, cuda, cuda:N, or the experimental ort. [default: auto]")]
 Precision = Annotated[str | None, _workload("P", "fp32, or mixed precision with fp16 or bf16. [default: fp32]")]
 Optimizer = Annotated[str | None, _workload("O", "adamw, adam, sgd or fused_adamw. [default: adamw]")]
@@ -56,6 +57,7 @@ WORKLOAD = (
     "data",
     "text_column",
     "label_column",
+    "encoding",
     "device",
     "precision",
     "optimizer",

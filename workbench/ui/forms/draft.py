@@ -8,6 +8,7 @@ from typing import Any
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment, Variant
 from workbench.experiment.switches import check_switches, format_variant, parse_variant, unavailable_reason, value_text
+from workbench.experiment.workload import TEXT_FILE_FIELDS
 from workbench.inputs import catalog
 from workbench.inputs.preparing import build_experiment
 from workbench.ui.forms.fields import FIELDS, applicable
@@ -96,7 +97,7 @@ class Draft:
         if self.value("steps") is not None:
             taken.remove("budget")
         if self.value("data") is None:
-            taken -= {"text_column", "label_column"}
+            taken -= set(TEXT_FILE_FIELDS)
         return {name: value for name, value in self.settings.items() if name in taken and value is not None}
 
     def value(self, name: str) -> Any:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from workbench.experiment.spec import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S, Optimizer, Precision
-from workbench.experiment.workload import Size
+from workbench.experiment.workload import TEXT_FILE_FIELDS, Size
 from workbench.inputs import catalog
 from workbench.words import count
 
@@ -39,22 +39,22 @@ _FIELDS = (
 )
 FIELDS = {field.name: field for field in _FIELDS}
 
-_COLUMNS = frozenset({"text_column", "label_column"})
-_ALL = frozenset(FIELDS) | _COLUMNS | {"data"}
+_TEXT_FILE = frozenset(TEXT_FILE_FIELDS)
+_ALL = frozenset(FIELDS) | _TEXT_FILE | {"data"}
 
 
 def applicable(model: str) -> frozenset[str]:
-    """The settings that this model takes: names of `FIELDS`, `data`, `text_column` and `label_column`."""
+    """The settings that this model takes: names of `FIELDS`, `data` and `TEXT_FILE_FIELDS`."""
     kind = catalog.model_kind(model)
     if kind in ("file", "callable"):
-        return _ALL - _COLUMNS - {"size", "batch_size", "seq_len", "data"}
+        return _ALL - _TEXT_FILE - {"size", "batch_size", "seq_len", "data"}
     if kind == "hf":
         return _ALL - {"size"}
     task = catalog.BUILTINS[model].task if model in catalog.BUILTINS else None
     if task == "classification":
-        return _ALL - _COLUMNS - {"seq_len", "data"}
+        return _ALL - _TEXT_FILE - {"seq_len", "data"}
     if task == "image-classification":
-        return _ALL - _COLUMNS - {"seq_len"}
+        return _ALL - _TEXT_FILE - {"seq_len"}
     return _ALL
 
 

@@ -9,6 +9,7 @@ import gradio as gr
 
 from workbench.errors import InputError
 from workbench.experiment.switches import import_switches
+from workbench.experiment.workload import TEXT_FILE_FIELDS
 from workbench.inputs.preparing import MAX_EXPERIMENT_BYTES, parse_experiment
 from workbench.runner import tuning
 from workbench.ui.forms import PRESETS, Draft, applicable
@@ -179,7 +180,7 @@ class ExperimentScreen:
 
     def _use_data(self, draft: Draft, file: str) -> Draft:
         return draft.with_settings(
-            data=str(self._permissions.uploads.keep(Path(file))), text_column=None, label_column=None
+            data=str(self._permissions.uploads.keep(Path(file))), **dict.fromkeys(TEXT_FILE_FIELDS)
         )
 
     def _read_experiment(self, _: Draft, file: str) -> Draft:

@@ -16,7 +16,8 @@ from workbench.ui.web.permissions import Permissions
 
 HUB_EXAMPLES = ("hf:distilbert/distilbert-base-uncased", "hf:distilbert/distilgpt2", "hf:google-t5/t5-small")
 _MAIN_ROWS = (("size", "batch_size", "seq_len"), ("precision", "optimizer", "device"))
-_COLUMNS = {"text_column": "Text column", "label_column": "Label column"}
+_TEXT_FILE = {"text_column": "Text column", "label_column": "Label column", "encoding": "Encoding"}
+_ENCODINGS = ("utf-8", "cp1252", "cp1250", "cp1251", "mac-roman", "cp932", "gb18030", "utf-16-le")
 
 
 class WorkloadForm:
@@ -44,7 +45,7 @@ class WorkloadForm:
             with gr.Row(elem_classes=["wb-fields", "wb-two"]):
                 self.fields |= {
                     name: gr.Dropdown(label=label, allow_custom_value=True, interactive=True, min_width=100)
-                    for name, label in _COLUMNS.items()
+                    for name, label in _TEXT_FILE.items()
                 }
             with gr.Row(elem_classes="wb-buttons"):
                 self.upload = gr.UploadButton("Upload data", size="md", elem_id="upload-data")
@@ -70,18 +71,22 @@ class WorkloadForm:
 
     def _data_view(self, draft: Draft, taken: frozenset[str]) -> Updates:
         path = draft.value("data") if "data" in taken else None
-        summary, problem, columns = _inspect(self._permissions, draft.model, path, *map(draft.value, _COLUMNS))
+        summary, problem, columns = _inspect(self._permissions, draft.model, path, *map(draft.value, _TEXT_FILE))
         name = Path(path).name if path else ""
         text = render("data", name=name, summary=summary, problem=problem, takes_data="data" in taken)
-        choices = [("Find it", ""), *((column, column) for column in dict.fromkeys(columns) if column)]
+        options = dict.fromkeys(_TEXT_FILE, columns) | {"encoding": _ENCODINGS if path and "encoding" in taken else ()}
         return {
             self._data_box: {"label": f"Your own data: {name}" if path else "Your own data"},
             self._data: {"value": text},
             self.upload: {"interactive": "data" in taken},
             self.forget: {"visible": bool(path)},
         } | {
-            self.fields[name]: {"value": draft.value(name) or "", "choices": choices, "visible": bool(columns)}
-            for name in _COLUMNS
+            self.fields[name]: {
+                "value": draft.value(name) or "",
+                "choices": [("Find it", ""), *((value, value) for value in dict.fromkeys(values) if value)],
+                "visible": bool(values),
+            }
+            for name, values in options.items()
         }
 
 
@@ -99,7 +104,7 @@ def device_for(requested: str) -> tuple[str, str]:
 
 def in_app_words(message: str) -> str:
     """A message that names flags of the command line, with the form's fields in their place."""
-    labels = {name: field.label for name, field in FIELDS.items()} | _COLUMNS
+    labels = {name: field.label for name, field in FIELDS.items()} | _TEXT_FILE
     for name, label in labels.items():
         message = message.replace(f"--{name.replace('_', '-')}", f"“{label}”")
     return message
@@ -118,7 +123,12 @@ def _control(field: Field) -> Any:
 
 @lru_cache(maxsize=32)
 def _inspect(
-    permissions: Permissions, model: str, path: str | None, text_column: str | None, label_column: str | None
+    permissions: Permissions,
+    model: str,
+    path: str | None,
+    text_column: str | None,
+    label_column: str | None,
+    encoding: str | None,
 ) -> tuple[data.DataSummary | None, str, tuple[str, ...]]:
     """What a run would read, or why it cannot; and the columns to choose from."""
     if not path:
@@ -126,11 +136,11 @@ def _inspect(
     if not permissions.uploads.holds(path):
         return None, "This data was not uploaded to the app, or is gone. Upload it to run this experiment.", ()
     try:
-        summary = data.inspect(path, text_column, label_column, task=permissions.task(model, label_column))
+        summary = data.inspect(path, text_column, label_column, encoding, task=permissions.task(model, label_column))
     except InputError as error:
         problem = in_app_words(str(error)).replace(path, Path(path).name).replace("--data", "Data")
         try:
-            return None, problem, data.inspect(path, "1", task="causal-lm").columns
+            return None, problem, data.inspect(path, "1", encoding=encoding, task="causal-lm").columns
         except InputError:
             return None, problem, ()
-    return summary, "", summary.columns
+    return summary.model_copy(update={"notes": tuple(map(in_app_words, summary.notes))}), "", summary.columns
