@@ -19,7 +19,7 @@ TUNED = format_variant("ort", TUNED_CPU)
 
 def gain(result: Analysis, name: str, over: str) -> tuple[float, str]:
     """A ratio, and the ratio with its 99% interval as text."""
-    speedup = Rounds([result.record.variants[result.index(each)].series for each in (over, name)]).speedup(1)
+    speedup = Rounds.of(result.record, [result.index(over), result.index(name)]).speedup(1)
     return speedup.ratio, f"{speedup.ratio:.2f} ({speedup.low:.2f}–{speedup.high:.2f})"
 
 

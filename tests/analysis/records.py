@@ -51,4 +51,5 @@ def record(*variants, id="20260101-120000-00aa", search=None):
             for step_ms, first_step_s, peak in variants
         ),
         search=search,
+        timing_rule="pooled",
     )

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from tests.analysis.records import noisy_series, series
-from workbench.results.analysis.timing import Rounds, is_settled, warm_up_of
+from workbench.results.analysis.timing import Rounds, warm_up_of
 
 
 def simulate(rng, ratio, most=12, **noise):
     """A comparison as the runner conducts it, early stop included."""
     variants = [[], []]
-    while len(variants[0]) < most and not is_settled(variants):
+    while len(variants[0]) < most and not Rounds(variants).is_settled():
         variants[0].append(noisy_series(rng, 100, **noise))
         variants[1].append(noisy_series(rng, 100 / ratio, **noise))
     return Rounds(variants)

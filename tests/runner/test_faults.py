@@ -82,7 +82,7 @@ def test_cancel_keeps_what_was_finished(compare, servers):
     result = compare(":ordinary", budget=2, watch=Watch(cancel, cancel_in_second_series))
     assert Store().load(result.record.id).state == "cancelled"
     for variant in result.variants:
-        assert (variant.status, variant.speedup) == ("cancelled", None)
+        assert variant.status == "cancelled"
         assert variant.step_ms > 0
         assert variant.memory.peak_bytes > 0
     assert result.variants[1].parity.verdict == "match"

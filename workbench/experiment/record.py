@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from workbench.experiment.base import Frozen
 from workbench.experiment.graph import GraphSummary, RecomputePlan
 from workbench.experiment.observations import DeviceUsage, OperatorTime, OrtReport, Stage
@@ -59,6 +61,8 @@ class VariantRecord(Frozen):
     operators: tuple[OperatorTime, ...] = ()
     device_usage: DeviceUsage | None = None
     weights_file: str | None = None
+    reused: tuple[str, ...] = ()
+    """What was taken from an earlier comparison of the same workload: `setup`, `graphs`, `memory`, `parity`, …"""
 
 
 class Record(Frozen):
@@ -81,3 +85,15 @@ class Record(Frozen):
     """Circumstances that a reader of the figures should know."""
     search: Search | None = None
     """Present when `tune` chose the variants."""
+    fingerprint: str = ""
+    """Of the workload as it was built: its sources, weights, batches and settings, and the software."""
+    sources: dict[str, str] = {}
+    """The SHA-256 of each of the user's files that the workload read, by path."""
+    timing_rule: Literal["by_series", "pooled"] = "by_series"
+    """The interval that the series were planned for. Records from before the pooled rule keep their figures."""
+    refinements: int = 0
+    """How often `refine` has added series."""
+    unsaved: tuple[str, ...] = ()
+    """A sentence on each thing that could not be written: some weights, or the comparison itself."""
+    stored: bool = Field(True, exclude=True)
+    """False when the store could not take this version of the record."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from workbench.results.analysis import Analysis
 from workbench.runner.cancel import Cancel
 
 
@@ -26,6 +27,8 @@ class Progress:
     fraction: float = 0.0
     seconds_left: float | None = None
     """An upper estimate: timing stops early once the verdict is clear."""
+    analysis: Analysis | None = None
+    """The comparison so far: a new object whenever a figure lands."""
 
 
 @dataclass(frozen=True)

@@ -202,8 +202,8 @@ class Timing:
         compared = [index for index in run.live if is_comparable(run.record, index)]
         series = [run.measured(index).series for index in (compared if 0 in compared else run.live[:1])]
         # A search's winner must also be told from stock ORTModule, which stands second.
-        rivals_settled = run.record.search is None or len(series) < 3 or rules.is_settled(series[1:])
-        return bool(series) and rules.is_settled(series) and rivals_settled
+        rivals_settled = run.record.search is None or len(series) < 3 or rules.Rounds(series[1:]).is_settled()
+        return bool(series) and rules.Rounds(series).is_settled() and rivals_settled
 
 
 def weights_file_name(names: list[str], index: int) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 from workbench.errors import InputError, did_you_mean
 from workbench.experiment.record import Record
 from workbench.results.analysis import findings
-from workbench.results.analysis.schema import Finding, VariantResult
+from workbench.results.analysis.schema import Finding, Pair, VariantResult
 from workbench.results.analysis.timing import Rounds
-from workbench.results.analysis.variants import steady_rounds, variant_results
+from workbench.results.analysis.variants import pairs, steady_rounds, variant_results
 from workbench.results.analysis.winner import winner
 from workbench.results.store import Folder, Store
 
@@ -26,6 +26,11 @@ class Analysis:
     @cached_property
     def variants(self) -> list[VariantResult]:
         return variant_results(self.record, self.folder, self._rounds)
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        """Each variant against each one before it, where both trained the same model."""
+        return pairs(self.record, self._rounds)
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -67,13 +72,14 @@ class Analysis:
     def to_dict(self) -> dict[str, Any]:
         """What `compare --json` prints."""
         record = self.record.model_dump(
-            mode="json", include={"id", "created", "state", "experiment", "environment", "workload"}
+            mode="json", include={"id", "created", "state", "experiment", "environment", "workload", "sources"}
         )
         return {
             "format": JSON_FORMAT,
             **record,
             "label": self.label,
             "variants": [variant.model_dump(mode="json") for variant in self.variants],
+            "pairs": [pair.model_dump(mode="json") for pair in self.pairs],
             "findings": [finding.model_dump(mode="json") for finding in self.findings],
             **({"best": self.best, "search": search.model_dump(mode="json")} if (search := self.record.search) else {}),
         }

@@ -22,6 +22,13 @@ class Speedup(Frozen):
     """For an inconclusive verdict: a budget that would probably give a clear one."""
 
 
+class Pair(Speedup):
+    """One variant's speed against another's."""
+
+    baseline: str
+    variant: str
+
+
 class Timing(Frozen):
     """One variant's steady steps."""
 
@@ -117,6 +124,10 @@ class VariantResult(Frozen):
     trace: str | None
     weights: str | None
     device_share: DeviceShare | None = None
+    provisional_ratio: float | None = None
+    """The speed against the baseline over the first few steps, with no interval. Gone once `speedup` exists."""
+    reused: tuple[str, ...] = ()
+    """What came from an earlier comparison."""
 
 
 class Finding(Frozen):

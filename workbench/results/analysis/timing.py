@@ -1,36 +1,47 @@
-"""From turns to step times, intervals and verdicts. docs/method.md gives the reasons.
-
-The unit of evidence is a series, not a step: steps of one process share that process's bias.
-"""
+"""From turns to step times, intervals and verdicts. docs/method.md gives the reasons."""
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
+from workbench.experiment.record import Record
 from workbench.experiment.samples import Series, Steps
+from workbench.results.analysis.interval import Estimate, student_margin
 from workbench.results.analysis.schema import Speedup, Timing, Verdict
 
 CONFIDENCE = 0.99
 EARLY_CONFIDENCE = 0.999
 """Stopping early takes stronger evidence, so that looking after every series adds next to no false alarms."""
 SAME_BAND = 0.05
+USEFUL_MARGIN = 0.1
 WARM_UP_FACTOR = 1.15
+SHORT_STEP_S = 0.1
+"""Below this, processes can differ by over 10%, so nothing is assumed about their bias."""
 
 Times = NDArray[np.float64]
 
 
 class Rounds:
-    """The steady rounds that some variants ran side by side. The first variant is the baseline."""
+    """The steady rounds that some variants ran side by side. Variants go by their place here."""
 
-    def __init__(self, variants: Sequence[Sequence[Series]]) -> None:
+    def __init__(self, variants: Sequence[Sequence[Series]], pooled: bool = True, refinements: int = 0) -> None:
         self._first = [series[0] if series else None for series in variants]
         steady = [rounds for together in zip(*variants, strict=False) if (rounds := _steady_rounds(together))]
         calm = [_without_outliers(rounds) for rounds in steady]
         self._series = steady if _outliers_recur(steady, calm) else calm
         self._times = [_times(rounds) for rounds in self._series]
+        self._pooled = pooled and all(np.median(times) >= SHORT_STEP_S * 1000 for times in self._times[:1])
+        # The chances of error of all refinements, 1/2 + 1/6 + 1/12 + … of the first look's, add up to that one's.
+        self._confidence = 1 - (1 - CONFIDENCE) / max(1, refinements * (refinements + 1))
+
+    @classmethod
+    def of(cls, record: Record, indices: Sequence[int]) -> "Rounds":
+        # Variants that ran in turn also differ by the machine's drift, of which nothing can be assumed.
+        pooled = record.timing_rule == "pooled" and record.interleaved
+        return cls([record.variants[index].series for index in indices], pooled, record.refinements)
 
     def __len__(self) -> int:
         """The number of series."""
@@ -39,64 +50,77 @@ class Rounds:
     def turns(self, variant: int) -> list[Steps]:
         return [round_[variant] for rounds in self._series for round_ in rounds]
 
+    def estimate(self, variant: int, baseline: int | None = None) -> Estimate:
+        """Of a variant's step time or, given a baseline, of its speed-up."""
+        signs = np.zeros(len(self._first))
+        signs[variant] = 1 if baseline is None else -1
+        if baseline is not None:
+            signs[baseline] = 1
+        means = np.log([times.mean(axis=0) for times in self._times]) @ signs
+        return Estimate(means, [np.log(times) @ signs for times in self._times], self._pooled)
+
     def timing(self, variant: int) -> Timing | None:
         first = self._first[variant]
         if not self._series or first is None:
             return None
-        logs = np.log([times[:, variant].mean() for times in self._times])
-        step_ms = math.exp(logs.mean())
-        margin = _margin(logs, 0.0, CONFIDENCE) if len(logs) > 1 else None
+        estimate = self.estimate(variant)
+        step_ms = math.exp(estimate.centre)
+        # The machine's drift cancels in a ratio, but not in a time.
+        margin = student_margin(estimate.means, 0.0, self._confidence) if len(self) > 1 else None
         turns = self.turns(variant)
         steps, total_ms = sum(len(turn.step_ms) for turn in turns), sum(sum(turn.step_ms) for turn in turns)
         tokens = sum(turn.tokens or 0 for turn in turns)
         return Timing(
             step_ms=step_ms,
-            step_low_ms=None if margin is None else step_ms / math.exp(margin),
-            step_high_ms=None if margin is None else step_ms * math.exp(margin),
+            step_low_ms=None if margin is None else step_ms / _factor(margin),
+            step_high_ms=None if margin is None else step_ms * _factor(margin),
             samples_per_s=sum(turn.samples for turn in turns) / steps / step_ms * 1000,
             tokens_per_s=tokens / steps / step_ms * 1000 if tokens else None,
             forward_ms=sum(turn.forward_ms for turn in turns) / total_ms * step_ms,
             backward_ms=sum(turn.backward_ms for turn in turns) / total_ms * step_ms,
             optimizer_ms=sum(turn.optimizer_ms for turn in turns) / total_ms * step_ms,
             steps=steps,
-            processes=len(logs),
+            processes=len(self),
             warm_up_steps=warm_up_of(first)[0],
         )
 
-    def speedup(self, variant: int, confidence: float = CONFIDENCE) -> Speedup | None:
-        if len(self._series) < 2:
-            return None
-        logs = np.log([times[:, 0].mean() / times[:, variant].mean() for times in self._times])
-        # A few series can agree by luck. They are never credited with more precision than their rounds have.
-        within = [np.log(t[:, 0] / t[:, variant]).var(ddof=1) / len(t) for t in self._times if len(t) > 1]
-        centre, margin = float(logs.mean()), _margin(logs, float(np.mean(within)) if within else 0.0, confidence)
-        low, high = math.exp(centre - margin), math.exp(centre + margin)
-        verdict = _verdict(low, high)
-        budget_s = self._budget_to_settle(centre, margin) if verdict == "inconclusive" else None
-        return Speedup(ratio=math.exp(centre), low=low, high=high, verdict=verdict, budget_to_settle_s=budget_s)
+    def ratio(self, variant: int, baseline: int = 0) -> float | None:
+        """The speed-up without its interval, which a single series can give."""
+        return math.exp(self.estimate(variant, baseline).centre) if self._series else None
 
-    def _budget_to_settle(self, centre: float, margin: float) -> int:
-        """More time buys both longer series and more of them; the latter also shrinks Student's factor."""
+    def speedup(self, variant: int, baseline: int = 0, confidence: float | None = None) -> Speedup | None:
+        if len(self) < 2:
+            return None
+        estimate = self.estimate(variant, baseline)
+        ratio, margin = math.exp(estimate.centre), estimate.margin(confidence or self._confidence)
+        low, high = ratio / _factor(margin), ratio * _factor(margin)
+        verdict = _verdict(low, high)
+        budget_s = self._budget_to_settle(estimate) if verdict == "inconclusive" else None
+        return Speedup(ratio=ratio, low=low, high=high, verdict=verdict, budget_to_settle_s=budget_s)
+
+    def is_settled(self) -> bool:
+        """Whether more series would change no pair's verdict, and every ratio is known well enough to use."""
+        if len(self) < 3:
+            return False
+        if len(self._first) == 1:
+            timing = self.timing(0)
+            return bool(timing and timing.step_high_ms and timing.step_high_ms <= timing.step_ms * (1 + SAME_BAND))
+        for baseline, variant in combinations(range(len(self._first)), 2):
+            estimate = self.estimate(variant, baseline)
+            ratio, factor = math.exp(estimate.centre), _factor(estimate.margin(EARLY_CONFIDENCE))
+            useful = estimate.margin(CONFIDENCE) <= max(USEFUL_MARGIN, abs(estimate.centre) / 5)
+            if not useful or _verdict(ratio / factor, ratio * factor) == "inconclusive":
+                return False
+        return True
+
+    def _budget_to_settle(self, estimate: Estimate) -> int:
+        """The error falls with the root of the time, and is then known well enough for about three times it to do."""
         spent_s = sum(sum(turn.step_ms) for rounds in self._series for round_ in rounds for turn in round_) / 1000
-        wanted = 0.75 * max(abs(centre), math.log1p(SAME_BAND) - abs(centre))
-        count, error, growth = len(self), margin / _student(len(self), CONFIDENCE), 2.0
-        while _student(count * growth**0.5, CONFIDENCE) * error / growth**0.5 > wanted:
-            growth *= 1.25
-        seconds = max(spent_s * growth, 5.0)
+        effect = abs(estimate.centre)
+        wanted = 0.75 * max(effect, math.log1p(SAME_BAND) - effect)
+        seconds = max(spent_s * max(2.0, (3 * estimate.margin(0.68) / wanted) ** 2), 5.0)
         unit = 10 ** math.floor(math.log10(seconds))
         return int(math.ceil(seconds / unit) * unit)
-
-
-def is_settled(variants: Sequence[Sequence[Series]]) -> bool:
-    """Whether more series would change no verdict. A variant alone is settled once its step time is within ±5%."""
-    rounds = Rounds(variants)
-    if len(rounds) < 3:
-        return False
-    if len(variants) == 1:
-        timing = rounds.timing(0)
-        return bool(timing and timing.step_high_ms and timing.step_high_ms <= timing.step_ms * (1 + SAME_BAND))
-    speedups = [rounds.speedup(variant, EARLY_CONFIDENCE) for variant in range(1, len(variants))]
-    return all(speedup and speedup.verdict != "inconclusive" for speedup in speedups)
 
 
 def warm_up_of(series: Series) -> tuple[int, float]:
@@ -131,7 +155,7 @@ def _steady_rounds(together: Sequence[Series]) -> list[_Round]:
 
 
 def _without_outliers(rounds: list[_Round]) -> list[_Round]:
-    """Drop rounds in which something struck one variant alone. A heavy batch slows all alike, and stays."""
+    """Drop rounds in which only one variant was slow. A heavy batch slows all alike, and stays."""
     logs = np.log(_times(rounds))
     if len(rounds) < 5 or logs.shape[1] < 2:
         return rounds
@@ -143,21 +167,16 @@ def _without_outliers(rounds: list[_Round]) -> list[_Round]:
 
 
 def _outliers_recur(steady: list[list[_Round]], calm: list[list[_Round]]) -> bool:
-    """Slow turns that strike the same variant in series after series are its own cost, and must count."""
+    """Slow turns that come to the same variant in series after series are its own cost, and must count."""
     if len(steady) < 2:
         return False
     removed = np.log([_times(a).mean(axis=0) / _times(b).mean(axis=0) for a, b in zip(steady, calm, strict=True)])
     shifts = (removed - removed[:, :1]).T[1:]
-    return any(abs(shift.mean()) > max(0.01, _margin(shift, 0.0, 0.95)) for shift in shifts)
+    return any(abs(shift.mean()) > max(0.01, student_margin(shift, 0.0, 0.95)) for shift in shifts)
 
 
-def _student(count: float, confidence: float) -> float:
-    return float(stdtrit(count - 1, (1 + confidence) / 2))
-
-
-def _margin(values: Times, least_variance: float, confidence: float) -> float:
-    variance = max(float(values.var(ddof=1)), least_variance)
-    return _student(len(values), confidence) * math.sqrt(variance / len(values))
+def _factor(margin: float) -> float:
+    return math.exp(min(margin, 300.0))  # Two series of one round each can give a margin that would overflow.
 
 
 def _verdict(low: float, high: float) -> Verdict:

@@ -1,12 +1,13 @@
 """Assembles each variant's figures from a record."""
 
 import math
+from itertools import combinations
 from pathlib import Path
 
 from workbench.experiment.record import Record, VariantRecord
 from workbench.results.analysis import parity
 from workbench.results.analysis.effects import effects
-from workbench.results.analysis.schema import DeviceShare, Memory, Speedup, Timing, VariantResult
+from workbench.results.analysis.schema import DeviceShare, Memory, Pair, Speedup, Timing, VariantResult
 from workbench.results.analysis.timing import Rounds
 from workbench.results.store import Folder
 
@@ -18,29 +19,48 @@ def is_comparable(record: Record, index: int) -> bool:
     return not fell_back and parity.judge(record, index).verdict != "mismatch"
 
 
+def comparable(record: Record) -> list[int]:
+    """The variants between which speed-ups are given. One that is still running or was cancelled keeps what it has."""
+    return [
+        index
+        for index, measured in enumerate(record.variants)
+        if measured.status in ("ok", "cancelled") and measured.series and is_comparable(record, index)
+    ]
+
+
 def steady_rounds(record: Record) -> dict[int, tuple[Rounds, int]]:
     """For each variant that has timings: the rounds that count for it, and its place in them.
 
     The variants that can be compared share their rounds, so that each ratio is the quotient of two step times shown.
     """
-    together = [i for i, measured in enumerate(record.variants) if measured.status == "ok" and is_comparable(record, i)]
-    shared = Rounds([record.variants[index].series for index in together])
+    together = comparable(record)
+    shared = Rounds.of(record, together)
     return {
-        index: (shared, together.index(index)) if index in together else (Rounds([measured.series]), 0)
+        index: (shared, together.index(index)) if index in together else (Rounds.of(record, [index]), 0)
         for index, measured in enumerate(record.variants)
         if measured.status in ("ok", "fell_back", "cancelled")
     }
 
 
+def pairs(record: Record, rounds: dict[int, tuple[Rounds, int]]) -> list[Pair]:
+    """Each variant against each one before it."""
+    found, variants = [], record.experiment.variants
+    for (first, (shared, baseline)), (second, (own, place)) in combinations(rounds.items(), 2):
+        if own is shared and (speedup := shared.speedup(place, baseline)):
+            found.append(Pair(baseline=variants[first].name, variant=variants[second].name, **speedup.model_dump()))
+    return found
+
+
 def variant_results(record: Record, folder: Folder, rounds: dict[int, tuple[Rounds, int]]) -> list[VariantResult]:
     results: list[VariantResult] = []
     for index, (variant, measured) in enumerate(zip(record.experiment.variants, record.variants, strict=True)):
-        timing = speedup = None
+        timing = speedup = provisional = None
         if index in rounds:
             own, place = rounds[index]
             timing = own.timing(place)
             if index > 0 and 0 in rounds and rounds[0][0] is own:
                 speedup = own.speedup(place)
+                provisional = None if speedup else own.ratio(place)
         setup_s = _setup_s(measured, timing)
         results.append(
             VariantResult(
@@ -64,6 +84,8 @@ def variant_results(record: Record, folder: Folder, rounds: dict[int, tuple[Roun
                 trace=_if_present(folder.trace(index)),
                 weights=measured.weights_file,
                 device_share=_device_share(measured),
+                provisional_ratio=provisional,
+                reused=measured.reused,
             )
         )
     return results

@@ -25,7 +25,7 @@ def winner(record: Record, variants: list[VariantResult]) -> VariantResult | Non
         if record.search.goal == "memory":
             better = peaks[index] < SMALLER * peaks[leader]
         else:
-            speedup = Rounds([record.variants[leader].series, record.variants[index].series]).speedup(1)
+            speedup = Rounds.of(record, [leader, index]).speedup(1)
             better = speedup is not None and speedup.verdict == "faster"
         leader = index if better else leader
     return variants[leader]

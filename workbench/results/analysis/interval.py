@@ -1,0 +1,93 @@
+"""The interval of a mean that is measured in a few processes, many times in each. docs/method.md gives the reasons.
+
+Each value is the true mean, plus a bias that lasts as long as its process, plus noise. The noise is known well, from
+many rounds. The size of the bias is known poorly, from a few series, so the interval averages over every size that the
+series allow.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtr, stdtrit
+
+Values = NDArray[np.float64]
+
+TYPICAL_BIAS = 0.02
+"""Before any series is seen, half of all pairs of processes are taken to differ by more than this, some by far more."""
+_BIASES = np.geomspace(1e-4, 100, 120)
+_LEAST_NOISE_DEGREES = 3
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Everything is a logarithm of a time or of a ratio of times."""
+
+    means: Values
+    """One for each series."""
+    rounds: Sequence[Values]
+    """For each series, the values that its mean rests on."""
+    pooled: bool = True
+    """False for the rule that needs no assumption: Student's interval over the series alone."""
+
+    @property
+    def centre(self) -> float:
+        return float(self._weights @ self.means)
+
+    @cached_property
+    def noise(self) -> float:
+        """The variance of one round within its series."""
+        return sum(float(((values - values.mean()) ** 2).sum()) for values in self.rounds) / max(1, self._degrees)
+
+    @property
+    def processes_differ(self) -> bool:
+        """Whether the bias probably outweighs the noise in a series' mean, so that more series beat longer ones."""
+        bias = _BIASES[np.searchsorted(np.cumsum(self._bias_odds), 0.5)]
+        return len(self.means) > 2 and bool(bias**2 > self.noise / np.median(self._counts))
+
+    def margin(self, confidence: float) -> float:
+        """Half the interval's width. It takes two series."""
+        if not self.pooled or self._degrees < _LEAST_NOISE_DEGREES:
+            within = [values.var(ddof=1) / len(values) for values in self.rounds if len(values) > 1]
+            return student_margin(self.means, float(np.mean(within)) if within else 0.0, confidence)
+        errors = np.sqrt(self._variances @ self._weights**2)
+        margins = np.geomspace(errors[0], 100 * errors[-1], 200)
+        outside = 2 * stdtr(self._degrees, -margins[:, None] / errors) @ self._bias_odds
+        return math.exp(np.interp(-math.log(1 - confidence), -np.log(outside + 1e-300), np.log(margins)))
+
+    @cached_property
+    def _counts(self) -> Values:
+        return np.array([len(values) for values in self.rounds], dtype=float)
+
+    @property
+    def _degrees(self) -> int:
+        return int((self._counts - 1).sum())
+
+    @cached_property
+    def _weights(self) -> Values:
+        """A series that was cut short counts for less. A long one is still one process, and counts as one."""
+        weights = np.minimum(self._counts, np.median(self._counts)) if self.pooled else np.ones(len(self.means))
+        return weights / weights.sum()
+
+    @cached_property
+    def _variances(self) -> Values:
+        """Of each series' mean, by size of bias and by series."""
+        return _BIASES[:, None] ** 2 + self.noise / self._counts
+
+    @cached_property
+    def _bias_odds(self) -> Values:
+        """How probable each size of bias is: the restricted likelihood, under a half-Cauchy prior."""
+        precisions = 1 / self._variances
+        total = precisions.sum(axis=1)
+        scatter = (precisions * (self.means - (precisions @ self.means / total)[:, None]) ** 2).sum(axis=1)
+        logs = (np.log(precisions).sum(axis=1) - np.log(total) - scatter) / 2
+        odds = np.exp(logs - logs.max()) * _BIASES / (TYPICAL_BIAS**2 + _BIASES**2)
+        return odds / odds.sum()
+
+
+def student_margin(values: Values, least_variance: float, confidence: float) -> float:
+    variance = max(float(values.var(ddof=1)), least_variance)
+    return float(stdtrit(len(values) - 1, (1 + confidence) / 2)) * math.sqrt(variance / len(values))
