@@ -30,11 +30,32 @@ class TraceNote(Frozen):
     """Whether the line is in an installed package rather than the user's own code."""
 
 
+class InPyTorch(Frozen):
+    """A place where PyTorch ran part of the model for an `ort` variant."""
+
+    reason: str
+    """Why, as a clause in lower case: `it draws random numbers`."""
+    operator: str = ""
+    """Empty where TorchDynamo ended a graph at a line of Python."""
+    module: str = ""
+    file: str = ""
+    line: int = 0
+    source: str = ""
+    share: float = 0.0
+    """Its part of the arithmetic that `OrtReport.ort_share` counts. With none, it only divides ORT's work in two."""
+
+
 class OrtReport(Frozen):
     """The state of an ORTModule after at least one training step."""
 
     fallback_reason: str | None = None
-    """ORT's reason, if it gave up and PyTorch ran the model."""
+    """Why PyTorch ran the model, if ORT gave up or was left with under half of the arithmetic."""
+    ort_share: float | None = None
+    """ORT's part of the matrix and convolution arithmetic in the forward pass of the latest training steps."""
+    in_pytorch: tuple[InPyTorch, ...] = ()
+    """Where and why the rest stayed in PyTorch, the largest part first."""
+    graph_count: int = 1
+    """How many ORT graphs those steps ran. Only `capture=guarded` makes more than one."""
     mends: tuple[Mend, ...] = ()
     trace_notes: tuple[TraceNote, ...] = ()
     session: dict[str, str] = {}

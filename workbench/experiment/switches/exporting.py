@@ -9,6 +9,7 @@ from typing import Any
 from workbench.experiment.base import Value
 from workbench.experiment.switches.check import check_switches
 from workbench.experiment.switches.json_config import JSON_KEYS
+from workbench.experiment.switches.recipes import with_recipe
 from workbench.experiment.switches.table import SWITCHES
 
 _BROKEN_IN_STOCK = (
@@ -34,7 +35,7 @@ class Exported:
 
 def export_env(switches: Mapping[str, object]) -> Exported:
     """Return lines for a POSIX shell."""
-    checked = check_switches(switches)
+    checked = with_recipe(check_switches(switches))
     # ORT reads only one fallback policy from its variable.
     carried = {
         name: value
@@ -52,7 +53,7 @@ def export_env(switches: Mapping[str, object]) -> Exported:
 
 def export_json(switches: Mapping[str, object]) -> Exported:
     """Return a configuration for ORTModule's `load_from_json`, or for the switch json_config_path."""
-    checked = check_switches(switches)
+    checked = with_recipe(check_switches(switches))
     carried = {name: value for name, value in checked.items() if name in JSON_KEYS}
     if carried.get("save_onnx"):  # ORT has no default for it
         carried.setdefault("onnx_prefix", SWITCHES["onnx_prefix"].default)

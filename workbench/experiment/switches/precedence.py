@@ -8,6 +8,7 @@ from workbench.experiment.base import Value
 from workbench.experiment.switches.availability import unavailable_reason
 from workbench.experiment.switches.check import check_switches, read_config_file
 from workbench.experiment.switches.json_config import parse_json_config
+from workbench.experiment.switches.recipes import RECIPES
 from workbench.experiment.switches.table import BY_ENV, SWITCHES
 
 
@@ -25,7 +26,7 @@ class Effective:
 def resolve(
     switches: Mapping[str, object], environ: Mapping[str, str] | None = None, device: str | None = None
 ) -> dict[str, Effective]:
-    """Return every switch's value: explicit, else from json_config_path, else from `environ`, else the default.
+    """Return every switch's value: explicit, else from json_config_path, `environ` or the recipe, else the default.
 
     An inherited setting that `device` cannot honour is passed over, since one shell profile or file serves many
     machines. An explicit one is refused.
@@ -50,6 +51,9 @@ def resolve(
         for name, value in parse_json_config(read_config_file("json_config_path", path)).items():
             inherit(name, value, "json", str(path))
     found |= {name: Effective(value, "explicit") for name, value in explicit.items()}
+    for name, value in RECIPES[str(found["recipe"].value)].items():
+        if found[name].source == "default":
+            found[name] = Effective(value, "implied", "recipe")
     _imply(found)
     check_switches({name: item.value for name, item in found.items() if item.source != "default"}, device)
     return found

@@ -1,8 +1,22 @@
 """Switches that the workbench adds. At their defaults, ORTModule is as its makers ship it."""
 
+from workbench.experiment.switches.recipes import RECIPES
 from workbench.experiment.switches.switch import Switch
 
 WORKBENCH_SWITCHES = (
+    Switch(
+        "recipe", "choice", "stock", "Export",
+        "Sets the defaults of other switches. stock: ORTModule as shipped. safe: capture=guarded and "
+        "torch_fallback=true. Use safe when a model fails under ORT or does not match PyTorch.",
+        choices=tuple(RECIPES), common=True, origin="workbench", shows_in="session",
+    ),
+    Switch(
+        "capture", "choice", "trace", "Export",
+        "How the model becomes a graph. trace records one run of forward and repeats it. guarded follows branches, "
+        "loops, Python state and hooks as PyTorch does, and leaves to PyTorch what ORT cannot run. Its set-up is "
+        "slower.",
+        choices=("trace", "guarded"), origin="workbench", shows_in="session",
+    ),
     Switch(
         "loss_as_submodule", "bool", False, "Compute",
         "Moves the cross-entropy loss that transformers' models build inside forward into a submodule, so that label "

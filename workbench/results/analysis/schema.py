@@ -124,6 +124,8 @@ class VariantResult(Frozen):
     trace: str | None
     weights: str | None
     device_share: DeviceShare | None = None
+    ort_share: float | None = None
+    """ORT's part of the step's matrix and convolution arithmetic. None for other backends."""
     provisional_ratio: float | None = None
     """The speed against the baseline over the first few steps, with no interval. Gone once `speedup` exists."""
     reused: tuple[str, ...] = ()
