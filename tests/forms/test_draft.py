@@ -3,7 +3,7 @@ import pytest
 from workbench.errors import InputError
 from workbench.inputs import catalog
 from workbench.inputs.preparing import build_experiment, prepare
-from workbench.ui.forms import MAX_DRAFT_VARIANTS, PRESETS, Draft
+from workbench.ui.forms import MAX_DRAFT_VARIANTS, PRESETS, Draft, in_form_words, tuning
 from workbench.ui.forms.recompute import with_plans
 
 
@@ -73,3 +73,36 @@ def test_ticked_plans_replace_the_level_and_keep_its_way_of_finding_them():
     assert (baseline, source) == (experiment.variants[0], experiment.variants[2])
     plans = ("BiasGelu", "Where.Dropout")
     assert new.switches == {"allow_spinning": False, "recompute_probe_config": "1:1", "recompute_plans": plans}
+
+
+def test_a_preset_is_put_to_the_users_own_model_or_data():
+    preset = PRESETS[2]
+    for own in (Draft.of("hf:org/name", batch_size=3), Draft.of("gpt2", batch_size=3, data="mine.txt")):
+        asked = preset.put_to(own)
+        assert (asked.model, asked.settings, asked.variants) == (own.model, own.settings, preset.draft.variants)
+        assert preset.is_asked_by(asked) and not preset.is_asked_by(own)
+    asked = preset.put_to(Draft.of("mlp", size="tiny", batch_size=512, precision="bf16"))
+    assert (asked.model, asked.run_settings()) == ("bert", {"size": "tiny", "precision": "bf16"})
+
+
+def test_a_search_takes_a_minute_unless_told_otherwise():
+    draft = Draft.of("mlp", ["compile"], steps=5)
+    experiment = tuning.search(draft, "speed", " ", None)[0].to_experiment()
+    assert (experiment.budget_s, experiment.steps, len(experiment.variants)) == (60, None, 2)
+    assert tuning.BUDGET.default == 60
+
+
+def test_an_empty_field_says_what_it_stands_for():
+    draft = Draft.of("bert", steps=3).set_field("seq_len", "  ")
+    shown = [draft.placeholder(name) for name in ("seq_len", "lr", "budget", "data")]
+    assert (draft.value("seq_len"), shown) == (None, ["128", "auto", "–", "none"])
+
+
+def test_other_data_forgets_the_columns_of_the_last():
+    draft = Draft.of("bert", data="a.csv", text_column="review").set_field("data", "b.csv")
+    assert draft.run_settings() == {"data": "b.csv"}
+
+
+def test_a_message_names_fields_instead_of_flags():
+    said = in_form_words("Give --text-column, --database, or run `ort-workbench compare --data`.")
+    assert said == "Give “Text column”, --database, or run `ort-workbench compare --data`."

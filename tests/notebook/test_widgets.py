@@ -9,6 +9,7 @@ from tests.views.reading import Page
 from workbench.errors import InputError
 from workbench.notebook import GraphExplorer, ModelPicker, Panel, Results, Runner, VariantEditor
 from workbench.ui.comparison import Comparison, analysis_of
+from workbench.ui.forms.switches import SEARCH_HINT
 
 
 def visible(widget):
@@ -74,7 +75,7 @@ def test_switches_are_searchable_and_say_what_is_wrong():
     assert find(panel, "conv_algo_search").disabled and "Unavailable: it needs a CUDA device" in words(panel)
     find(panel, "memory_optimization_level").value = 9
     assert "memory_optimization_level must be" in words(panel)
-    next(w for w in visible(panel) if getattr(w, "placeholder", "") == "Search the switches").value = "SPINNING"
+    next(w for w in visible(panel) if getattr(w, "placeholder", "") == SEARCH_HINT).value = "SPINNING"
     assert find(panel, "allow_spinning") and not find(panel, "conv_algo_search")
 
 

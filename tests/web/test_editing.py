@@ -32,7 +32,7 @@ def test_variants_are_edited_saved_and_loaded(app, page, tmp_path):
     expect(rows).to_have_count(3)
     press(page, "Edit ort")
     page.get_by_role("radio", name="eager").check()
-    expect(page.get_by_text("Only the ort backend has switches")).to_be_visible()
+    expect(page.get_by_text("The backend eager takes no switches")).to_be_visible()
     choose(page, "Size", "tiny")
     page.get_by_label("Batch size").fill("3")
 

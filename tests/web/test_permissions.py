@@ -90,3 +90,16 @@ def test_a_zip_that_is_damaged_or_too_large_is_refused(here, monkeypatch):
     with pytest.raises(InputError, match="unpacks to more than"):
         keep(here / "large.zip")
     assert not list((Store().home / "uploads").iterdir())
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda zipped: zipped[:48] + b"\xff" * 8 + zipped[56:], lambda zipped: zipped.replace("é".encode(), b"\xff\xfe")],
+    ids=["content", "name"],
+)
+def test_a_zip_with_a_spoilt_member_is_refused(here, spoil):
+    with zipfile.ZipFile("pets.zip", "w", zipfile.ZIP_LZMA) as archive:
+        archive.writestr("é/1.png", bytes(range(256)))
+    (here / "pets.zip").write_bytes(spoil((here / "pets.zip").read_bytes()))
+    with pytest.raises(InputError, match="Cannot unpack"):
+        Permissions(Store()).uploads.keep(here / "pets.zip")

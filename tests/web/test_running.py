@@ -86,7 +86,7 @@ def test_tune_checks_its_cap_and_searches(app, page):
     expect(page.locator("#run-bar [role=alert]")).to_contain_text("plenty")
 
     page.get_by_label("Memory cap").fill("4GiB")
-    page.get_by_label("Search for (s)").fill("1")
+    page.get_by_label("Search time (s)").fill("1")
     page.get_by_role("radio", name="memory").check()
     press(page, "Tune")
     page.locator("#search .ow").wait_for(timeout=RUN_MS)

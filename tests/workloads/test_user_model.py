@@ -189,3 +189,16 @@ def test_a_file_in_a_package_may_use_relative_imports(folder):
 def test_the_example_models_have_a_loss(function, folder):
     workload = build(f"{EXAMPLES}/my_model.py:{function}")
     assert workload.loss(workload.module, next(workload.batches())) > 0
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("parser = argparse.ArgumentParser(); parser.add_argument('x'); parser.parse_args()", ":2 reads the command"),
+        ("raise SystemExit('no GPU')", r"exit\('no GPU'\) at .*net.py:2"),
+    ],
+)
+def test_a_file_that_exits_is_refused_with_its_line(folder, line, said):
+    (folder / "net.py").write_text(f"import argparse\n{line}\ndef make(): ...")
+    with pytest.raises(InputError, match=said):
+        build(f"{folder}/net.py:make")

@@ -45,6 +45,15 @@ def python_call(experiment: Experiment) -> str:
     return "workbench.compare(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
 
 
+def as_asked(experiment: Experiment) -> Experiment:
+    """A stored experiment without the defaults that its model filled in, which would not suit another model or size."""
+    spec = experiment.workload
+    shape = catalog.BUILTINS[spec.model].sizes[spec.size] if spec.model in catalog.BUILTINS else None
+    usual = [name for name in ("batch_size", "seq_len") if shape and getattr(spec, name) == getattr(shape, name)]
+    lr = None if experiment.lr == catalog.default_lr(spec) else experiment.lr
+    return experiment.model_copy(update={"workload": spec.model_copy(update=dict.fromkeys(usual)), "lr": lr})
+
+
 def variant_text(variant: Variant) -> str:
     """The variant as `-v` takes it, whatever it was named."""
     try:

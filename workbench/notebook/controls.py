@@ -9,6 +9,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.errors import InputError
+from workbench.ui.forms import in_form_words
 from workbench.ui.views import sections
 from workbench.ui.views.palette import COLOURS
 from workbench.ui.views.tables import Tone
@@ -73,7 +74,7 @@ class Notice(widgets.HTML):
         try:
             yield
         except InputError as error:
-            self.say(str(error))
+            self.say(in_form_words(str(error)))
 
 
 class Part(widgets.VBox):

@@ -1,17 +1,14 @@
 """The experiment being edited, shared by the widgets that edit it."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
 from typing import Any
 
 import ipywidgets as widgets
 
-from workbench import doctor
-from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
 from workbench.inputs.preparing import DEFAULT_VARIANTS, Factory, build_experiment, name_variants
 from workbench.notebook.controls import Notice
-from workbench.ui.forms import PRESETS, Draft
+from workbench.ui.forms import Draft, device_for, first_draft
 
 
 class Form:
@@ -24,13 +21,13 @@ class Form:
             stem = build_experiment(model).workload.model
             names = (stem if number == 1 else f"{stem} ({number})" for number in range(1, len(self.own) + 2))
             self.own[next(name for name in names if self.own.get(name, model) == model)] = model
-        first = next(iter(self.own), PRESETS[0].draft.model)
+        first = first_draft(self.own).model
         given = name_variants(DEFAULT_VARIANTS if variants is None else variants)
         # Refuses unknown settings and bad values now, in the cell that gave them.
         experiment = build_experiment(first, given, **settings)
         checked = experiment.model_dump() | experiment.workload.model_dump()
         values = {name: checked.get(name, value) for name, value in settings.items()}
-        edited = Draft.from_experiment(build_experiment(PRESETS[0].draft.model, given)).variants
+        edited = Draft.from_experiment(build_experiment(first_draft().model, given)).variants
         self.draft = Draft(first, edited, values, len(edited) - 1)
         self._listeners: list[Callable[[Draft], None]] = []
         self._redrawing = False
@@ -42,7 +39,7 @@ class Form:
     @property
     def device(self) -> str:
         """The device that decides which switches are available."""
-        return _resolve(str(self.draft.value("device")))
+        return device_for(str(self.draft.value("device")))[0]
 
     def experiment(self, draft: Draft | None = None) -> Experiment:
         draft = draft or self.draft
@@ -72,11 +69,3 @@ class Form:
                 self.edit(lambda draft: change(draft, event["new"]), notice)
 
         control.observe(changed, "value")
-
-
-@cache
-def _resolve(device: str) -> str:
-    try:
-        return doctor.choose_device(device)[0]
-    except InputError:
-        return device

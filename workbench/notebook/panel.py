@@ -1,14 +1,12 @@
 """The whole workflow in one widget."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import ipywidgets as widgets
 
 from workbench.experiment.spec import Experiment
-from workbench.inputs import catalog
 from workbench.inputs.preparing import Factory
 from workbench.notebook import controls
 from workbench.notebook.editor import VariantEditor
@@ -19,12 +17,8 @@ from workbench.notebook.running import Runner
 from workbench.results.analysis import analyse
 from workbench.results.store import Store
 from workbench.runner import background, run_experiment
-from workbench.runner.tuning import tuner
 from workbench.ui.comparison import Comparison
-from workbench.ui.forms import PRESETS, Draft, Preset
-
-_HISTORY = 200
-_TUNE_BUDGET_S = 60
+from workbench.ui.forms import PRESETS, Draft, Preset, stored_choices, tuning
 
 
 class Panel(controls.Part):
@@ -43,27 +37,28 @@ class Panel(controls.Part):
         self._list_history()
         self._history.observe(self._open, "value")
 
-        self._goal = widgets.Dropdown(description="Or tune for", options=("speed", "memory"))
-        self._budget = widgets.FloatText(_TUNE_BUDGET_S, description="Search time (s)")
-        self._cap = widgets.Text(description="Memory cap", placeholder="such as 4GiB")
+        self._goal = widgets.Dropdown(description=tuning.GOAL.label, options=tuning.GOAL.choices)
+        self._budget = widgets.FloatText(tuning.BUDGET.default, description=tuning.BUDGET.label)
+        self._cap = widgets.Text(description=tuning.CAP.label, placeholder=tuning.CAP.help)
         self._starters = [
             controls.button("Run comparison", partial(self._guarded, self.run), "primary"),
-            controls.button("Tune", partial(self._guarded, self.tune)),
+            controls.button("Tune", partial(self._guarded, self.tune), tooltip=tuning.ABOUT),
         ]
-        tuning = [controls.styled(control, "field") for control in (self._goal, self._budget, self._cap)]
-        presets = [
+        search = [controls.styled(control, "field") for control in (self._goal, self._budget, self._cap)]
+        self._presets = [
             controls.button(p.question, partial(self._preset, p), "preset", tooltip=p.description) for p in PRESETS
         ]
         super().__init__(
-            controls.row(controls.text("ORT Workbench", "brand"), *presets),
+            controls.row(controls.text("ORT Workbench", "brand"), *self._presets),
             controls.styled(ModelPicker(_form=self._form), "card"),
             controls.styled(VariantEditor(_form=self._form), "card"),
-            controls.row(self._starters[0], controls.row(*tuning, self._starters[1], kind="fields"), kind="actions"),
+            controls.row(self._starters[0], controls.row(*search, self._starters[1], kind="fields"), kind="actions"),
             self._notice,
             controls.styled(self._runner, "quiet"),
             controls.styled(controls.row(self._history, kind="fields"), "history"),
             self._results,
         )
+        self._form.watch(self._mark_presets)
 
     def run(self) -> None:
         """Start the experiment in the form, and return at once."""
@@ -71,10 +66,8 @@ class Panel(controls.Part):
 
     def tune(self) -> None:
         """Start a search for the switches that suit the model in the form, and return at once."""
-        runner = tuner(self._goal.value, self._cap.value.strip() or None)
-        draft = replace(self._form.draft, variants=PRESETS[0].draft.variants, selected=0)
-        experiment = self._form.experiment(draft.with_settings(budget=self._budget.value, steps=None))
-        self._launch(experiment, draft.model, runner)
+        draft, runner = tuning.search(self._form.draft, self._goal.value, self._cap.value, self._budget.value)
+        self._launch(self._form.experiment(draft), draft.model, runner)
 
     def cancel(self) -> None:
         self._runner.cancel()
@@ -109,10 +102,11 @@ class Panel(controls.Part):
         controls.mark(self._results, "stale", not enabled)
 
     def _preset(self, preset: Preset) -> None:
-        """The question is put to the user's own model, if one is chosen."""
-        draft = self._form.draft
-        model = preset.draft.model if draft.model in catalog.BUILTINS else draft.model
-        self._form.set(replace(preset.draft, model=model, settings=draft.settings))
+        self._form.set(preset.put_to(self._form.draft))
+
+    def _mark_presets(self, draft: Draft) -> None:
+        for preset, button in zip(PRESETS, self._presets, strict=True):
+            controls.mark(button, "selected", preset.is_asked_by(draft))
 
     def _finished(self, comparison: Comparison | None) -> None:
         try:
@@ -130,9 +124,7 @@ class Panel(controls.Part):
     def _list_history(self) -> None:
         offered: list[tuple[str, str | None]] = [("Open one…", None)]
         with self._notice.catching():
-            for summary in Store().summaries()[:_HISTORY]:
-                about = [summary.id, summary.label or summary.model, summary.headline or summary.state]
-                offered.append((" · ".join(filter(None, about))[:160], summary.id))
+            offered += stored_choices(Store())
         self._history.value = None
         self._history.options = offered
         ids = [id for _, id in offered]

@@ -9,16 +9,10 @@ from workbench.inputs import catalog
 from workbench.inputs.preparing import Factory
 from workbench.notebook import controls
 from workbench.notebook.form import Form
-from workbench.ui.forms import FIELDS, Draft, Field, applicable, model_note
+from workbench.ui.forms import DATA, FIELDS, TEXT_FILE, Draft, Field, applicable, device_for, model_note
 
 _OTHER = "Another model…"
 _MAIN = ("size", "batch_size", "seq_len", "precision", "device", "budget")
-_DATA = (
-    Field("data", "Data", help="A text file or a folder of images. Empty generates batches."),
-    Field("text_column", "Text column"),
-    Field("label_column", "Label column"),
-    Field("encoding", "Encoding", help="Such as cp1252, for a file whose encoding is guessed wrongly."),
-)
 
 
 class ModelPicker(controls.Part):
@@ -31,16 +25,17 @@ class ModelPicker(controls.Part):
         labels = [(name.replace("callable:", "your function ", 1), name) for name in self._names]
         self._model = _field(widgets.Dropdown(description="Model", options=[*labels, (_OTHER, "")]), "wide")
         self._other = _field(_text_box("Its name", "hf:ID or FILE.py:FUNCTION"), "wide")
-        self._note = controls.text("")
+        self._note, self._device = controls.text(""), controls.text("")
         for control in (self._model, self._other):
             form.bind(control, Draft.with_model, self._notice)
-        self._controls = {field.name: self._control(field) for field in (*FIELDS.values(), *_DATA)}
+        self._controls = {field.name: self._control(field) for field in (*FIELDS.values(), DATA, *TEXT_FILE)}
         main = [self._controls[name] for name in _MAIN]
         more = controls.row(*(control for name, control in self._controls.items() if name not in _MAIN), kind="fields")
         super().__init__(
             controls.row(self._model, self._other, kind="fields"),
             self._note,
             controls.row(*main, kind="fields"),
+            self._device,
             widgets.Accordion([more], titles=["More settings"]),
             self._notice,
         )
@@ -63,14 +58,9 @@ class ModelPicker(controls.Part):
         elif isinstance(field.default, bool):
             control = controls.styled(widgets.Checkbox(description=field.label, indent=False), "toggle")
         else:
-            unset = "automatic" if field.name in ("batch_size", "seq_len", "lr", "text_column", "encoding") else "none"
-            control = _field(_text_box(field.label, unset if field.default is None else f"{field.default:g}"))
+            control = _field(_text_box(field.label, ""))
         control.tooltip = field.help or None
-
-        def change(draft: Draft, value: Any) -> Draft:
-            return draft.with_settings(**{field.name: (value.strip() or None) if isinstance(value, str) else value})
-
-        self._form.bind(control, change, self._notice)
+        self._form.bind(control, lambda draft, value: draft.set_field(field.name, value), self._notice)
         return control
 
     def _redraw(self, draft: Draft) -> None:
@@ -79,16 +69,18 @@ class ModelPicker(controls.Part):
         self._other.value = "" if listed else draft.model
         controls.mark(self._other, "hidden", listed)
         self._note.value = escape(model_note(draft.model, draft.value("size")))
+        self._device.value = escape(device_for(str(draft.value("device")))[1])
         taken = applicable(draft.model)
         for name, control in self._controls.items():
             controls.mark(control, "hidden", name not in taken)
+            control.disabled = not draft.takes(name)
             if isinstance(control, widgets.Text):
+                control.placeholder = draft.placeholder(name)
                 control.value = "" if draft.settings.get(name) is None else str(draft.settings[name])
                 continue
             if isinstance(control, widgets.Dropdown) and draft.value(name) not in control.options:
                 control.options = (*control.options, draft.value(name))
             control.value = draft.value(name)
-        self._controls["budget"].disabled = draft.value("steps") is not None
 
 
 def _text_box(label: str, placeholder: str) -> widgets.Text:

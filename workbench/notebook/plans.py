@@ -9,7 +9,7 @@ from workbench.experiment.graph import RecomputePlan
 from workbench.experiment.spec import Experiment
 from workbench.notebook import controls
 from workbench.results.analysis import Analysis
-from workbench.ui.forms.recompute import with_plans
+from workbench.ui.forms.recompute import largest_first, saving, with_plans
 
 
 class PlanPicker(widgets.VBox):
@@ -31,8 +31,7 @@ class PlanPicker(widgets.VBox):
         self._list_plans()
 
     def _list_plans(self) -> None:
-        plans = self._record.variants[self._variant.value].recompute_plans
-        ranked = sorted(plans, key=lambda plan: -(plan.saved_bytes or 0))
+        ranked = largest_first(self._record.variants[self._variant.value].recompute_plans)
         self._ticks = {
             plan.id: widgets.Checkbox(plan.active, description=plan.subgraph, indent=False) for plan in ranked
         }
@@ -59,5 +58,4 @@ class PlanPicker(widgets.VBox):
 
 
 def _saving(plan: RecomputePlan) -> str:
-    saved = f"{plan.saved_formula} bytes" if plan.saved_bytes is None else words.size(plan.saved_bytes)
-    return f"{saved} in {words.count(plan.count, 'place')}"
+    return f"{saving(plan)} in {words.count(plan.count, 'place')}"

@@ -124,8 +124,9 @@ def _reports(analysis: Analysis) -> list[widgets.Widget]:
         with notice.catching():
             notice.say(f"Saved {export.write_report(analysis, path.value.strip()).absolute()}", "good")
 
-    forms = dict(zip(export.ENDINGS, ("HTML", "Markdown", "CSV", "JSON"), strict=True))
-    downloads = [Download(f"Download {name}", partial(report, ending), notice) for ending, name in forms.items()]
+    downloads = [
+        Download(f"Download {name}", partial(report, ending), notice) for ending, name in export.ENDINGS.items()
+    ]
     traces = [
         Download(f"Trace of {look.letter}", partial(trace, look.letter, variant.trace), notice)
         for look, variant in zip(looks(analysis), analysis.variants, strict=True)

@@ -9,12 +9,13 @@ from workbench.experiment.switches import SWITCHES, Switch, value_text
 from workbench.notebook import controls
 from workbench.notebook.form import Form
 from workbench.ui.forms import Draft, SwitchState, groups, matches, switch_states
+from workbench.ui.forms.switches import SEARCH_HINT, placeholder, why_none_is_shown
 
 
 class SwitchBoard(widgets.VBox):
     def __init__(self, form: Form, notice: controls.Notice) -> None:
         self._form = form
-        self._search = controls.styled(widgets.Text(placeholder="Search the switches"), "grow")
+        self._search = controls.styled(widgets.Text(placeholder=SEARCH_HINT), "grow")
         self._search.observe(lambda _: self._filter(), "value")
         self._reset = controls.button("Reset", lambda: form.edit(lambda draft: draft.set_switches({}), notice))
         self._rows = {switch.name: _Row(switch, form, notice) for switch in SWITCHES.values()}
@@ -37,19 +38,15 @@ class SwitchBoard(widgets.VBox):
         self._filter()
 
     def _filter(self) -> None:
-        backend, any_found = self._form.draft.current.backend, False
+        backend = self._form.draft.current.backend
         for title, rows in self._groups:
             found = [row for row in rows if matches(row.switch, self._search.value)]
-            any_found |= bool(found)
             controls.mark(title, "hidden", not found)
             for row in rows:
                 controls.mark(row, "hidden", row not in found)
         self._search.disabled = backend != "ort"
-        controls.mark(self._list, "hidden", backend != "ort" or not any_found)
-        if backend != "ort":
-            self._nothing.value = f"The backend {backend} takes no switches. Select an ort variant, or add one."
-        else:
-            self._nothing.value = "" if any_found else "No switch has these words in its name or its help."
+        self._nothing.value = escape(why_none_is_shown(backend, self._search.value))
+        controls.mark(self._list, "hidden", self._nothing.value)
 
 
 class _Row(widgets.Box):
@@ -83,5 +80,4 @@ def _control(switch: Switch) -> Any:
         return widgets.SelectMultiple(options=switch.choices, rows=min(len(switch.choices), 4), **named)
     if switch.type in ("int", "float"):
         return (widgets.IntText if switch.type == "int" else widgets.FloatText)(**named)
-    hint = {"list": "one+another", "path": "a path"}.get(switch.type, "")
-    return widgets.Text(placeholder=hint, continuous_update=False, **named)
+    return widgets.Text(placeholder=placeholder(switch), continuous_update=False, **named)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.results.analysis import Analysis
 from workbench.results.analysis.schema import Finding, VariantResult
+from workbench.words import printable
 
 if TYPE_CHECKING:
     import pandas
@@ -59,7 +60,7 @@ class Comparison:
         return write_report(self._analysis, Path(path))
 
     def __repr__(self) -> str:
-        return "\n".join([f"Comparison {self.id}", *(f"- {finding.text}" for finding in self.findings)])
+        return printable("\n".join([f"Comparison {self.id}", *(f"- {finding.text}" for finding in self.findings)]))
 
     def _repr_html_(self) -> str:
         from workbench.ui.views.export import notebook_html

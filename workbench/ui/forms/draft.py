@@ -11,6 +11,7 @@ from workbench.experiment.switches import check_switches, format_variant, parse_
 from workbench.experiment.workload import TEXT_FILE_FIELDS
 from workbench.inputs import catalog
 from workbench.inputs.preparing import build_experiment
+from workbench.inputs.reproduce import as_asked
 from workbench.ui.forms.fields import FIELDS, applicable
 from workbench.ui.forms.switches import with_value
 
@@ -70,15 +71,10 @@ class Draft:
                 f"The editor holds {MAX_DRAFT_VARIANTS} variants, and this experiment has {len(experiment.variants)}. "
                 "Run it with `ort-workbench run`."
             )
-        settings = experiment.workload.model_dump() | experiment.model_dump(exclude={"workload", "variants"})
+        asked = as_asked(experiment)
+        settings = asked.workload.model_dump() | asked.model_dump(exclude={"workload", "variants"})
         settings["budget"], settings["timeout"] = settings.pop("budget_s"), settings.pop("timeout_s")
         model = settings.pop("model")
-        # A stored experiment has its defaults filled in. Left so, they would stay when the model or size changes.
-        if model in catalog.BUILTINS:
-            shape = catalog.BUILTINS[model].sizes[experiment.workload.size]
-            settings |= {name: None for name in ("batch_size", "seq_len") if settings[name] == getattr(shape, name)}
-        if settings["lr"] == catalog.default_lr(experiment.workload):
-            settings["lr"] = None
         variants = tuple(_editable(variant) for variant in experiment.variants)
         return cls(model, variants, settings, len(variants) - 1)
 
@@ -93,12 +89,23 @@ class Draft:
 
     def run_settings(self) -> dict[str, Any]:
         """The settings that are given and that apply."""
-        taken = set(applicable(self.model))
-        if self.value("steps") is not None:
-            taken.remove("budget")
-        if self.value("data") is None:
-            taken -= set(TEXT_FILE_FIELDS)
-        return {name: value for name, value in self.settings.items() if name in taken and value is not None}
+        return {name: value for name, value in self.settings.items() if self.takes(name) and value is not None}
+
+    def takes(self, name: str) -> bool:
+        """Whether a setting would count in a run, given the model and the other settings."""
+        if name == "budget" and self.value("steps") is not None:
+            return False
+        return name in applicable(self.model) and not (name in TEXT_FILE_FIELDS and self.value("data") is None)
+
+    def placeholder(self, name: str) -> str:
+        """What an empty field stands for."""
+        builtin = catalog.BUILTINS.get(self.model)
+        usual = getattr(builtin.sizes.get(self.value("size")), name, None) if builtin else None
+        if usual is None and name in FIELDS:
+            usual = FIELDS[name].default
+        if not self.takes(name):
+            return "–"
+        return f"{usual:g}" if usual is not None else "none" if name in ("steps", "data") else "auto"
 
     def value(self, name: str) -> Any:
         """A setting, or its default."""
@@ -124,6 +131,12 @@ class Draft:
 
     def with_settings(self, **settings: Any) -> "Draft":
         return replace(self, settings={**self.settings, **settings})
+
+    def set_field(self, name: str, value: Any) -> "Draft":
+        """A setting as a control gives it: blank is the default. Other data has other columns."""
+        value = (value.strip() or None) if isinstance(value, str) else value
+        columns = dict.fromkeys(TEXT_FILE_FIELDS) if name == "data" else {}
+        return self.with_settings(**columns, **{name: value})
 
     def select(self, index: int) -> "Draft":
         return replace(self, selected=max(0, min(index, len(self.variants) - 1)))
@@ -156,7 +169,7 @@ class Draft:
         return self._edit(backend=backend, switches=self.current.switches if backend == "ort" else {})
 
     def set_switch(self, name: str, value: Any) -> "Draft":
-        """`None`, or the value that the switch would have anyway, takes it out of the variant."""
+        """A blank, or the value that the switch would have anyway, takes it out of the variant."""
         return self.set_switches(with_value(self.current.switches, name, value))
 
     def set_switches(self, switches: Mapping[str, Any]) -> "Draft":

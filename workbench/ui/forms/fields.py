@@ -1,5 +1,6 @@
 """The settings of an experiment as form fields, and which of them a model takes."""
 
+import re
 from dataclasses import dataclass
 from typing import get_args
 
@@ -39,8 +40,22 @@ _FIELDS = (
 )
 FIELDS = {field.name: field for field in _FIELDS}
 
+DATA = Field("data", "Data", help="A text file or a folder of images. Empty generates batches.")
+TEXT_FILE = (
+    Field("text_column", "Text column"),
+    Field("label_column", "Label column"),
+    Field("encoding", "Encoding", help="Such as cp1252, for a file whose encoding is guessed wrongly."),
+)
+
 _TEXT_FILE = frozenset(TEXT_FILE_FIELDS)
-_ALL = frozenset(FIELDS) | _TEXT_FILE | {"data"}
+_ALL = frozenset(FIELDS) | _TEXT_FILE | {DATA.name}
+
+
+def in_form_words(message: str) -> str:
+    """A message that names flags of the command line, with the form's fields in their place."""
+    labels = {f"--{field.name.replace('_', '-')}": f"“{field.label}”" for field in (*_FIELDS, DATA, *TEXT_FILE)}
+    # A whole command, in backticks, is meant for a terminal and stays as it is.
+    return re.sub(r"`[^`]*`|--[a-z-]+", lambda found: labels.get(found[0], found[0]), message)
 
 
 def applicable(model: str) -> frozenset[str]:

@@ -1,7 +1,9 @@
 """Ready-made experiments, each of which answers a common question."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
+from workbench.inputs import catalog
 from workbench.ui.forms.draft import Draft
 
 
@@ -10,6 +12,16 @@ class Preset:
     question: str
     description: str
     draft: Draft
+
+    def put_to(self, draft: Draft) -> Draft:
+        """The question is asked of the user's own model or data, if there is one. The settings stay where they can."""
+        own = draft.model not in catalog.BUILTINS or "data" in draft.run_settings()
+        asked = replace(self.draft, model=draft.model if own else self.draft.model, settings=draft.settings)
+        of_the_last_model = dict.fromkeys(("batch_size", "seq_len", "lr", "data"))
+        return asked if asked.model == draft.model else asked.with_settings(**of_the_last_model)
+
+    def is_asked_by(self, draft: Draft) -> bool:
+        return (self.put_to(draft).model, self.draft.variants) == (draft.model, draft.variants)
 
 
 PRESETS = (
@@ -34,4 +46,8 @@ PRESETS = (
         Draft.of("bert-mlm", ["eager", "compile", "ort"]),
     ),
 )
-"""The first is the experiment that a new form starts with."""
+
+
+def first_draft(own_models: Iterable[str] = ()) -> Draft:
+    """What a new form starts with."""
+    return PRESETS[0].draft.with_model(next(iter(own_models), PRESETS[0].draft.model))

@@ -3,11 +3,21 @@
 from collections.abc import Sequence
 
 from workbench.errors import InputError
+from workbench.experiment.graph import RecomputePlan
 from workbench.experiment.spec import Experiment
 from workbench.experiment.switches import format_variant
 from workbench.inputs.preparing import name_variants
+from workbench.words import size
 
 _OTHER_WAYS = ("memory_optimization_level", "memory_optimizer_config_file_path")
+
+
+def largest_first(plans: Sequence[RecomputePlan]) -> list[RecomputePlan]:
+    return sorted(plans, key=lambda plan: -(plan.saved_bytes or 0))
+
+
+def saving(plan: RecomputePlan) -> str:
+    return f"{plan.saved_formula} bytes" if plan.saved_bytes is None else size(plan.saved_bytes)
 
 
 def with_plans(experiment: Experiment, index: int, plans: Sequence[str]) -> Experiment:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.errors import InputError
-from workbench.experiment.switches import SWITCHES, Effective, Switch, resolve, unavailable_reason
+from workbench.experiment.switches import SWITCHES, Effective, Switch, resolve, unavailable_reason, value_text
 from workbench.experiment.switches.table import find_switch
 
 COMMON = "Common"
+SEARCH_HINT = f"Search {len(SWITCHES)} switches by name, variable or purpose"
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,7 @@ def switch_states(switches: Mapping[str, Any], device: str) -> dict[str, SwitchS
         note = f"Unavailable: {reason}." if reason else ""
         if found.source == "implied" and not reason:
             note = f"Follows {found.detail}."
-        # No value can be given to a switch that another one overrides.
-        overridden = found.source == "implied" and SWITCHES[name].type == "bool"
+        overridden = _is_overridden(switches, name, found)
         value = switches[name] if changed else found.value
         states[name] = SwitchState(value, changed, not changed and (bool(reason) or overridden), note)
     return states
@@ -57,15 +57,33 @@ def with_value(switches: Mapping[str, Any], name: str, value: Any) -> dict[str, 
     """The switches with one of them changed. A value that is not valid is kept as it is, for the form to show."""
     switch = find_switch(name)
     others = {key: other for key, other in switches.items() if key != name}
-    if value is None:
+    if value in (None, "", [], ()):
         return others
     try:
         value = switch.coerce(value)
     except InputError:
         return {**switches, name: tuple(map(str, value)) if isinstance(value, list) else value}
     found = _effective(others)[name]
-    unset = switch.default if switch.type == "bool" else found.value
+    unset = switch.default if _is_overridden(others, name, found) else found.value
     return others if value == unset else {**switches, name: value}
+
+
+def placeholder(switch: Switch) -> str:
+    return {"list": "NAME+NAME", "path": "a path"}.get(switch.type, value_text(switch.default))
+
+
+def why_none_is_shown(backend: str, query: str) -> str:
+    """What stands in place of the switches, if there are none to show."""
+    if backend != "ort":
+        return f"The backend {backend} takes no switches. Select an ort variant, or add one."
+    return "" if any(matches(switch, query) for switch in SWITCHES.values()) else f"No switch matches “{query}”."
+
+
+def _is_overridden(switches: Mapping[str, Any], name: str, found: Effective) -> bool:
+    """Whether another switch decides this one, whatever it is set to. A recipe only sets its default."""
+    if found.source != "implied" or SWITCHES[name].type != "bool":
+        return False
+    return _effective({**switches, name: not found.value})[name].value == found.value
 
 
 def _effective(switches: Mapping[str, Any]) -> dict[str, Effective]:

@@ -24,7 +24,8 @@ _WRITERS: dict[str, Callable[[Analysis], str]] = {
     ".json": lambda analysis: json.dumps(analysis.to_dict(), indent=2) + "\n",
 }
 _OTHER_SPELLINGS = {".htm": ".html", ".markdown": ".md"}
-ENDINGS = tuple(_WRITERS)
+ENDINGS = dict(zip(_WRITERS, ("HTML", "Markdown", "CSV", "JSON"), strict=True))
+"""The name of each form of report, by its ending."""
 
 
 def report_text(analysis: Analysis, name: str) -> str:

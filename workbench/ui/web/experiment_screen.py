@@ -8,18 +8,15 @@ from typing import Any
 import gradio as gr
 
 from workbench.errors import InputError
+from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S
 from workbench.experiment.switches import import_switches
-from workbench.experiment.workload import TEXT_FILE_FIELDS
 from workbench.inputs.preparing import MAX_EXPERIMENT_BYTES, parse_experiment
-from workbench.runner import tuning
-from workbench.ui.forms import PRESETS, Draft, applicable
+from workbench.ui.forms import PRESETS, Draft, device_for, first_draft, in_form_words, tuning
 from workbench.ui.web.events import Updates, action, fragment, listen, notice, render
 from workbench.ui.web.jobs import Jobs
 from workbench.ui.web.variant_editor import VariantEditor
-from workbench.ui.web.workload_form import WorkloadForm, device_for, in_app_words
+from workbench.ui.web.workload_form import WorkloadForm
 from workbench.words import count
-
-TUNE_BUDGET_S = 120
 
 
 @dataclass(frozen=True)
@@ -35,8 +32,7 @@ class Form:
 class ExperimentScreen:
     def __init__(self, jobs: Jobs) -> None:
         self._jobs, self._permissions = jobs, jobs.permissions
-        first = PRESETS[0].draft
-        self.first = first.with_model(self._permissions.models[0]) if self._permissions.models else first
+        self.first = first_draft(self._permissions.models)
         self.form = gr.State()
         self._presets = fragment(elem_id="presets")
         with gr.Row(elem_classes="wb-columns"):
@@ -56,12 +52,12 @@ class ExperimentScreen:
 
     def _lay_out_tuning(self) -> None:
         with gr.Accordion("Find the best switches", open=False):
-            about = "Tries the switches that can matter for this model, in place of your variants, and confirms the "
-            fragment(notice(about + "winner against eager and default ort.", "quiet"))
-            self._goal = gr.Radio(["speed", "memory"], value="speed", label="Goal", elem_classes="wb-segments")
+            goal, cap, budget = tuning.GOAL, tuning.CAP, tuning.BUDGET
+            fragment(notice(tuning.ABOUT, "quiet"))
+            self._goal = gr.Radio(list(goal.choices), value=goal.default, label=goal.label, elem_classes="wb-segments")
             with gr.Row(elem_classes=["wb-fields", "wb-two"]):
-                self._cap = gr.Textbox(label="Memory cap", placeholder="none, or 4GiB", max_lines=1, min_width=80)
-                self._search_budget = gr.Number(TUNE_BUDGET_S, label="Search for (s)", min_width=80)
+                self._cap = gr.Textbox(label=cap.label, placeholder=cap.help, max_lines=1, min_width=80)
+                self._search_budget = gr.Number(DEFAULT_TUNE_BUDGET_S, label=budget.label, min_width=80)
             self._tune = gr.Button("Tune", size="md")
 
     def show(self, form: Form, typed_in: Any = None) -> Updates:
@@ -86,15 +82,15 @@ class ExperimentScreen:
         self.outputs.append(variants.switches.search)
         self._on_input(workload.model, lambda draft, model: draft.with_model(model or ""))
         for name, control in workload.fields.items():
-            self._on_input(control, lambda d, value, name=name: d.with_settings(**{name: _given(value)}))
+            self._on_input(control, lambda d, value, name=name: d.set_field(name, value))
         for name, control in variants.switches.controls.items():
-            self._on_input(control, lambda draft, value, name=name: draft.set_switch(name, _given(value)))
+            self._on_input(control, lambda draft, value, name=name: draft.set_switch(name, value))
         self._on_input(variants.backend, Draft.set_backend)
         self._on_input(variants.name, Draft.rename)
         self._on_edit(variants.switches.reset.click, lambda draft: draft.set_switches({}))
         self._on_edit(variants.take_pasted.click, self._import, variants.pasted)
         self._on_edit(workload.upload.upload, self._use_data, workload.upload)
-        self._on_edit(workload.forget.click, lambda draft: draft.with_settings(data=None))
+        self._on_edit(workload.forget.click, lambda draft: draft.set_field("data", None))
         self._on_edit(self._load.upload, self._read_experiment, self._load)
 
         def search(form: Form | None, query: str) -> Updates:
@@ -108,8 +104,8 @@ class ExperimentScreen:
 
         def tune(form: Form | None, goal: Any, cap: str, budget: float | None) -> Updates:
             def start(draft: Draft) -> str:
-                plain = Draft.of(draft.model, **draft.settings).with_settings(budget=budget, steps=None)
-                return self._jobs.start(plain.to_experiment(), tuning.tuner(goal, cap.strip() or None))
+                searched, runner = tuning.search(draft, goal, cap, budget)
+                return self._jobs.start(searched.to_experiment(), runner)
 
             return self._start(form, watch, start)
 
@@ -144,7 +140,7 @@ class ExperimentScreen:
             return self.show(form) | watch(start(form.draft))
         except InputError as error:
             stale = replace(form, shown=form.shown | {self._status._id: {}})
-            return {self._status: notice(in_app_words(str(error)), "problem"), self.form: stale}
+            return {self._status: notice(in_form_words(str(error)), "problem"), self.form: stale}
 
     def _start_again(self) -> Updates:
         gr.Warning("The server no longer has this page's experiment, so the form was reset.", title="Not done")
@@ -154,11 +150,11 @@ class ExperimentScreen:
         draft = form.draft
         asked = draft.value("device")
         device = device_for(asked)[0]
-        size = f" ({draft.value('size')})" if "size" in applicable(draft.model) else ""
+        size = f" ({draft.value('size')})" if draft.takes("size") else ""
         summary = (
             f"{draft.model}{size} · {count(len(draft.variants), 'variant')} · on {device if asked == 'auto' else asked}"
         )
-        chosen = next((p for p in PRESETS if (p.draft.model, p.draft.variants) == (draft.model, draft.variants)), None)
+        chosen = next((preset for preset in PRESETS if preset.is_asked_by(draft)), None)
         return {
             self._presets: {"value": render("presets", presets=PRESETS, chosen=chosen)},
             self._status: {"value": notice(summary, "quiet")},
@@ -179,25 +175,17 @@ class ExperimentScreen:
         return draft
 
     def _use_data(self, draft: Draft, file: str) -> Draft:
-        return draft.with_settings(
-            data=str(self._permissions.uploads.keep(Path(file))), **dict.fromkeys(TEXT_FILE_FIELDS)
-        )
+        return draft.set_field("data", str(self._permissions.uploads.keep(Path(file))))
 
     def _read_experiment(self, _: Draft, file: str) -> Draft:
         with Path(file).open("rb") as content:
             return Draft.from_experiment(parse_experiment(content.read(MAX_EXPERIMENT_BYTES + 1)))
 
 
-def _given(value: Any) -> Any:
-    return None if value in ("", []) else value
-
-
 def _clicked(draft: Draft, click: dict[str, str]) -> Draft:
     index = int(click["target"]) if click["target"].isdecimal() else 0
     if click["action"] == "preset":
-        # What describes the machine and the user's patience carries over; what describes the model does not.
-        kept = {name: draft.value(name) for name in ("size", "device", "budget", "timeout")}
-        return PRESETS[index % len(PRESETS)].draft.with_settings(**kept)
+        return PRESETS[index % len(PRESETS)].put_to(draft)
     edits = {"add": Draft.add, "duplicate": Draft.duplicate, "remove": Draft.remove, "baseline": Draft.make_baseline}
     selected = draft.select(index)
     return edits[click["action"]](selected) if click["action"] in edits else selected

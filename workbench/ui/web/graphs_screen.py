@@ -11,13 +11,13 @@ from workbench.experiment.record import Record
 from workbench.experiment.spec import Experiment
 from workbench.results.analysis import analyse
 from workbench.results.store import Store
-from workbench.ui.forms.recompute import with_plans
+from workbench.ui.forms import stored_choices
+from workbench.ui.forms.recompute import largest_first, saving, with_plans
 from workbench.ui.views import sections
 from workbench.ui.views.graph_choices import STAGE_HELP, choices, telling_pair
 from workbench.ui.web import downloads
 from workbench.ui.web.events import Updates, action, fragment, listen, notice, render, shown_if
 
-LISTED_COMPARISONS = 100
 _STAGES = [(f"{stage}: {STAGE_HELP[stage]}", str(stage)) for stage in STAGES]
 _NOTHING = "Run a comparison with an ort variant, or open one from the history. Only ort variants have graphs."
 
@@ -55,7 +55,7 @@ class GraphsScreen:
         drawn = [*pickers, self._places, self._panes, self._diff, self._plans, self._files]
 
         def open_graphs(id: str, drawn_for: str | None) -> Updates:
-            listed = self._comparisons()
+            listed = stored_choices(self._store)
             if id and id == drawn_for:
                 return {side[0]: gr.update(choices=listed) for side in self._sides}
             places = self._first_places(id)
@@ -124,23 +124,15 @@ class GraphsScreen:
             labels.append(f"{origin}{record.experiment.variants[place.variant].name} · {place.stage}")
         files = [self._store.folder(place.id).graph(place.variant, place.stage) for place in places]
         picture = sections.graph_diff(files[0], files[1], labels[0], labels[1])
-        plans = records[1].variants[places[1].variant].recompute_plans
-        largest_first = sorted(plans, key=lambda plan: -(plan.saved_bytes or 0))
+        plans = largest_first(records[1].variants[places[1].variant].recompute_plans)
         unique = {record.id: record for record in records}.values()
         return {
             self._places: places,
             self._panes: render("netron", panes=zip(labels, (downloads.pane(*p) for p in places), strict=True)),
             self._diff: f'<section class="wb-card"><h2>What changed</h2>{picture}</section>',
-            self._plans: render("plans", record=records[1], index=places[1].variant, plans=largest_first),
+            self._plans: render("plans", record=records[1], index=places[1].variant, plans=plans, saving=saving),
             self._files: render("graph_files", records=unique, stages=STAGES, store=self._store, url=downloads.url),
         }
-
-    def _comparisons(self) -> list[tuple[str, str]]:
-        """The newest; any other can be named by its id."""
-        return [
-            (" · ".join(filter(None, (summary.label[:60], summary.model.rpartition("/")[2], summary.id))), summary.id)
-            for summary in self._store.summaries()[:LISTED_COMPARISONS]
-        ]
 
 
 def _choice(label: str, offered: list[tuple[str, str]] | None = None, typed: bool = False) -> gr.Dropdown:

@@ -16,7 +16,6 @@ CHAPTERS = (
     Chapter("Reproduce", (), (sections.reproduce, sections.environment)),
     Chapter("Method", (), (sections.method,)),
 )
-_REPORTS = {".html": "HTML", ".md": "Markdown", ".csv": "CSV", ".json": "JSON"}
 
 
 class ResultsScreen:
@@ -53,7 +52,7 @@ class ResultsScreen:
             header=sections.header(analysis),
             findings=sections.findings(analysis),
             summary=sections.summary(analysis),
-            reports={_REPORTS.get(end, end): downloads.url(id, f"report{end}") for end in export.ENDINGS},
+            reports={name: downloads.url(id, f"report{ending}") for ending, name in export.ENDINGS.items()},
         )
         return updates
 

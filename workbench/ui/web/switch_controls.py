@@ -7,6 +7,7 @@ import gradio as gr
 from workbench.experiment.switches import SWITCHES, Switch, value_text
 from workbench.ui import forms
 from workbench.ui.forms import DraftVariant, SwitchState
+from workbench.ui.forms.switches import SEARCH_HINT, placeholder, why_none_is_shown
 from workbench.ui.web.events import Updates, fragment, notice
 from workbench.ui.web.permissions import switch_refusal
 
@@ -20,7 +21,7 @@ class SwitchControls:
             with gr.Row(elem_classes="wb-buttons"):
                 self.search = gr.Textbox(
                     label="Search switches",
-                    placeholder=f"Search {len(SWITCHES)} switches by name, variable or purpose",
+                    placeholder=SEARCH_HINT,
                     show_label=False,
                     max_lines=1,
                     elem_classes="wb-grow",
@@ -34,11 +35,11 @@ class SwitchControls:
     def view(self, variant: DraftVariant, device: str, query: str) -> Updates:
         states = forms.switch_states(variant.switches, device)
         found = {name for name, switch in SWITCHES.items() if forms.matches(switch, query)}
-        has_switches = variant.backend == "ort"
+        has_switches, nothing = variant.backend == "ort", why_none_is_shown(variant.backend, query)
         view: Updates = {
             self._box: {"elem_classes": [] if has_switches else ["wb-hidden"]},
-            self._empty: {"value": notice("" if has_switches else "Only the ort backend has switches.", "quiet")},
-            self._no_match: {"value": notice("" if found else f"No switch matches “{query}”.", "quiet")},
+            self._empty: {"value": notice("" if has_switches else nothing, "quiet")},
+            self._no_match: {"value": notice(nothing if has_switches else "", "quiet")},
             self.reset: {"interactive": bool(variant.switches)},
         }
         for group, switches in forms.groups().items():
@@ -62,8 +63,8 @@ def _control(switch: Switch) -> Any:
     if switch.choices:
         return gr.Dropdown(list(switch.choices), filterable=False, **common)
     if switch.type in ("int", "float"):
-        return gr.Number(placeholder=str(switch.default), **common)
-    return gr.Textbox(max_lines=1, placeholder="NAME+NAME" if switch.type == "list" else None, **common)
+        return gr.Number(placeholder=placeholder(switch), **common)
+    return gr.Textbox(max_lines=1, placeholder=placeholder(switch), **common)
 
 
 def _properties(switch: Switch, state: SwitchState, found: bool) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import gradio as gr
 
-from workbench import doctor
 from workbench.errors import InputError
 from workbench.inputs import catalog, data
 from workbench.ui import forms
@@ -16,7 +15,7 @@ from workbench.ui.web.permissions import Permissions
 
 HUB_EXAMPLES = ("hf:distilbert/distilbert-base-uncased", "hf:distilbert/distilgpt2", "hf:google-t5/t5-small")
 _MAIN_ROWS = (("size", "batch_size", "seq_len"), ("precision", "optimizer", "device"))
-_TEXT_FILE = {"text_column": "Text column", "label_column": "Label column", "encoding": "Encoding"}
+_TEXT_FILE = {field.name: field.label for field in forms.TEXT_FILE}
 _ENCODINGS = ("utf-8", "cp1252", "cp1250", "cp1251", "mac-roman", "cp932", "gb18030", "utf-16-le")
 
 
@@ -52,33 +51,31 @@ class WorkloadForm:
                 self.forget = gr.Button("Use generated batches", size="md")
 
     def view(self, draft: Draft) -> Updates:
-        taken = forms.applicable(draft.model)
         view: Updates = {
             self.model: {"value": draft.model},
             self._about: {"value": notice(forms.model_note(draft.model, draft.value("size")), "quiet")},
-            self._device: {"value": notice(device_for(draft.value("device"))[1], "quiet")},
+            self._device: {"value": notice(forms.device_for(draft.value("device"))[1], "quiet")},
         }
-        builtin = catalog.BUILTINS.get(draft.model)
-        shape = builtin.sizes.get(draft.value("size")) if builtin else None
         for name, field in FIELDS.items():
-            applies = name in taken and not (name == "budget" and draft.value("steps") is not None)
+            applies = draft.takes(name)
             view[self.fields[name]] = {"value": draft.value(name), "interactive": applies}
             if not field.choices and not isinstance(field.default, bool):
-                usual = getattr(shape, name, None) or field.default or ("none" if name == "steps" else "auto")
-                view[self.fields[name]] |= {"placeholder": str(usual) if applies else "–"}
-                view[self.fields[name]] |= {} if applies else {"value": None}
-        return view | self._data_view(draft, taken)
+                view[self.fields[name]] |= {"placeholder": draft.placeholder(name)} | (
+                    {} if applies else {"value": None}
+                )
+        return view | self._data_view(draft)
 
-    def _data_view(self, draft: Draft, taken: frozenset[str]) -> Updates:
-        path = draft.value("data") if "data" in taken else None
+    def _data_view(self, draft: Draft) -> Updates:
+        takes_data = draft.takes("data")
+        path = draft.value("data") if takes_data else None
         summary, problem, columns = _inspect(self._permissions, draft.model, path, *map(draft.value, _TEXT_FILE))
         name = Path(path).name if path else ""
-        text = render("data", name=name, summary=summary, problem=problem, takes_data="data" in taken)
-        options = dict.fromkeys(_TEXT_FILE, columns) | {"encoding": _ENCODINGS if path and "encoding" in taken else ()}
+        text = render("data", name=name, summary=summary, problem=problem, takes_data=takes_data)
+        options = dict.fromkeys(_TEXT_FILE, columns) | {"encoding": _ENCODINGS if draft.takes("encoding") else ()}
         return {
             self._data_box: {"label": f"Your own data: {name}" if path else "Your own data"},
             self._data: {"value": text},
-            self.upload: {"interactive": "data" in taken},
+            self.upload: {"interactive": takes_data},
             self.forget: {"visible": bool(path)},
         } | {
             self.fields[name]: {
@@ -88,26 +85,6 @@ class WorkloadForm:
             }
             for name, values in options.items()
         }
-
-
-@lru_cache(maxsize=32)
-def device_for(requested: str) -> tuple[str, str]:
-    """The device that a choice comes to, and why."""
-    if requested == "ort":
-        return "cpu", "Experimental: tensors live in ONNX Runtime, and eager runs there operator by operator."
-    try:
-        device, reason = doctor.choose_device(requested)
-    except InputError as error:
-        return requested, str(error)
-    return device, "" if requested == "cpu" else reason
-
-
-def in_app_words(message: str) -> str:
-    """A message that names flags of the command line, with the form's fields in their place."""
-    labels = {name: field.label for name, field in FIELDS.items()} | _TEXT_FILE
-    for name, label in labels.items():
-        message = message.replace(f"--{name.replace('_', '-')}", f"“{label}”")
-    return message
 
 
 def _control(field: Field) -> Any:
@@ -138,9 +115,9 @@ def _inspect(
     try:
         summary = data.inspect(path, text_column, label_column, encoding, task=permissions.task(model, label_column))
     except InputError as error:
-        problem = in_app_words(str(error)).replace(path, Path(path).name).replace("--data", "Data")
+        problem = forms.in_form_words(str(error)).replace(path, Path(path).name)
         try:
             return None, problem, data.inspect(path, "1", encoding=encoding, task="causal-lm").columns
         except InputError:
             return None, problem, ()
-    return summary.model_copy(update={"notes": tuple(map(in_app_words, summary.notes))}), "", summary.columns
+    return summary.model_copy(update={"notes": tuple(map(forms.in_form_words, summary.notes))}), "", summary.columns

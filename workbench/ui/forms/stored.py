@@ -1,0 +1,15 @@
+"""Stored comparisons as the choices of a list."""
+
+from workbench.results.analysis import history
+from workbench.results.store import Store
+
+MAX_LISTED = 200
+
+
+def stored_choices(store: Store) -> list[tuple[str, str]]:
+    """The newest comparisons, each as a line of text and its id."""
+    choices = []
+    for found in history.listed(store, limit=MAX_LISTED):
+        about = (found.label[:60], found.model.rpartition("/")[2], found.id, found.headline or found.state)
+        choices.append((" · ".join(filter(None, about))[:160], found.id))
+    return choices
