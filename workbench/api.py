@@ -11,7 +11,7 @@ from workbench.runner import Watch, run_experiment
 from workbench.runner.tuning import parse_bytes, run_sweep, tuner
 from workbench.ui.comparison import Comparison
 from workbench.ui.sweep import Sweep
-from workbench.ui.views.terminal import live_progress
+from workbench.ui.views.terminal_progress import live_progress
 
 if TYPE_CHECKING:
     from torch import nn

@@ -23,11 +23,15 @@ def milliseconds(value: float) -> str:
     return f"{number(value)} ms"
 
 
-def span(low: float, high: float, unit: str = "") -> str:
-    """An interval's ends. Those that rest on two or three processes can lie absurdly far apart."""
+def times(ours_ms: float, theirs_ms: float) -> str:
+    return f"{number(ours_ms)} against {milliseconds(theirs_ms)}"
+
+
+def interval(low: float, high: float, unit: str = "") -> str:
+    """The ends of one that rests on two or three timings can lie absurdly far apart."""
     if high > 100 * low:
-        return "too wide to tell"
-    return f"{low:.2f}–{high:.2f}×" if unit == "×" else f"{number(low)}–{number(high)}{unit}"
+        return "too few timings for an interval"
+    return "99% interval " + (f"{low:.2f}–{high:.2f}×" if unit == "×" else f"{number(low)}–{number(high)}{unit}")
 
 
 def size(count_bytes: float) -> str:
@@ -35,6 +39,12 @@ def size(count_bytes: float) -> str:
         if abs(count_bytes) >= factor:
             return f"{number(count_bytes / factor)} {unit}"
     return f"{count_bytes:.0f} B"
+
+
+def sizes(ours: float, theirs: float) -> str:
+    """Two sizes, with their unit said once if they share it."""
+    first, second = size(ours), size(theirs)
+    return f"{first.removesuffix(second[second.index(' ') :])} against {second}"
 
 
 def printable(text: str) -> str:

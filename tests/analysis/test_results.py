@@ -21,7 +21,7 @@ def test_set_up_is_paid_back_when_the_saved_time_covers_it():
     assert (eager.setup_s, ort.setup_s) == pytest.approx((0.1, 3.2))
     assert (eager.break_even_steps, ort.break_even_steps) == (None, 7)  # 3.1 s at 0.5 s a step
     assert result.findings[0].text.startswith("ort is 2.25× as fast as eager")
-    assert "peaks at 2.00 GiB of memory against 1.00 GiB" in result.findings[1].text
+    assert "uses 2.0× as much memory (2.00 against 1.00 GiB)" in result.findings[1].text
 
 
 def test_a_slower_variant_never_pays_back():
@@ -49,4 +49,5 @@ def test_the_winner_must_clearly_beat_what_is_simpler(search, steps_ms, best):
 
 
 def test_an_interval_is_given_in_words_when_its_ends_say_nothing():
-    assert (words.span(0.9, 1.25, "×"), words.span(12.34, 1500, " ms")) == ("0.90–1.25×", "too wide to tell")
+    assert words.interval(0.9, 1.25, "×") == "99% interval 0.90–1.25×"
+    assert words.interval(12.34, 1500, " ms") == "too few timings for an interval"

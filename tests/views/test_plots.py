@@ -74,7 +74,7 @@ def test_a_long_run_is_thinned_but_keeps_its_spike_and_its_ends(analysis):
     points = dict(zip(by_step.x, by_step.y, strict=True))
     assert len(points) <= 600
     assert (points[0], points[123_457], points[150_000], by_step.x[-1]) == (1, 9, None, 199_999)
-    assert by_time.x[-1] == pytest.approx(2000)
+    assert by_time.x[-1] == pytest.approx(1999.99 + analysis.record.variants[0].first_step_s)
     assert len(plots.step_times(made.timed(analysis, 10, 5, 8, steps=500)).data[0].x) <= 201
 
 

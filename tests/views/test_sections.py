@@ -20,14 +20,14 @@ def everything(analysis):
 def test_the_findings_are_all_there_and_in_order(analysis):
     text = Page(sections.findings(analysis)).text
     places = [text.index(finding.text.replace("`", "")) for finding in analysis.findings]
-    assert places[0] == 0 and places == sorted(places)
-    assert text.startswith("ort is 2.00× as fast as eager")
+    assert places == sorted(places)
+    assert text.startswith("Results ort is 2.00× as fast as eager")
 
 
 def test_only_a_win_opens_in_green(analysis):
-    assert "ow-lead ow-good" in sections.findings(analysis)
-    assert "ow-good" not in sections.findings(made.timed(analysis, 10, 20, 30))
-    assert "ow-lead ow-bad" in sections.findings(made.mismatched(analysis, 1))
+    assert "ow-lead ow-good" in sections.recommendation(analysis)
+    assert "ow-good" not in sections.recommendation(made.timed(analysis, 10, 20, 30))
+    assert "ow-lead ow-bad" in sections.recommendation(made.mismatched(made.mismatched(analysis, 1), 2))
 
 
 def test_the_table_gives_each_figure_with_its_unit(analysis):
@@ -57,7 +57,7 @@ def test_a_stored_comparison_outlives_its_files_and_its_switches(analysis, tmp_p
 
 def test_a_failed_variant_explains_itself_in_its_column(analysis):
     rows = Page(sections.summary(made.failed(analysis, 1, "No kernel for Foo."))).rows
-    assert rows["Status"] == ["ok", "failed No kernel for Foo.", "ok"]
+    assert rows["Status"][::2] == ["ok", "ok"] and rows["Status"][1].startswith("failed No kernel for Foo. recipe=safe")
 
 
 @pytest.mark.parametrize("spoil", [made.mismatched, made.fell_back])
@@ -130,7 +130,7 @@ def test_a_comparison_that_never_got_going_still_has_a_page(analysis):
 def test_progress_shows_each_variant_and_the_time_left():
     variants = (VariantProgress("ort", "timing", (2.0, 1.5), 1234.0),)
     page = Page(sections.progress(Progress("Timing", variants, fraction=0.5, seconds_left=600)))
-    assert page.rows["Aort"] == ["timing", "1.5 at step 1", "1,234"] and "about 10 min left" in page.text
+    assert page.rows["Aort"] == ["–", "–", "timing", "1.5 at step 1", "1,234"] and "about 10 min left" in page.text
 
 
 def test_variants_of_different_comparisons_get_a_warning_and_no_speed_up(analysis):

@@ -1,10 +1,11 @@
 """The command and the Python call that run an experiment again."""
 
 import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from workbench.errors import InputError
-from workbench.experiment.spec import DEFAULT_TIMEOUT_S, Experiment, Variant
+from workbench.experiment.spec import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S, Experiment, Variant
 from workbench.experiment.switches import format_variant, value_text
 from workbench.inputs import catalog
 
@@ -22,13 +23,10 @@ _WIDTH = 96
 
 def command(experiment: Experiment) -> str | None:
     """For a POSIX shell. A model that was a function in a Python session has no command."""
-    model = experiment.workload.model
-    if catalog.model_kind(model) == "callable":
+    if catalog.model_kind(experiment.workload.model) == "callable":
         return None
-    flags = [f"-v {shlex.quote(variant_text(variant))}" for variant in experiment.variants]
-    for name, value in settings(experiment).items():
-        flags.append(f"--{name.replace('_', '-')}" + ("" if value is True else f" {shlex.quote(str(value))}"))
-    lines = [f"ort-workbench compare {shlex.quote(model)}"]
+    first, *flags = _shell_words("compare", experiment, experiment.variants, settings(experiment))
+    lines = [first]
     for flag in flags:
         if len(lines[-1]) + len(flag) > _WIDTH:
             lines.append("   ")
@@ -37,12 +35,20 @@ def command(experiment: Experiment) -> str | None:
 
 
 def python_call(experiment: Experiment) -> str:
-    model = experiment.workload.model
-    name = model.removeprefix("callable:")
-    first = repr(model) if name == model else name if name.isidentifier() else "your_function"
-    arguments = [first, f"variants={[variant_text(variant) for variant in experiment.variants]!r}"]
-    arguments.append(", ".join(f"{name}={value!r}" for name, value in settings(experiment).items()))
+    arguments = _python_arguments(experiment, experiment.variants, settings(experiment))
     return "workbench.compare(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
+
+
+def one_line_to_run(experiment: Experiment, *, tune: bool = False) -> str:
+    """As a user would type it: the command, or the Python call where there is none."""
+    usual = {"size": "small", "budget": DEFAULT_BUDGET_S}
+    given = {name: value for name, value in settings(as_asked(experiment)).items() if value != usual.get(name)}
+    verb, variants = "compare", experiment.variants
+    if tune:
+        verb, variants, given = "tune", (), {n: v for n, v in given.items() if n not in ("budget", "steps")}
+    if catalog.model_kind(experiment.workload.model) == "callable":
+        return f"workbench.{verb}({', '.join(_python_arguments(experiment, variants, given))})"
+    return " ".join(_shell_words(verb, experiment, variants, given))
 
 
 def as_asked(experiment: Experiment) -> Experiment:
@@ -74,3 +80,18 @@ def settings(experiment: Experiment) -> dict[str, Any]:
         for name, value in given.items()
         if value is not None and value != _DEFAULTS.get(name)
     }
+
+
+def _shell_words(verb: str, experiment: Experiment, variants: Sequence[Variant], given: dict[str, Any]) -> list[str]:
+    flags = [f"-v {shlex.quote(variant_text(variant))}" for variant in variants]
+    for name, value in given.items():
+        flags.append(f"--{name.replace('_', '-')}" + ("" if value is True else f" {shlex.quote(str(value))}"))
+    return [f"ort-workbench {verb} {shlex.quote(experiment.workload.model)}", *flags]
+
+
+def _python_arguments(experiment: Experiment, variants: Sequence[Variant], given: dict[str, Any]) -> list[str]:
+    model = experiment.workload.model
+    name = model.removeprefix("callable:")
+    first = repr(model) if name == model else name if name.isidentifier() else "your_function"
+    listed = f"variants={[variant_text(variant) for variant in variants]!r}" if variants else ""
+    return list(filter(None, [first, listed, ", ".join(f"{name}={value!r}" for name, value in given.items())]))

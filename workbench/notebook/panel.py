@@ -32,7 +32,7 @@ class Panel(controls.Part):
         """For each comparison made here, the form's name of its model: two functions may have the same name."""
         self._running_model = ""
         self._notice, self._runner = controls.Notice(), Runner(self._finished)
-        self._results = Results(_run=lambda experiment: self._guarded(partial(self._run_edited, experiment)))
+        self._results = Results(_run=lambda *run: self._guarded(partial(self._follow_up, *run)))
         self._history = controls.styled(widgets.Dropdown(description="Stored comparisons"), "field", "wide")
         self._list_history()
         self._history.observe(self._open, "value")
@@ -91,10 +91,12 @@ class Panel(controls.Part):
             self._enable(not self._runner.running)
             raise
 
-    def _run_edited(self, experiment: Experiment) -> None:
+    def _follow_up(self, experiment: Experiment, runner: background.RunFunction = run_experiment) -> None:
+        """Run what the comparison on show led to. If that is another experiment, the form takes it over."""
         model = self._sources.get(self.result.id if self.result else "", experiment.workload.model)
-        self._launch(experiment, model)
-        self._form.set(Draft.from_experiment(experiment).with_model(model))
+        self._launch(experiment, model, runner)
+        if runner is run_experiment:
+            self._form.set(Draft.from_experiment(experiment).with_model(model))
 
     def _enable(self, enabled: bool) -> None:
         for button in self._starters:

@@ -7,7 +7,6 @@ from pathlib import Path
 import ipywidgets as widgets
 
 from workbench.errors import InputError
-from workbench.experiment.spec import Experiment
 from workbench.notebook import controls
 from workbench.notebook.download import Download
 from workbench.notebook.graphs import GraphExplorer
@@ -15,6 +14,7 @@ from workbench.notebook.plans import PlanPicker
 from workbench.notebook.plots import Plots
 from workbench.results.analysis import Analysis
 from workbench.ui.comparison import Comparison, analysis_of
+from workbench.ui.forms.follow_ups import follow_ups
 from workbench.ui.views import export, sections
 from workbench.ui.views.chapters import EVIDENCE, Chapter
 from workbench.ui.views.palette import looks
@@ -23,14 +23,14 @@ _Tab = Callable[[], list[widgets.Widget]]
 
 
 class Results(controls.Part):
-    """The findings, the table, and a tab for each kind of evidence. `tab` names the one to open."""
+    """The recommendation, the findings, the table, and a tab for each kind of evidence. `tab` names the one to open."""
 
     def __init__(
         self,
         comparison: Comparison | None = None,
         tab: str | None = None,
         *,
-        _run: Callable[[Experiment], None] | None = None,
+        _run: Callable[..., None] | None = None,
     ) -> None:
         self._run, self._body = _run, controls.column()
         super().__init__(self._body)
@@ -43,8 +43,24 @@ class Results(controls.Part):
             return
         analysis = analysis_of(comparison)
         tabs = _Tabs(self._tabs(comparison), tab)
-        verdict = sections.header(analysis) + sections.findings(analysis) + sections.summary(analysis)
-        controls.refill(self._body, [widgets.HTML(verdict), tabs])
+        decision = widgets.HTML(sections.header(analysis) + sections.recommendation(analysis))
+        controls.refill(
+            self._body, [decision, *self._follow_ups(analysis), widgets.HTML(sections.grounds(analysis)), tabs]
+        )
+
+    def _follow_ups(self, analysis: Analysis) -> list[widgets.Widget]:
+        """Only the panel can run them."""
+        buttons = [
+            controls.button(
+                each.label,
+                partial(self._run, each.experiment, each.runner),
+                *["primary"] * each.advised,
+                tooltip=each.help,
+            )
+            for each in follow_ups(analysis)
+            if self._run
+        ]
+        return [controls.row(*buttons)] if buttons else []
 
     def _tabs(self, comparison: Comparison) -> dict[str, _Tab]:
         analysis = analysis_of(comparison)

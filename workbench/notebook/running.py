@@ -17,10 +17,7 @@ from workbench.runner import background, run_experiment
 from workbench.runner.background import BackgroundRun
 from workbench.ui.comparison import Comparison
 from workbench.ui.views import plots, sections
-
-# The browser often shares its cores with the variants being timed, so it is given little to draw.
-_TEXT_EVERY_S = 1.0
-_PLOTS_EVERY_S = 3.0
+from workbench.ui.views.so_far import PLOTS_EVERY_S, TEXT_EVERY_S, so_far
 
 
 class Runner(controls.Part):
@@ -34,7 +31,7 @@ class Runner(controls.Part):
         self._idle = threading.Event()
         self._idle.set()
         self._text_due = self._plots_due = 0.0
-        self._activity = ""
+        self._news: list[str] = []
         self._progress, self._plots, self._notice = controls.styled(widgets.HTML(), "grow"), Plots(), controls.Notice()
         self._cancel = controls.button("Cancel", self.cancel, "danger")
         self._live = controls.column(controls.row(self._progress, self._cancel, kind="status"), self._plots)
@@ -85,11 +82,12 @@ class Runner(controls.Part):
             self._finish(run)
             return
         now, progress = time.monotonic(), run.progress
-        if now >= self._text_due or progress.activity != self._activity:
-            self._text_due, self._activity = now + _TEXT_EVERY_S, progress.activity
+        news = [progress.activity, *(cell.tag for known in so_far(progress) for cell in (known.training, known.speed))]
+        if now >= self._text_due or news != self._news:  # A new verdict does not wait.
+            self._text_due, self._news = now + TEXT_EVERY_S, news
             self._progress.value = sections.progress(progress)
         if now >= self._plots_due and any(len(variant.losses) > 1 for variant in progress.variants):
-            self._plots_due = now + _PLOTS_EVERY_S
+            self._plots_due = now + PLOTS_EVERY_S
             self._plots.show([plots.live_loss(progress), plots.live_throughput(progress)])
 
     def _finish(self, run: BackgroundRun) -> None:
@@ -97,7 +95,8 @@ class Runner(controls.Part):
             controls.mark(self._live, "hidden", True)
             self.result = Comparison(run.result) if run.result else None
             if run.result:
-                outcome = f"Stored as {run.result.record.id}: {run.result.headline}"
+                record = run.result.record
+                outcome = f"{f'Stored as {record.id}' if record.stored else 'Not stored'}: {run.result.headline}"
                 self._notice.say(outcome, "" if run.result.ok else "warn")
             else:
                 self._notice.say(run.error or "")

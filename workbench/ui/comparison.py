@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.results.analysis import Analysis
-from workbench.results.analysis.schema import Finding, VariantResult
+from workbench.results.analysis.schema import Finding, Pair, Recommendation, VariantResult
+from workbench.ui.views.facts import reuse
 from workbench.words import printable
 
 if TYPE_CHECKING:
@@ -25,6 +26,16 @@ class Comparison:
     def variants(self) -> list[VariantResult]:
         """In the order given. Their attributes are the keys of `compare --json`."""
         return self._analysis.variants
+
+    @property
+    def recommendation(self) -> Recommendation:
+        """What to use (`variant`), or what to run next. `text` says it in words, and `paste` is the line to paste."""
+        return self._analysis.recommendation
+
+    @property
+    def pairs(self) -> list[Pair]:
+        """Each variant's speed against each earlier one's."""
+        return self._analysis.pairs
 
     @property
     def findings(self) -> list[Finding]:
@@ -60,7 +71,8 @@ class Comparison:
         return write_report(self._analysis, Path(path))
 
     def __repr__(self) -> str:
-        return printable("\n".join([f"Comparison {self.id}", *(f"- {finding.text}" for finding in self.findings)]))
+        lines = [f"Comparison {self.id}", self.recommendation.text, *(f"- {found.text}" for found in self.findings)]
+        return printable("\n".join(filter(None, [*lines, reuse(self._analysis)])))
 
     def _repr_html_(self) -> str:
         from workbench.ui.views.export import notebook_html

@@ -6,7 +6,9 @@ from typing import Any
 from workbench.errors import InputError, did_you_mean
 from workbench.experiment.record import Record
 from workbench.results.analysis import findings
-from workbench.results.analysis.schema import Finding, Pair, VariantResult
+from workbench.results.analysis.recommendation import recommend
+from workbench.results.analysis.repair import with_cures
+from workbench.results.analysis.schema import Finding, Pair, Recommendation, VariantResult
 from workbench.results.analysis.timing import Rounds
 from workbench.results.analysis.variants import pairs, steady_rounds, variant_results
 from workbench.results.analysis.winner import winner
@@ -25,7 +27,7 @@ class Analysis:
 
     @cached_property
     def variants(self) -> list[VariantResult]:
-        return variant_results(self.record, self.folder, self._rounds)
+        return with_cures(self.record, variant_results(self.record, self.folder, self._rounds))
 
     @cached_property
     def pairs(self) -> list[Pair]:
@@ -35,7 +37,11 @@ class Analysis:
     @cached_property
     def findings(self) -> list[Finding]:
         """The most important first."""
-        return findings.findings(self.record, self.variants)
+        return findings.findings(self.record, self.variants, self.pairs)
+
+    @cached_property
+    def recommendation(self) -> Recommendation:
+        return recommend(self.record, self.variants, self.pairs)
 
     @property
     def headline(self) -> str:
@@ -78,6 +84,7 @@ class Analysis:
             "format": JSON_FORMAT,
             **record,
             "label": self.label,
+            "recommendation": self.recommendation.model_dump(mode="json"),
             "variants": [variant.model_dump(mode="json") for variant in self.variants],
             "pairs": [pair.model_dump(mode="json") for pair in self.pairs],
             "findings": [finding.model_dump(mode="json") for finding in self.findings],

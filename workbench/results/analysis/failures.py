@@ -39,6 +39,8 @@ _ORT_ERRORS = (
 )
 MISSING_OPERATOR = ("ORT has no ", "PyTorch's ONNX exporter cannot")
 """How the sentences above begin when they are about an operator that ORT lacks."""
+ORT_FAULT = ("ORT ", "ORTModule", *MISSING_OPERATOR)
+"""How a message begins when the model itself cannot be at fault."""
 _CPP_ORIGIN = re.compile(
     r"/\S+\.(?:cc|h|cpp|cu):\d+ (?:[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])? )?"
 )

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field, computed_field
+
 from workbench.experiment.base import Frozen, Value
 from workbench.experiment.observations import Stage
 from workbench.experiment.record import Status
@@ -9,6 +11,8 @@ from workbench.experiment.samples import MemoryPoint
 from workbench.experiment.spec import Backend
 
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
+FindingKind = Literal["problem", "result", "warning", "insight", "next"]
+"""In the order in which they are shown."""
 
 
 class Speedup(Frozen):
@@ -136,5 +140,23 @@ class Finding(Frozen):
     """One statement about a comparison, with its evidence and what to do next."""
 
     text: str
-    kind: Literal["problem", "result", "warning", "insight", "next"]
+    kind: FindingKind
     variant: str | None = None
+
+
+class Recommendation(Frozen):
+    """What to use, or else the one thing to run next."""
+
+    variant: str | None = None
+    """The variant to use. Missing where it only says what to run next."""
+    advice: str = Field(exclude=True)
+    paste: str = ""
+    """A line for the training script, or the command to run."""
+    next_step: Literal["repair", "refine"] | None = None
+    """What `paste` does, where the app and the panel have a button for it."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def text(self) -> str:
+        """The advice, ending in the line to paste."""
+        return f"{self.advice} `{self.paste}`" if self.paste else self.advice

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def show(renderable: RenderableType) -> None:
     # Without a terminal there is no width to fit, and folded names would defeat grep.
-    Console(width=None if sys.stdout.isatty() else 200, highlight=False).print(renderable)
+    Console(width=None if sys.stdout.isatty() else 200, highlight=False).print(renderable, crop=False)
 
 
 def show_json(value: object) -> None:

@@ -219,7 +219,7 @@ def _run(runner: "RunFunction", prepared: "Prepared", as_json: bool, strict: boo
 def _watching() -> Iterator["Watch"]:
     """Shows progress, and lets Ctrl-C and `kill` cancel, so that what was finished is still stored and printed."""
     from workbench.runner import Cancel, CancelledError, Watch
-    from workbench.ui.views.terminal import live_progress
+    from workbench.ui.views.terminal_progress import live_progress
 
     cancel = Cancel()
     before = {number: signal.signal(number, lambda *_: cancel.request()) for number in (signal.SIGINT, signal.SIGTERM)}

@@ -28,5 +28,5 @@ EVIDENCE = (
     Chapter("Memory", (plots.memory_peaks, plots.memory_timeline, plots.speed_against_memory), (sections.memory,)),
     Chapter("Loss", (plots.loss_by_step, plots.loss_by_time)),
     Chapter("Parity", (), (sections.parity,)),
-    Chapter("Operators", (plots.operator_families,), (sections.operators,)),
+    Chapter("Operators", (plots.operator_families,), (sections.left_to_pytorch, sections.operators)),
 )

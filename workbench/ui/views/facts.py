@@ -27,6 +27,19 @@ def stamp(analysis: Analysis) -> str:
     return f"{analysis.record.created:%Y-%m-%d %H:%M %Z}".strip() + f" · {analysis.record.id}"
 
 
+def reuse(analysis: Analysis) -> str:
+    """What was not measured again."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    for variant in analysis.variants:
+        if variant.reused:
+            alike.setdefault(variant.reused, []).append(variant.name)
+    parts = [
+        f"{words.listing([what.replace('setup', 'set-up time') for what in reused], 8)} of {words.listing(names)}"
+        for reused, names in alike.items()
+    ]
+    return f"Reused from an earlier comparison: {'; '.join(parts)}. All timings are new." if parts else ""
+
+
 def workload(record: Record) -> dict[str, str]:
     experiment, spec, info = record.experiment, record.experiment.workload, record.workload
     built_in = catalog.model_kind(spec.model) == "builtin"

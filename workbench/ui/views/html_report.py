@@ -39,7 +39,7 @@ def page(analysis: Analysis) -> str:
         title=analysis.label or facts.title(analysis.record),
         css=asset("report.css") + sections.CSS,
         header=sections.header(analysis),
-        verdict=sections.findings(analysis) + sections.summary(analysis),
+        verdict=sections.recommendation(analysis) + sections.grounds(analysis),
         chapters=chapters,
         scripts=scripts,
         digests=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
@@ -52,12 +52,12 @@ def notebook_html(analysis: Analysis) -> str:
         "Search": sections.candidates(analysis),
         "Parity": sections.parity(analysis),
         "Memory": sections.memory(analysis),
-        "Operators": sections.operators(analysis),
+        "Operators": sections.left_to_pytorch(analysis) + sections.operators(analysis),
         "Graphs": sections.graphs(analysis),
         "Workload and environment": sections.workload(analysis) + sections.environment(analysis),
         "Reproduce": sections.reproduce(analysis),
     }
-    verdict = sections.header(analysis) + sections.findings(analysis) + sections.summary(analysis)
+    verdict = sections.header(analysis) + sections.recommendation(analysis) + sections.grounds(analysis)
     return render("notebook.html", css=sections.CSS, verdict=verdict, folded=folded)
 
 

@@ -1,10 +1,10 @@
-"""A comparison as Markdown for a pull request: the findings, the table, and the rest folded away."""
+"""A comparison as Markdown for a pull request: the decision, the findings, the table, and the rest folded away."""
 
 import re
 
 from workbench.inputs.reproduce import command, python_call
 from workbench.results.analysis import Analysis
-from workbench.ui.views import facts
+from workbench.ui.views import facts, pairs_table
 from workbench.ui.views.palette import Look
 from workbench.ui.views.summary_table import summary_table
 from workbench.ui.views.tables import Cell, Table
@@ -15,14 +15,18 @@ _SPECIAL = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|
 
 
 def markdown(analysis: Analysis) -> str:
-    record = analysis.record
+    record, advised, pairs = analysis.record, analysis.recommendation, pairs_table.pairs_table(analysis)
     shell = command(record.experiment)
     about = [facts.title(record)] * bool(analysis.label) + [*facts.chips(record), facts.stamp(analysis)]
     blocks = [
         f"## {_text(analysis.label or facts.title(record))}",
         _text(" · ".join(about)),
+        f"**Recommendation:** {_prose(advised.advice)}",
+        advised.paste and _fenced(advised.paste, "sh" if advised.paste.startswith("ort-workbench") else "python"),
         "\n".join(f"- {_LEADS.get(finding.kind, '')}{_prose(finding.text)}" for finding in analysis.findings),
         *map(_table, summary_table(analysis).parts()),
+        _text(facts.reuse(analysis)),
+        *([f"**{pairs_table.TITLE}.** {pairs_table.CAPTION}", *map(_table, pairs.parts())] if pairs else []),
         "Reproduce it:",
         _fenced(shell, "sh") if shell else _fenced(python_call(record.experiment), "python"),
         _folded("Workload", facts.workload(record)),
@@ -51,7 +55,7 @@ def _cell(cell: Cell) -> str:
 
 
 def _table(table: Table) -> str:
-    lines = [["", *(_text(c.name if isinstance(c, Look) else c) for c in table.columns)]]
+    lines = [[table.corner, *(_text(c.name if isinstance(c, Look) else c) for c in table.columns)]]
     lines.append(["---"] * len(lines[0]))
     for title, rows in table.groups:
         if title:

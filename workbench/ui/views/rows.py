@@ -47,6 +47,8 @@ def rows(analysis: Analysis) -> list[dict[str, Any]]:
                 "precision": record.experiment.precision,
                 "id": record.id,
                 "label": analysis.label,
+                "ort_share": variant.ort_share,
+                "recommended": variant.name == analysis.recommendation.variant,
             }
         )
     return found

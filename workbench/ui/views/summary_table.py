@@ -7,8 +7,8 @@ from workbench import words
 from workbench.errors import InputError
 from workbench.experiment.spec import Variant
 from workbench.experiment.switches import SWITCHES, Effective, resolve, value_text
-from workbench.results.analysis import Analysis
-from workbench.results.analysis.schema import VariantResult
+from workbench.results.analysis import Analysis, repair, speeds
+from workbench.results.analysis.schema import Speedup, VariantResult
 from workbench.ui.views.palette import Look, fault_of
 from workbench.ui.views.tables import Cell, Row, Table, Tone, cells
 
@@ -38,11 +38,26 @@ def tagged(word: str, text: str = "", note: str = "") -> Cell:
     return Cell(text, tag=word.replace("_", " "), tone=TONES.get(word, ""), note=note)
 
 
+def parity_cell(result: VariantResult) -> Cell:
+    parity = result.parity
+    if parity.verdict != "match":
+        return tagged(parity.verdict, note=parity.reason)
+    if parity.buffers:
+        return Cell(tag="match", tone="warn", note=f"but {words.count(len(parity.buffers), 'buffer')} drifted")
+    return tagged("match")
+
+
+def speed_cell(speedup: Speedup, variant: VariantResult, baseline: VariantResult) -> Cell:
+    said = speeds.verdict(speedup, variant, baseline)
+    tone = TONES.get(said, "") if said == speedup.verdict else TONES["unchecked"]
+    return Cell(speeds.factor(speedup), tag=said, tone=tone, note=speeds.interval(speedup))
+
+
 def summary_table(analysis: Analysis) -> Table:
     columns = [Column.of(analysis, index, index) for index in range(len(analysis.variants))]
     verdicts = verdict_rows(columns)
     if len(columns) > 1:
-        verdicts.append(Row("Speed-up", [_speedup(column, analysis.best) for column in columns]))
+        verdicts.append(Row("Speed-up", [_speedup(column, analysis.variants[0], analysis.best) for column in columns]))
     groups = [("", [*verdicts, *figure_rows(columns)]), *switch_groups(columns)]
     return Table([column.look for column in columns], groups).filled()
 
@@ -75,6 +90,7 @@ def figure_rows(columns: Sequence[Column], *, together: bool = True) -> list[Row
         row("Peak memory", lambda r: r.memory.peak_bytes, words.size, True),
         row("Activations", lambda r: r.memory.activation_bytes, words.size, True),
         Row("Loss", [_loss(result) for result in results]),
+        Row("Run by ORT", [_ort_share(result, results) for result in results], "of the matrix arithmetic"),
         Row("On ORT's kernels", [_device_share(result) for result in results]),
     ]
 
@@ -121,34 +137,30 @@ def _switch(column: Column, name: str, found: dict[str, Effective]) -> Cell:
 
 
 def _parity(result: VariantResult, is_reference: bool) -> Cell:
-    parity = result.parity
     if is_reference and result.status == "ok":
         return Cell("the reference", style="faint")
-    if parity.verdict == "match":
-        drift = f"but {words.count(len(parity.buffers), 'buffer')} drifted" if parity.buffers else ""
-        return tagged("match", note=drift)
-    if parity.verdict == "unchecked" and result.status != "ok":
+    if result.parity.verdict == "unchecked" and not speeds.is_unchecked(result):
         return Cell()
-    return tagged(parity.verdict, note=parity.reason)
+    return parity_cell(result)
 
 
-def _speedup(column: Column, best: str | None) -> Cell:
-    won = " · tune's choice" if column.result.name == best else ""
-    if column.look.fault:
-        return Cell(note=f"not shown: {column.look.fault}")
-    if column.look.index == 0:
+def _speedup(column: Column, baseline: VariantResult, best: str | None) -> Cell:
+    result, won = column.result, " · tune's choice" if column.result.name == best else ""
+    if result.speedup:
+        cell = speed_cell(result.speedup, result, baseline)
+        return replace(cell, note=cell.note + won, style="large")
+    if result.provisional_ratio:
+        return Cell(speeds.roughly(result.provisional_ratio), tag=speeds.provisional(result, baseline))
+    if result is baseline and not repair.has_fault(result):
         return Cell(f"the baseline{won}", style="faint")
-    if (speedup := column.result.speedup) is None:
-        return Cell()
-    interval = f"99% interval {words.span(speedup.low, speedup.high, '×')}{won}"
-    return replace(tagged(speedup.verdict, f"{speedup.ratio:.2f}×", interval), style="large")
+    return Cell(note=f"not shown: {column.look.fault}" if column.look.fault else "")
 
 
 def _step(result: VariantResult) -> Cell:
     if (timing := result.timing) is None:
         return Cell()
     low, high = timing.step_low_ms, timing.step_high_ms
-    note = f"99% interval {words.span(low, high, ' ms')}" if low and high else ""
+    note = words.interval(low, high, " ms") if low and high else ""
     return Cell(words.milliseconds(timing.step_ms), note=note, style="faint" if fault_of(result) else "")
 
 
@@ -158,6 +170,12 @@ def _setup(result: VariantResult, together: bool) -> Cell:
     steps = result.break_even_steps if together else None
     note = f"paid back after {words.count(steps, 'step')}" if steps else ""
     return Cell(f"{result.setup_s:.1f} s", note=note, style="faint" if fault_of(result) else "")
+
+
+def _ort_share(result: VariantResult, results: Sequence[VariantResult]) -> Cell:
+    """Worth a row only if some variant may have left work to PyTorch."""
+    telling = any(r.ort_share not in (None, 1) or r.switches.keys() & {"capture", "recipe"} for r in results)
+    return Cell(words.percent(result.ort_share)) if telling and result.ort_share is not None else Cell()
 
 
 def _device_share(result: VariantResult) -> Cell:

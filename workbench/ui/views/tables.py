@@ -22,6 +22,9 @@ class Cell:
     """A length from 0 to 1."""
     style: Literal["", "code", "faint", "large"] = ""
 
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.text, self.tag, self.note and f"({self.note})"]))
+
     def __bool__(self) -> bool:
         return bool(self.text or self.tag or self.note)
 

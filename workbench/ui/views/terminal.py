@@ -1,20 +1,22 @@
-"""Comparisons and progress as a terminal shows them. Users' text goes in as `Text`, never as markup."""
+"""Comparisons as a terminal shows them. Users' text goes in as `Text`, never as markup."""
 
-import contextlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
+from rich.console import Group, RenderableType
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
 from workbench import words
-from workbench.results.analysis import Analysis
+from workbench.results.analysis import Analysis, speeds
 from workbench.results.analysis.schema import VariantResult
 from workbench.results.store import Summary
-from workbench.runner import Progress
+from workbench.ui.views import facts
+from workbench.ui.views.pairs_table import pairs_table
+from workbench.ui.views.summary_table import parity_cell
 
 _STYLES = {"problem": "red", "result": "", "warning": "yellow", "insight": "", "next": "cyan"}
 _MARKS = {"problem": "✗", "result": "•", "warning": "!", "insight": "•", "next": "→"}
@@ -37,7 +39,7 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[object]], *, keep_whol
 
 
 def comparison(analysis: Analysis) -> RenderableType:
-    """The verdict first, in words; then the figures, a column for each variant."""
+    """The decision first, and the findings; then the figures, a column for each variant."""
     record = analysis.record
     what = record.workload.description if record.workload else record.experiment.workload.model
     findings = Table.grid(padding=(0, 1))
@@ -45,14 +47,21 @@ def comparison(analysis: Analysis) -> RenderableType:
     findings.add_column(overflow="fold")
     for finding in analysis.findings:
         findings.add_row(Text(_MARKS[finding.kind], _STYLES[finding.kind]), plain(finding.text, _STYLES[finding.kind]))
-    parts: list[RenderableType] = [plain(f"{what}, on {record.experiment.device}", "bold"), "", findings]
+    parts: list[RenderableType] = [
+        plain(f"{what}, on {record.experiment.device}", "dim"),
+        *_recommendation(analysis),
+        "",
+        findings,
+    ]
     for start in range(0, len(analysis.variants), 4):
         variants = analysis.variants[start : start + 4]
-        columns = [_figures(variant) for variant in variants]
+        columns = [_figures(variant, analysis.variants[0]) for variant in variants]
         rows = [
             [name, *(column[name] or "–" for column in columns)] for name in columns[0] if any(c[name] for c in columns)
         ]
         parts += ["", table(["", *(variant.name for variant in variants)], rows)]
+    if pairs_table(analysis):
+        parts += ["", _pairs(analysis)]
     if effects := [(v.name, name, e.effect, e.reason) for v in analysis.variants for name, e in v.switches.items()]:
         parts += ["", table(["variant", "switch", "effect", "evidence"], effects, keep_whole=0)]
     if record.search:
@@ -68,9 +77,9 @@ def comparison(analysis: Analysis) -> RenderableType:
         ]
         parts += ["", table(["tried", "outcome", "step", "peak memory", ""], tried, keep_whole=0)]
     parts += [plain(f"Log of {v.name}: {v.log}", "dim") for v in analysis.variants if v.log and v.status != "ok"]
-    return Group(
-        *parts, "", plain(f"Stored as {record.id}. Next: ort-workbench report {record.id} -o report.html", "dim")
-    )
+    stored = plain(f"Stored as {record.id}. For a report: ort-workbench report {record.id} -o report.html", "dim")
+    reuse = [plain(f"{said} --fresh reuses nothing.", "dim")] if (said := facts.reuse(analysis)) else []
+    return Group(*parts, "", *reuse, stored if record.stored else plain("This result was not stored.", "red"))
 
 
 def history_table(summaries: Sequence[Summary]) -> RenderableType:
@@ -90,7 +99,7 @@ def sweep_table(sweep: dict[str, Any]) -> RenderableType:
         if variant in valid and (speed := variant["samples_per_s"]):
             figures = [
                 words.number(speed),
-                "█" * round(24 * speed / fastest),
+                "█" * round(24 * speed / fastest) + " unchecked" * (variant["parity"]["verdict"] == "unchecked"),
                 words.size(variant["memory"]["peak_bytes"]),
             ]
         else:
@@ -101,7 +110,23 @@ def sweep_table(sweep: dict[str, Any]) -> RenderableType:
     return Group(table([sweep["over"], "variant", "samples/s", "", "peak memory", "comparison"], rows), "", *fits)
 
 
-def _figures(variant: VariantResult) -> dict[str, str]:
+def _recommendation(analysis: Analysis) -> list[RenderableType]:
+    advised = analysis.recommendation
+    # Left for the terminal to fold, since a line break would spoil it for pasting.
+    paste = Segments([Segment(f"    {plain(advised.paste)}", Style(color="cyan")), Segment.line()])
+    return ["", plain(advised.advice, "bold"), *([paste] if advised.paste else [])]
+
+
+def _pairs(analysis: Analysis) -> RenderableType:
+    named = {variant.name: variant for variant in analysis.variants}
+    rows = [
+        (p.variant, p.baseline, speeds.label(p, named[p.variant], named[p.baseline]), speeds.interval(p))
+        for p in analysis.pairs
+    ]
+    return table(["variant", "against", "speed", ""], rows, keep_whole=0)
+
+
+def _figures(variant: VariantResult, baseline: VariantResult) -> dict[str, str]:
     timing, speedup, memory = variant.timing, variant.speedup, variant.memory
 
     def shown(value: float | None, form: Callable[[float], str]) -> str:
@@ -110,9 +135,9 @@ def _figures(variant: VariantResult) -> dict[str, str]:
     phases = (timing.forward_ms, timing.backward_ms, timing.optimizer_ms) if timing else (None, None, None)
     return {
         "status": variant.status,
-        "parity": variant.parity.verdict,
-        "speed-up": f"{speedup.ratio:.2f}× {speedup.verdict}" if speedup else "",
-        "  99% interval": words.span(speedup.low, speedup.high, "×") if speedup else "",
+        "parity": str(parity_cell(variant)) if variant.parity.verdict == "match" else variant.parity.verdict,
+        "speed-up": speeds.label(speedup, variant, baseline) if speedup else "",
+        "  99% interval": speeds.interval(speedup).removeprefix("99% interval ") if speedup else "",
         "step": shown(variant.step_ms, words.milliseconds),
         "  forward": shown(phases[0], words.milliseconds),
         "  backward": shown(phases[1], words.milliseconds),
@@ -127,43 +152,8 @@ def _figures(variant: VariantResult) -> dict[str, str]:
         else "",
         "  during set-up": shown(memory.setup_peak_bytes, words.size),
         "activations": shown(memory.activation_bytes, words.size),
+        "run by ORT": shown(variant.ort_share, words.percent),
         "loss": f"{variant.losses[0]:.4g} → {variant.losses[-1]:.4g} ({len(variant.losses):,} steps)"
         if variant.losses
         else "",
     }
-
-
-@contextlib.contextmanager
-def live_progress(enabled: bool = True) -> Iterator[Callable[[Progress], None]]:
-    """Show progress on standard error: redrawn in place where that is possible, else a line for each activity."""
-    console = Console(stderr=True)
-    if not enabled:
-        yield lambda _: None
-    elif console.is_terminal or console.is_jupyter:
-        # Drawn only when told to, which is while no worker runs: a refresh thread would disturb the timing.
-        with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
-            yield lambda progress: live.update(_progress(progress), refresh=True)
-    else:
-        said: list[str] = [""]
-
-        def say(progress: Progress) -> None:
-            if progress.activity != said[0]:
-                said[0] = progress.activity
-                console.print(plain(progress.activity), soft_wrap=True)
-
-        yield say
-
-
-def _progress(progress: Progress) -> RenderableType:
-    left = "" if progress.seconds_left is None else f" (up to about {progress.seconds_left:.0f} s left)"
-    rows = [
-        (
-            variant.name,
-            variant.stage,
-            f"{variant.losses[-1]:.4g} at step {len(variant.losses) - 1:,}" if variant.losses else "",
-            words.number(variant.samples_per_s) if variant.samples_per_s else "",
-        )
-        for variant in progress.variants
-    ]
-    heading = plain(progress.activity + left, "bold")
-    return Group(heading, table(["variant", "stage", "loss", "samples/s"], rows, keep_whole=0)) if rows else heading

@@ -7,6 +7,7 @@ from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
 from workbench.runner import run_experiment
 from workbench.runner.background import BackgroundRun, RunFunction
+from workbench.ui.views.so_far import so_far
 from workbench.ui.web.permissions import Permissions
 
 MAX_UNFINISHED = 16
@@ -31,7 +32,7 @@ class Jobs:
             for old in finished[:-MAX_REMEMBERED]:
                 del self._runs[old]
             key = f"run-{secrets.token_hex(6)}"
-            self._runs[key] = BackgroundRun(prepared, self.store, runner=runner)
+            self._runs[key] = BackgroundRun(prepared, self.store, runner=runner, on_change=_derive_figures)
         return key
 
     def find(self, key: str) -> BackgroundRun | None:
@@ -49,3 +50,8 @@ class Jobs:
             run.cancel()
         for run in runs:
             run.wait(5)
+
+
+def _derive_figures(run: BackgroundRun) -> None:
+    """Now, while no worker computes. The analysis keeps them for the page, whose polls come during timed steps."""
+    so_far(run.progress)

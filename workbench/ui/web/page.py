@@ -8,14 +8,16 @@ from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
 from workbench.results.analysis import Analysis, analyse
 from workbench.ui.forms import Draft
+from workbench.ui.forms.follow_ups import follow_ups
 from workbench.ui.views import side_by_side
+from workbench.ui.views.so_far import TEXT_EVERY_S
 from workbench.ui.web import theme
 from workbench.ui.web.events import Updates, action, fragment, listen, notice, render, shown_if
 from workbench.ui.web.experiment_screen import ExperimentScreen
 from workbench.ui.web.graphs_screen import GraphsScreen
 from workbench.ui.web.history_screen import Browsing, HistoryScreen
 from workbench.ui.web.jobs import Jobs
-from workbench.ui.web.progress_panel import POLL_S, ProgressPanel, Watching
+from workbench.ui.web.progress_panel import ProgressPanel, Watching
 from workbench.ui.web.results_screen import ResultsScreen
 
 _NO_RESULT = "Run an experiment, or open a comparison from the history."
@@ -41,7 +43,7 @@ class Page:
         self._elsewhere = fragment()
         self._address = gr.Textbox(elem_classes="wb-hidden", show_label=False, container=False)
         self._watching = gr.State()
-        self._timer = gr.Timer(POLL_S, active=False)
+        self._timer = gr.Timer(TEXT_EVERY_S, active=False)
         self._wake = gr.Button(elem_id="wake", elem_classes="wb-hidden")  # app.js presses it, and says why.
         with gr.Tabs(selected="experiment") as self._tabs:
             with gr.Tab("Experiment", id="experiment"):
@@ -97,6 +99,10 @@ class Page:
             case "edit":
                 draft = Draft.from_experiment(self._store.load(id).experiment)
                 return self._experiment.edit(draft) | {self._tabs: gr.update(selected="experiment")}
+            case "repair" | "refine":
+                for offered in follow_ups(self._analyse(id)):
+                    if offered.key == action:
+                        return self._go_to(self._jobs.start(offered.experiment, offered.runner))
             case "across":
                 return {self._tabs: gr.update(selected="across")}
         return {}

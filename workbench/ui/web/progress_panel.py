@@ -7,10 +7,8 @@ import gradio as gr
 
 from workbench.runner.background import BackgroundRun
 from workbench.ui.views import plots, sections
+from workbench.ui.views.so_far import PLOTS_EVERY_S
 from workbench.ui.web.events import Updates, fragment, render, shown_if
-
-POLL_S = 1.0
-PLOT_EVERY_S = 3.0
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class ProgressPanel:
         if (text := sections.progress(progress)) != watching.text:
             watching, updates[self._stages] = replace(watching, text=text), text
         steps, now = sum(len(variant.losses) for variant in progress.variants), time.monotonic()
-        if steps != watching.steps and now - watching.plotted_at >= PLOT_EVERY_S:
+        if steps != watching.steps and now - watching.plotted_at >= PLOTS_EVERY_S:
             figure = plots.live_loss(progress)
             updates[self._loss] = gr.update(value=figure, visible=figure is not None)
             watching = replace(watching, steps=steps, plotted_at=now)

@@ -3,6 +3,7 @@
 import gradio as gr
 
 from workbench.results.analysis import Analysis
+from workbench.ui.forms.follow_ups import follow_ups
 from workbench.ui.views import export, sections
 from workbench.ui.views.chapters import EVIDENCE, Chapter
 from workbench.ui.web import downloads
@@ -50,8 +51,9 @@ class ResultsScreen:
             "verdict",
             id=id,
             header=sections.header(analysis),
-            findings=sections.findings(analysis),
-            summary=sections.summary(analysis),
+            recommendation=sections.recommendation(analysis),
+            follow_ups=follow_ups(analysis),
+            grounds=sections.grounds(analysis),
             reports={name: downloads.url(id, f"report{ending}") for ending, name in export.ENDINGS.items()},
         )
         return updates

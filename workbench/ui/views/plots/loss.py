@@ -7,6 +7,7 @@ from itertools import accumulate
 import numpy as np
 import plotly.graph_objects as go
 
+from workbench.experiment.record import VariantRecord
 from workbench.results.analysis import Analysis
 from workbench.runner import Progress
 from workbench.ui.views.palette import Look, looks
@@ -26,11 +27,11 @@ def loss_by_step(analysis: Analysis, dark: bool = False) -> go.Figure | None:
 
 def loss_by_time(analysis: Analysis, dark: bool = False) -> go.Figure | None:
     curves: list[_Curve] = [
-        (look, list(accumulate(ms / 1000 for ms in measured.curve.step_ms)), measured.curve.losses)
+        (look, _seconds(measured), measured.curve.losses)
         for look, measured in zip(looks(analysis), analysis.record.variants, strict=True)
         if look.fault in ("", "unfinished")
     ]
-    note = "Each variant's own training time, set-up included."
+    note = "Each curve starts after the variant's set-up and its first step."
     return _draw(frame("Loss by time", dark, note=note, x="seconds", y="loss").update_xaxes(rangemode="tozero"), curves)
 
 
@@ -50,6 +51,12 @@ def thin(values: Sequence[float], most: int = MAX_POINTS) -> list[int]:
     for stretch in np.array_split(np.arange(len(values)), most // 2 - 1):
         kept |= {int(stretch[array[stretch].argmin()]), int(stretch[array[stretch].argmax()])}
     return sorted(kept)
+
+
+def _seconds(measured: VariantRecord) -> list[float]:
+    """The run that gave the curve reused an export or a compilation, so the cold first step stands in for its own."""
+    steps_s = [ms / 1000 for ms in measured.curve.step_ms]
+    return list(accumulate([measured.first_step_s or steps_s[0], *steps_s[1:]])) if steps_s else []
 
 
 def _draw(figure: go.Figure, curves: list[_Curve]) -> go.Figure | None:

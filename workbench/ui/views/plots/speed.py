@@ -4,8 +4,8 @@ import numpy as np
 import plotly.graph_objects as go
 
 from workbench import words
-from workbench.results.analysis import Analysis
-from workbench.results.analysis.insights import time_by_family
+from workbench.results.analysis import Analysis, speeds
+from workbench.results.analysis.reasons import least_step_ms, time_by_family
 from workbench.results.analysis.schema import Timing
 from workbench.runner import Progress
 from workbench.ui.views.palette import Look, looks
@@ -38,7 +38,7 @@ def throughput(analysis: Analysis, dark: bool = False) -> go.Figure | None:
     for look, timing in timed:
         rate, interval = timing.samples_per_s, throughput_interval(timing)
         low, high = interval or (rate, rate)
-        said = f"99% interval {words.span(low, high)}" if interval else "one process: no interval"
+        said = words.interval(low, high) if interval else "one process: no interval"
         figure.add_bar(
             x=[rate],
             y=[look.index],
@@ -49,12 +49,13 @@ def throughput(analysis: Analysis, dark: bool = False) -> go.Figure | None:
             hovertemplate=hover(look, f"{words.number(rate)} samples/s<br>{said}"),
         )
         text = f"<b>{words.number(rate)}</b>"
-        if speedup := analysis.variants[look.index].speedup:
-            text += f"  {speedup.ratio:.2f}× {speedup.verdict}"
+        if speedup := (variant := analysis.variants[look.index]).speedup:
+            text += f"  {speeds.label(speedup, variant, analysis.variants[0])}"
         end = high if high <= limit else rate
         remark(figure, text, end, look.index, yshift=0 if high <= limit else 11)
         widest = max(widest, min(high, limit))
-    return figure.update_xaxes(range=[0, widest * 1.55])
+    room = 1.2 if any(map(speeds.is_unchecked, analysis.variants)) else 1  # For that word.
+    return figure.update_xaxes(range=[0, widest * 1.55 * room])
 
 
 def step_times(analysis: Analysis, dark: bool = False) -> go.Figure | None:
@@ -89,7 +90,11 @@ def step_times(analysis: Analysis, dark: bool = False) -> go.Figure | None:
 def step_split(analysis: Analysis, dark: bool = False) -> go.Figure | None:
     if not (timed := ranked_timings(analysis)):
         return None
-    figure = rows_frame("The phases of a step", dark, looks(analysis), note="Shorter is better.", x="milliseconds")
+    least_ms = least_step_ms(analysis.record)
+    note = "Shorter is better." + (" Dashed: the matrix arithmetic at the machine's best rate." if least_ms else "")
+    figure = rows_frame("The phases of a step", dark, looks(analysis), note=note, x="milliseconds")
+    if least_ms:
+        figure.add_vline(least_ms, line={"color": GREY, "dash": "dash", "width": 1.5})
     for phase, look_of_phase in _PHASES.items():
         key(figure, phase, shade(GREY, *look_of_phase))
         for look, timing in timed:

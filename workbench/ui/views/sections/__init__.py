@@ -5,10 +5,19 @@ A page includes `CSS` once.
 
 from workbench.ui.views.rendering import CSS
 from workbench.ui.views.sections.circumstances import environment, logs, method, reproduce, workload
-from workbench.ui.views.sections.details import candidates, memory, parity
+from workbench.ui.views.sections.details import candidates, left_to_pytorch, memory, parity
 from workbench.ui.views.sections.graph_tables import graph_diff, graphs, recompute_plans
 from workbench.ui.views.sections.profiles import operators
-from workbench.ui.views.sections.verdict import findings, header, notice, progress, summary
+from workbench.ui.views.sections.verdict import (
+    findings,
+    grounds,
+    header,
+    notice,
+    pairs,
+    progress,
+    recommendation,
+    summary,
+)
 
 __all__ = [
     "CSS",
@@ -17,14 +26,18 @@ __all__ = [
     "findings",
     "graph_diff",
     "graphs",
+    "grounds",
     "header",
+    "left_to_pytorch",
     "logs",
     "memory",
     "method",
     "notice",
     "operators",
+    "pairs",
     "parity",
     "progress",
+    "recommendation",
     "recompute_plans",
     "reproduce",
     "summary",

@@ -3,13 +3,17 @@
 from collections.abc import Callable
 
 from workbench import words
+from workbench.experiment.observations import InPyTorch
 from workbench.results.analysis import Analysis
+from workbench.results.analysis.insights import place_of
 from workbench.results.analysis.schema import Difference, Memory, Parity
 from workbench.ui.views.palette import looks
 from workbench.ui.views.plots.search import pareto
 from workbench.ui.views.rendering import fragment
 from workbench.ui.views.summary_table import TONES, tagged
 from workbench.ui.views.tables import Cell, Row, Table, cells
+
+_MOST_PLACES = 30
 
 
 def parity(analysis: Analysis) -> str:
@@ -39,6 +43,26 @@ def _difference(found: Difference, parity: Parity) -> list[Cell]:
         used = Cell(tag="beyond", tone="bad" if parity.verdict == "mismatch" else "warn")
     error = "NaN, infinite or misshapen" if found.error is None else f"{found.error:.1e}"
     return [Cell(error), Cell(f"{found.tolerance:.1e}"), used, Cell(str(found.step))]
+
+
+def left_to_pytorch(analysis: Analysis) -> str:
+    def row(found: InPyTorch) -> Row:
+        share = words.percent(found.share) if found.share else ""
+        return Row(place_of(found), [Cell(found.reason), Cell(share, bar=found.share or None)], found.source, code=True)
+
+    tables = [
+        (
+            [look],
+            Table(["Why", "Share"], [("", list(map(row, measured.ort.in_pytorch[:_MOST_PLACES])))], "Run by PyTorch"),
+        )
+        for look, measured in zip(looks(analysis), analysis.record.variants, strict=True)
+        if measured.ort and measured.ort.in_pytorch
+    ]
+    caption = (
+        f"What ORT left to PyTorch, up to {_MOST_PLACES} places for each variant. The share is of the matrix and "
+        "convolution arithmetic. A place with none only divides ORT's work into two graphs."
+    )
+    return fragment("by_variant", tables, caption) if tables else ""
 
 
 def memory(analysis: Analysis) -> str:

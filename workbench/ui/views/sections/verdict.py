@@ -1,10 +1,11 @@
 """What a reader sees first: what ran, what came out, or how far it has got."""
 
-from workbench.results.analysis import Analysis
+from workbench.results.analysis import Analysis, repair
 from workbench.runner import Progress
-from workbench.ui.views import facts
+from workbench.ui.views import facts, pairs_table
 from workbench.ui.views.palette import Look, looks
 from workbench.ui.views.rendering import fragment
+from workbench.ui.views.so_far import so_far
 from workbench.ui.views.summary_table import summary_table
 from workbench.ui.views.tables import Tone
 
@@ -24,21 +25,32 @@ def header(analysis: Analysis) -> str:
     )
 
 
+def grounds(analysis: Analysis) -> str:
+    """What follows the recommendation."""
+    return findings(analysis) + summary(analysis) + pairs(analysis)
+
+
+def recommendation(analysis: Analysis) -> str:
+    found = analysis.recommendation
+    tone: Tone = "bad" if any(map(repair.has_fault, analysis.variants)) else ""
+    if found.variant and analysis.variants[analysis.index(found.variant)].backend != "eager":
+        tone = "good"
+    decision, stop, rest = found.advice.partition(". ")
+    return fragment("recommendation", decision + stop.strip(), rest, found.paste, tone, looks(analysis))
+
+
 def findings(analysis: Analysis) -> str:
-    if not analysis.findings:
-        return ""
-    first, *others = analysis.findings
-    tone = _KINDS[first.kind][1]
-    if first.kind == "result":
-        speedup = next((v.speedup for v in analysis.variants if v.name == first.variant), None)
-        tone = "good" if speedup and speedup.verdict == "faster" else ""
-    verdict, stop, rest = first.text.partition(". ")
-    listed = [(finding.text, _KINDS[finding.kind]) for finding in others]
-    return fragment("findings", verdict + stop.strip(), rest, tone, listed, looks(analysis))
+    listed = [(finding.text, _KINDS[finding.kind]) for finding in analysis.findings]
+    return fragment("findings", listed, looks(analysis)) if listed else ""
 
 
 def summary(analysis: Analysis) -> str:
-    return fragment("tables", [summary_table(analysis)])
+    return fragment("tables", [summary_table(analysis)], facts.reuse(analysis))
+
+
+def pairs(analysis: Analysis) -> str:
+    table = pairs_table.pairs_table(analysis)
+    return fragment("titled", pairs_table.TITLE, pairs_table.CAPTION, table) if table else ""
 
 
 def notice(text: str, tone: Tone = "bad") -> str:
@@ -48,8 +60,18 @@ def notice(text: str, tone: Tone = "bad") -> str:
 def progress(progress: Progress) -> str:
     seconds = progress.seconds_left
     left = "" if seconds is None else f"up to about {_duration(seconds)} left"
-    rows = [(Look(index, variant.name), variant) for index, variant in enumerate(progress.variants)]
-    return fragment("progress", progress.activity, left, min(max(progress.fraction, 0), 1), rows)
+    rows = [
+        (Look(index, variant.name), variant, known)
+        for index, (variant, known) in enumerate(zip(progress.variants, so_far(progress), strict=True))
+    ]
+    return fragment(
+        "progress",
+        progress.activity,
+        left,
+        min(max(progress.fraction, 0), 1),
+        rows,
+        progress.analysis and facts.reuse(progress.analysis),
+    )
 
 
 def _duration(seconds: float) -> str:

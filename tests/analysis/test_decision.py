@@ -1,0 +1,265 @@
+"""The recommendation and the findings, on made-up comparisons whose right answers are known."""
+
+import re
+from pathlib import Path
+
+import pytest
+from rich.console import Console
+
+from tests.analysis.records import record, series
+from workbench.experiment.graph import GraphSummary
+from workbench.experiment.observations import InPyTorch, OperatorTime, OrtReport, TraceNote
+from workbench.experiment.record import VariantRecord
+from workbench.experiment.samples import Arithmetic, Curve, MemoryPoint, Peaks
+from workbench.inputs.preparing import build_experiment
+from workbench.results.analysis import Analysis, parity
+from workbench.results.analysis.schema import Parity
+from workbench.results.store import Folder
+from workbench.runner import Progress, VariantProgress
+from workbench.ui.comparison import Comparison
+from workbench.ui.forms.follow_ups import follow_ups
+from workbench.ui.views import plots, sections, terminal
+from workbench.ui.views.export import report_text
+from workbench.ui.views.terminal_progress import live_progress
+
+MIB = 1 << 20
+SAFE, CALM = "ort:recipe=safe", "ort:allow_spinning=false"
+NO_KERNEL = "ORT has no kernel for Foo in module 'head' on this device with these types."
+
+
+def ran(step_ms, mib=500, setup_mib=0, held_mib=None, **fields):
+    peaks = Peaks(idle_bytes=1, setup_bytes=setup_mib * MIB, steady_bytes=mib * MIB, host_bytes=1)
+    if held_mib:
+        sizes = dict.fromkeys(("weights_bytes", "gradients_bytes", "optimizer_bytes"), 0)
+        fields["timeline"] = (MemoryPoint(phase="forward", activations_bytes=held_mib * MIB, **sizes),)
+    steps = [(ms,) * 5 for ms in step_ms] if isinstance(step_ms, tuple) else [(step_ms,) * 5] * 3
+    usual = {"status": "ok", "message": "", "first_step_s": 1.0, "series": tuple(map(series, steps)), "peaks": (peaks,)}
+    return VariantRecord(**usual | fields)
+
+
+def broke(message, status="failed", **fields):
+    return VariantRecord(status=status, message=message, **fields)
+
+
+@pytest.fixture
+def compared(monkeypatch):
+    """Variants by name. Each one that ran matches PyTorch, unless `verdicts` says otherwise."""
+
+    def make(variants, verdicts=None, model="mlp", **fields):
+        def judge(_, index):
+            name, measured = list(variants.items())[index]
+            verdict = (verdicts or {}).get(name, "match" if measured.series else "unchecked")
+            return verdict if isinstance(verdict, Parity) else Parity(verdict=verdict, reason="A reason.")
+
+        monkeypatch.setattr(parity, "judge", judge)
+        fields |= {"experiment": build_experiment(model, variants, device="cpu"), "variants": tuple(variants.values())}
+        return Analysis(record((1, 1, 1)).model_copy(update=fields), Folder(Path("nowhere")))
+
+    return make
+
+
+def said(analysis):
+    return " ".join(finding.text for finding in analysis.findings)
+
+
+def printed(analysis):
+    console = Console(width=60, record=True)
+    console.print(terminal.comparison(analysis), crop=False)
+    return console.export_text()
+
+
+def every_form(analysis):
+    comparison = Comparison(analysis)
+    reports = [report_text(analysis, name) for name in ("r.md", "r.json")]
+    page = report_text(analysis, "r.html").partition("<main>")[2].partition("</main>")[0]
+    return [printed(analysis), repr(comparison), comparison._repr_html_().partition("</style>")[2], page, *reports]
+
+
+def test_the_fastest_sound_variant_is_recommended_with_its_line_before_any_finding(compared):
+    variants = {"eager": ran(100, 877), "ort": ran(80), CALM: ran(50, 778), "ort:use_static_shape=true": ran(10)}
+    analysis = compared(variants, {"ort:use_static_shape=true": "mismatch"})
+    advised, line = analysis.to_dict()["recommendation"], "model = workbench.wrap(model, allow_spinning=False)"
+    assert advised["variant"] == CALM and advised["text"].endswith(f"`{line}`")
+    assert "2.00× as fast as eager" in advised["text"] and "11% less memory (778 against 877 MiB)" in advised["text"]
+    for text in every_form(analysis):
+        assert text.index(line) < text.index("did not train")
+
+
+@pytest.mark.parametrize(
+    ("variants", "chosen", "paste"),
+    [
+        ({"eager": ran(100), CALM: ran(50), "ort": ran(51)}, "ort", "model = workbench.wrap(model)"),
+        ({"eager": ran(100), "ort": ran(50), CALM: ran(51, 300)}, CALM, "model = workbench.wrap(model, allow"),
+        ({"eager": ran(100), "ort": ran(101, 300)}, "ort", "model = workbench.wrap(model)"),
+        ({"eager": ran(100), "compile": ran(50), "ort": ran(80)}, "compile", "model = torch.compile(model)"),
+        ({"ort": ran(130), "eager": ran(100)}, "eager", "ort-workbench tune mlp --device cpu"),
+        ({"ort": ran(100), CALM: ran(130)}, "ort", "model = workbench.wrap(model)"),
+        ({"eager": ran(100), "ort": ran((70, 95, 130))}, None, "ort-workbench refine 20260101-120000-00aa --budget"),
+        ({"eager": ran(100)}, None, "ort-workbench compare mlp -v eager -v ort "),
+        ({CALM: ran(100)}, None, f"ort-workbench compare mlp -v eager -v {CALM} "),
+        ({"eager": broke("KeyError: 'x'"), "ort": broke("KeyError: 'x'")}, None, ""),
+        ({"ort": broke("No answer.", "timed_out")}, None, "ort-workbench compare mlp -v ort --device cpu --timeout"),
+        ({"eager": ran(100), "ort": broke("The worker crashed with SIGABRT (Aborted).")}, "eager", ""),
+    ],
+)
+def test_every_outcome_ends_in_a_decision(compared, variants, chosen, paste):
+    advised = compared(variants).recommendation
+    assert advised.variant == chosen and advised.paste.startswith(paste) and bool(advised.paste) == bool(paste)
+
+
+def test_a_speed_up_beside_unchecked_carries_that_word_and_is_not_recommended(compared):
+    analysis = compared({"eager": ran(100), "ort": ran(50), CALM: ran(25)}, {"ort": "unchecked", CALM: "unchecked"})
+    assert analysis.recommendation.variant is None and "Do not switch" in analysis.recommendation.text
+    labels = [note.text for note in plots.throughput(analysis).layout.annotations]
+    for text in (*every_form(analysis)[:-1], analysis.headline, " ".join(labels)):
+        flat = " ".join(re.sub(r"<[^>]+>", " ", text).split())
+        after = re.findall(r"(?<!–)[24]\.00×(?=(.{0,90}))", flat)
+        assert after and all("unchecked" in rest for rest in after), after
+
+
+def test_drifting_buffers_never_read_as_the_same_model(compared):
+    analysis = compared({"eager": ran(100), "ort": ran(50)}, {"ort": Parity(verdict="match", buffers=("bn.mean",))})
+    assert all("same model" not in text and "drifted" in text for text in every_form(analysis))
+
+
+def test_a_slower_variant_is_given_by_how_much_longer_it_takes(compared):
+    analysis = compared({"eager": ran(100), "ort": ran(130)})
+    assert analysis.headline == "ort 1.30× slower" and "ort is 1.30× slower than eager" in said(analysis)
+    assert not [text for text in every_form(analysis) if "0.77×" in text]
+
+
+@pytest.mark.parametrize(
+    ("measured", "verdict", "cure"),
+    [
+        (ran(50), "mismatch", "`recipe=safe` should cure it"),
+        (broke(NO_KERNEL), "unchecked", "`torch_fallback=true` has PyTorch run that operator, and `recipe=safe`"),
+        (broke("RuntimeError: no trace (at m.py:3)"), "unchecked", "(at m.py:3). `recipe=safe` should cure it"),
+    ],
+)
+def test_what_the_repair_would_cure_says_so_and_is_run_next(compared, measured, verdict, cure):
+    analysis = compared({"eager": ran(100), CALM: measured}, {CALM: verdict})
+    assert cure in analysis.findings[0].text and analysis.recommendation.variant is None
+    assert analysis.recommendation.paste == f"ort-workbench compare mlp -v eager -v {CALM},recipe=safe --device cpu"
+    offered = follow_ups(analysis)[0]
+    assert offered.advised and offered.experiment.variants[1].switches == {"allow_spinning": False, "recipe": "safe"}
+
+
+def test_the_repair_of_a_function_is_a_python_call(compared):
+    analysis = compared({"ort": broke(NO_KERNEL)}, model="callable:build")
+    assert analysis.recommendation.paste == f"workbench.compare(build, variants=['{SAFE}'], device='cpu')"
+
+
+@pytest.mark.parametrize(
+    ("variants", "cure"),
+    [
+        ({"ort": broke(NO_KERNEL), SAFE: ran(50)}, f"`recipe=safe` cures it: {SAFE} trains correctly."),
+        ({"ort": broke(NO_KERNEL), SAFE: broke(NO_KERNEL)}, "these types."),
+        ({CALM: broke(NO_KERNEL), "ort": ran(50)}, "Leave out `allow_spinning=false`: ort trains correctly."),
+        ({"ort": broke("Use DistributedDataParallel.")}, "Use DistributedDataParallel."),
+        ({"ort": broke("Too large.", "out_of_memory")}, "Too large."),
+    ],
+)
+def test_the_repair_is_not_offered_where_it_was_tried_or_cannot_help(compared, variants, cure):
+    analysis = compared({"eager": ran(100)} | variants)
+    assert analysis.variants[1].message.endswith(cure)
+    assert "repair" not in [offered.key for offered in follow_ups(analysis)]
+
+
+def test_a_failure_on_a_later_batch_names_the_line_that_the_trace_froze(compared):
+    frozen = TraceNote(kind="value", text="len() is kept", file="m.py", line=7, source="n = len(x)")
+    failed = broke("ORT failed to run Reshape: bad shape", ort=OrtReport(trace_notes=(frozen,)))
+    message = compared({"ort": failed}).variants[0].message
+    assert "m.py:7 (`n = len(x)`), len() is kept. `recipe=safe`" in message
+
+
+def test_a_small_saving_never_hides_a_larger_cost(compared):
+    text = said(compared({"eager": ran(100, 400, held_mib=2), "ort": ran(50, 460, held_mib=1)}))
+    assert "uses 15% more memory (460 against 400 MiB). Of that, activations take 50% less (1.00 against 2.00" in text
+    analysis = compared({"eager": ran(100, 400), "ort": ran(50, 300, setup_mib=900)})
+    assert "25% less memory (300 against 400 MiB), but 900 MiB during set-up" in analysis.recommendation.text
+
+
+def test_dropped_checkpointing_is_said_only_of_a_traced_graph(compared):
+    graph = GraphSummary.model_construct(recomputed=0, operators={})
+    traced, guarded = (ran(50, ort=OrtReport(session={"capture": how})) for how in ("trace", "guarded"))
+    variants = {n: v.model_copy(update={"graphs": {"execution": graph}}) for n, v in (("ort", traced), (SAFE, guarded))}
+    for repeated, times in ((1e6, 1), (0, 0)):
+        counted = Arithmetic(step_flops=3e6, recomputed_flops=repeated, flops_per_s=1e9)
+        assert said(compared(variants, arithmetic=counted)).count("checkpointing was dropped under ort:") == times
+
+
+def profile(**ms):
+    return tuple(OperatorTime(operator=name, module="", phase="forward", ms=ms[name], calls=1) for name in ms)
+
+
+@pytest.mark.parametrize(
+    ("step_ms", "operators", "why"),
+    [
+        (50, profile(MatMul=20, Gelu=20), "saves time in matrix multiply (20.0 against 60.0 ms) and the optimizer"),
+        (150, profile(MatMul=60, GeluGrad=60), "loses time in GELU (60.0 against 20.0 ms, above all in GeluGrad)"),
+        (150, profile(MatMul=60, Gelu=20), "loses time in backward (75.0 against 50.0 ms), forward"),
+        (100, profile(MatMul=40, Gelu=40), "saves time in matrix multiply (40.0 against 60.0 ms), but loses time in G"),
+        (100, profile(MatMul=60, Gelu=20), "spend their time alike, with 60% of it in matrix multiply."),
+        ((70, 95, 130), (), "within the noise of the"),
+    ],
+)
+def test_every_speed_verdict_has_a_reason(compared, step_ms, operators, why):
+    eager = ran(100, operators=profile(mm=60, gelu=20))
+    assert why in said(compared({"eager": eager, "ort": ran(step_ms, operators=operators)}))
+
+
+def test_the_limit_is_the_arithmetic_at_the_machines_rate(compared):
+    counted = Arithmetic(step_flops=4e9, recomputed_flops=0, flops_per_s=1e11)
+    text = said(compared({"eager": ran(100), "ort": ran(80)}, arithmetic=counted))
+    assert "(100 GFLOP/s)" in text and "take 40.0 ms, 40% of eager's step" in text and "about 2.5× as fast" in text
+
+
+def test_a_switch_is_judged_against_the_variant_that_lacks_it(compared):
+    analysis = compared({"eager": ran(100), CALM: ran(40), "ort": ran(50), f"{CALM},use_static_shape=true": ran(44)})
+    assert "With `allow_spinning=false`, ort is 1.25× as fast as without it" in said(analysis)
+    assert f"With `use_static_shape=true`, {CALM} is 1.10× slower than without it" in said(analysis)
+    assert sections.pairs(analysis).count("99% interval") == len(analysis.pairs) == 6
+    assert "the effect of use_static_shape=true" in sections.pairs(analysis)
+
+
+def test_what_stayed_in_pytorch_and_what_was_reused_are_said(compared):
+    left = InPyTorch(reason="it draws noise", operator="randn", module="vae", file="m.py", line=9, share=0.2)
+    guarded = ran(50, ort=OrtReport(ort_share=0.8, in_pytorch=(left,), graph_count=2), reused=("parity", "memory"))
+    for text in every_form(compared({"eager": ran(100), SAFE: guarded}))[:-1]:
+        flat = " ".join(text.split())
+        assert "ORT ran 80%" in flat and "randn in vae at m.py:9 (it draws noise)" in flat
+        assert f"parity and memory of {SAFE}. All timings are new." in flat
+
+
+def test_the_loss_curve_starts_after_the_set_up_that_the_table_gives(compared):
+    analysis = compared({"ort": ran(100, first_step_s=3.1, curve=Curve(losses=(2, 1), step_ms=(400, 100)))})
+    assert analysis.variants[0].setup_s == pytest.approx(3)
+    assert plots.loss_by_time(analysis).data[0].x == (3.1, 3.2)
+
+
+def test_a_running_comparison_shows_each_figure_as_it_lands(compared, capsys):
+    def so_far(steps, verdict):
+        timed = {name: ran(ms, status="cancelled") for name, ms in (("eager", 100), ("ort", 50))}
+        if steps:
+            timed = {
+                n: v.model_copy(update={"series": (series([v.series[0].turns[0].step_ms[0]]),)})
+                for n, v in timed.items()
+            }
+        analysis = compared(timed, {"eager": "unchecked", "ort": verdict}, state="running")
+        return Progress("Timing", (VariantProgress("eager"), VariantProgress("ort")), analysis=analysis)
+
+    expected = [
+        (True, "unchecked", "about 2.0× the speed provisional, unchecked (a few steps, no interval yet)"),
+        (False, "match", "2.00× faster (99% interval"),
+        (False, "mismatch", "mismatch (A reason.)"),
+    ]
+    with live_progress() as show:
+        for few, verdict, line in expected:
+            show(progress := so_far(few, verdict))
+            assert f"ort: {line}" in capsys.readouterr().err
+            page = sections.progress(progress)
+            assert ("99%" in page, "provisional" in page, "mismatch" in page) == (
+                verdict == "match",
+                few,
+                verdict == "mismatch",
+            )

@@ -1,0 +1,124 @@
+"""Why each speed verdict came out as it did, and how much any backend could gain."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from workbench import words
+from workbench.experiment.observations import OperatorTime
+from workbench.experiment.record import Record
+from workbench.results.analysis.schema import Finding, Speedup, Timing, VariantResult
+
+_OPTIMIZER = "the optimizer"
+_Times = dict[str, float]
+
+
+def findings(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
+    baseline, before = variants[0], record.variants[0].operators
+    for variant, measured in zip(variants, record.variants, strict=True):
+        if variant.speedup and variant.timing and baseline.timing:
+            text = _why(
+                variant.speedup,
+                _Side(variant.name, variant.timing, measured.operators, record.experiment.grad_accum),
+                _Side(baseline.name, baseline.timing, before, record.experiment.grad_accum),
+            )
+            yield Finding(kind="insight", variant=variant.name, text=text)
+    if text := _limit(record, baseline):
+        yield Finding(kind="insight", text=text)
+
+
+def least_step_ms(record: Record) -> float | None:
+    """What a step's matrix products and convolutions alone would take at this machine's best rate."""
+    found = record.arithmetic
+    return found.step_flops / found.flops_per_s * 1000 if found and found.step_flops else None
+
+
+def time_by_family(operators: Sequence[OperatorTime]) -> _Times:
+    """Milliseconds by kind of work, under names that torch's and ORT's operators share."""
+    from workbench.results.graphs import operator_family
+
+    totals: _Times = defaultdict(float)
+    for entry in operators:
+        totals[operator_family(entry.operator)] += entry.ms
+    return dict(totals)
+
+
+class _Side:
+    """Where one variant's step goes, told in two ways: by phase, from the clock, and by kind, from the profile."""
+
+    def __init__(self, name: str, timing: Timing, operators: Sequence[OperatorTime], batches: int) -> None:
+        self.name, self.timing, self.operators = name, timing, operators
+        self.phases = {"forward": timing.forward_ms, "backward": timing.backward_ms, _OPTIMIZER: timing.optimizer_ms}
+        self.kinds = {family: ms * batches for family, ms in time_by_family(operators).items()}
+        self.kinds[_OPTIMIZER] = timing.optimizer_ms
+
+
+def _why(speedup: Speedup, ours: _Side, theirs: _Side) -> str:
+    gap_ms = ours.timing.step_ms - theirs.timing.step_ms
+    decided = speedup.verdict in ("faster", "slower")
+    least_ms = max(0.15 * abs(gap_ms), 0.02 * theirs.timing.step_ms)
+    # A compiled model's profile lumps most kinds of work together.
+    by_kind = all(side.operators and "compiled kernels" not in side.kinds for side in (ours, theirs))
+    changes = _changes(ours.kinds, theirs.kinds, least_ms) if by_kind else {}
+    ending = ""
+    if by_kind and decided and sum(ms for ms in changes.values() if ms * gap_ms > 0) / gap_ms < 0.5:
+        by_kind, ending = (
+            False,
+            " The operator profile shows little of that, so look to the overhead around the operators.",
+        )
+    now, before = (ours.kinds, theirs.kinds) if by_kind else (ours.phases, theirs.phases)
+    changes = _changes(now, before, least_ms) or (_changes(now, before, 0) if decided else {})
+
+    def told(verb: str, sign: int) -> str:
+        parts = [
+            f"{name} ({words.times(now.get(name, 0), before.get(name, 0))}{_costliest(ours, name) * (sign > 0)})"
+            for name in changes
+            if changes[name] * sign > 0
+        ]
+        return f"{verb} time in {words.listing(parts[:3])}" if parts else ""
+
+    if changes:
+        both = [told("saves", -1), told("loses", 1)][:: -1 if gap_ms > 0 else 1]
+        text = f"Against {theirs.name}, {ours.name} {', but '.join(filter(None, both))}.{ending}"
+    else:
+        most = max(before, key=lambda name: before[name])
+        share = words.percent(before[most] / sum(before.values()))
+        text = f"{ours.name} and {theirs.name} spend their time alike, with {share} of it in {most}."
+    if speedup.verdict == "inconclusive":
+        text += (
+            f" In all, the steps differ by {words.milliseconds(abs(gap_ms))}, which is within the noise of the "
+            f"{words.count(ours.timing.steps, 'step')} that were timed."
+        )
+    elif changes and not decided:
+        text += " In all, that comes to less than 5% of a step."
+    return text
+
+
+def _changes(now: _Times, before: _Times, least_ms: float) -> _Times:
+    """The largest first."""
+    changes = {name: now.get(name, 0) - before.get(name, 0) for name in sorted(now.keys() | before.keys())}
+    return {name: ms for name, ms in sorted(changes.items(), key=lambda item: -abs(item[1])) if abs(ms) > least_ms}
+
+
+def _costliest(side: _Side, family: str) -> str:
+    by_operator: _Times = defaultdict(float)
+    for entry in side.operators:
+        by_operator[entry.operator] += time_by_family([entry]).get(family, 0)
+    most = max(by_operator, key=lambda operator: by_operator[operator], default="")
+    return f", above all in {most}" if by_operator[most] else ""
+
+
+def _limit(record: Record, baseline: VariantResult) -> str:
+    least_ms, found = least_step_ms(record), record.arithmetic
+    if not (least_ms and found and baseline.step_ms):
+        return ""
+    share = least_ms / baseline.step_ms
+    text = (
+        f"At this machine's best rate ({words.number(found.flops_per_s / 1e9)} GFLOP/s), a step's matrix products and "
+        f"convolutions take {words.milliseconds(least_ms)}"
+    )
+    if share > 0.9:
+        return f"{text}, about all of {baseline.name}'s step. A backend can gain only by doing fewer of them."
+    text += f", {words.percent(share)} of {baseline.name}'s step."
+    if share < 0.05:
+        return f"{text} Nearly all of its time goes to other operators and to overhead."
+    return f"{text} A backend that does them all can be at most about {1 / share:.1f}× as fast."

@@ -1,0 +1,214 @@
+"""The decision that a comparison ends in: what to use, or else the one thing to run next."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from workbench import words
+from workbench.errors import InputError
+from workbench.experiment.record import Record
+from workbench.experiment.spec import Experiment, Variant
+from workbench.experiment.switches.exporting import wrap_arguments
+from workbench.inputs.preparing import name_variants
+from workbench.inputs.reproduce import one_line_to_run
+from workbench.results.analysis import memory, repair, speeds
+from workbench.results.analysis.schema import Pair, Recommendation, Speedup, VariantResult
+from workbench.results.analysis.timing import SAME_BAND
+from workbench.results.analysis.winner import winner
+
+_WORTH_SAVING = -0.1
+"""At equal speed, a variant is preferred if its peak memory is this much lower."""
+
+
+def recommend(record: Record, variants: list[VariantResult], pairs: Sequence[Pair]) -> Recommendation:
+    if record.state == "running":
+        return Recommendation(advice="The comparison is still running.")
+    return _Decision(record, variants, pairs).make()
+
+
+@dataclass
+class _Decision:
+    record: Record
+    variants: list[VariantResult]
+    pairs: Sequence[Pair]
+
+    def __post_init__(self) -> None:
+        self.experiment = self.record.experiment
+        self.asked = {variant.name: variant for variant in self.experiment.variants}
+        sound = [v for v in self.variants if v.step_ms and not repair.has_fault(v)]
+        known = [v for v in sound if not speeds.is_unchecked(v)]
+        self.plain = min(known, key=lambda v: v.backend != "eager", default=None)
+        """What the user would do anyway: eager, else the first variant that is known to train correctly."""
+        others = [v for v in sound if self.plain and not self._is_twin(v, self.plain)]
+        self.rivals = [
+            (v, found) for v in others if self.plain and (found := speeds.between(self.pairs, self.plain, v))
+        ]
+        self.checked = [(v, found) for v, found in self.rivals if v in known]
+
+    def make(self) -> Recommendation:
+        return (
+            self._over_the_cap()
+            or self._use_the_best()
+            or self._repair()
+            or self._check_first()
+            or self._measure_more()
+            or self._stay()
+            or self._get_a_result()
+        )
+
+    def _over_the_cap(self) -> Recommendation | None:
+        best, search = winner(self.record, self.variants), self.record.search
+        if not (best and search and (cap := search.memory_cap_bytes) and (best.memory.peak_bytes or 0) > cap):
+            return None
+        return Recommendation(advice=f"Nothing fits in {words.size(cap)}. Tune again with a smaller batch.")
+
+    def _use_the_best(self) -> Recommendation | None:
+        best = self._best()
+        if best is None or self.plain is None:
+            return None
+        variant, speedup = best
+        advice = f"Use {variant.name}. It is {speeds.against(speedup, variant, self.plain)}"
+        advice += f", and uses {used}." if (used := memory.use(variant, self.plain)) else "."
+        return self._use(variant, f"{advice} {_training_of(variant)}")
+
+    def _best(self) -> tuple[VariantResult, Speedup] | None:
+        if self.record.search:
+            chosen = winner(self.record, self.variants)
+            return next((rival for rival in self.checked if rival[0] is chosen), None)
+        plain = self.plain
+        if plain is None:
+            return None
+        if faster := [rival for rival in self.checked if rival[1].verdict == "faster"]:
+            fastest = max(faster, key=lambda rival: rival[1].ratio)[0]
+            equals = [rival for rival in faster if self._is_as_fast(rival[0], fastest)]
+        else:
+            equals = [
+                r for r in self.checked if r[1].verdict == "same" and memory.peak_change(r[0], plain) < _WORTH_SAVING
+            ]
+        best = min(equals, key=lambda rival: len(rival[0].switches), default=None)
+        smallest = min(equals, key=lambda rival: rival[0].memory.peak_bytes or 0, default=None)
+        return smallest if best and smallest and memory.peak_change(smallest[0], best[0]) < _WORTH_SAVING else best
+
+    def _repair(self) -> Recommendation | None:
+        broken = [self.variants[index] for index in repair.to_repair(self.record, self.variants)]
+        if not broken:
+            return None
+        what = (
+            "trains something else than PyTorch" if broken[0].parity.verdict == "mismatch" else "cannot run this model"
+        )
+        return Recommendation(
+            advice=f"Run again with the repair, `recipe=safe`. Without it, {broken[0].name} {what}.",
+            paste=one_line_to_run(repair.repaired_experiment(self.record, self.variants)),
+            next_step="repair",
+        )
+
+    def _check_first(self) -> Recommendation | None:
+        """A gain that nobody has checked is no reason to switch, but is worth following up."""
+        unchecked = [rival for rival in self.rivals if rival not in self.checked and rival[1].verdict == "faster"]
+        if not (unchecked and self.plain):
+            return None
+        variant, speedup = max(unchecked, key=lambda rival: rival[1].ratio)
+        advice = (
+            f"Do not switch to {variant.name} yet. It is {speeds.against(speedup, variant, self.plain)}, but may train "
+            f"something else. {variant.parity.reason}"
+        )
+        return Recommendation(advice=advice)
+
+    def _measure_more(self) -> Recommendation | None:
+        open_ = [
+            rival for rival in self.checked if rival[1].verdict == "inconclusive" and rival[1].high > 1 + SAME_BAND
+        ]
+        if not (open_ and self.plain) or self.record.search:
+            return None
+        variant, speedup = max(open_, key=lambda rival: rival[1].ratio)
+        return Recommendation(
+            advice=f"Measure more. So far, {variant.name} is {speeds.against(speedup, variant, self.plain)}.",
+            paste=f"ort-workbench refine {self.record.id} --budget {speedup.budget_to_settle_s}",
+            next_step="refine",
+        )
+
+    def _stay(self) -> Recommendation | None:
+        plain = self.plain
+        faulty = [variant for variant in self.variants if repair.has_fault(variant)]
+        if plain is None or not (self.rivals or faulty):
+            return None
+        advice = "Stay with plain PyTorch." if plain.backend == "eager" else f"Use {plain.name}."
+        if self.rivals:
+            variant, speedup = max(self.rivals, key=lambda rival: rival[1].ratio)
+            subject = f"The fastest of the others, {variant.name}," if len(self.rivals) > 1 else variant.name
+            advice += f" {subject} is {speeds.against(speedup, variant, plain)}"
+            advice += f", and uses {used}." if (used := memory.use(variant, plain)) else "."
+            small = min(self.checked, key=lambda rival: rival[0].memory.peak_bytes or 0, default=None)
+            if small and small[0] is not variant and memory.peak_change(small[0], plain) < _WORTH_SAVING:
+                advice += f" If memory is short, {small[0].name} uses {memory.use(small[0], plain)}."
+        else:
+            advice += f" {_fault_of(faulty[0])}"
+        only_stock = [v.backend for v, _ in self.checked if v.backend == "ort"] and not any(
+            v.switches for v in self.variants
+        )
+        if plain.backend == "eager" and only_stock and not self.record.search:
+            advice += " Other switches may do better, and tune searches for them."
+            return Recommendation(variant=plain.name, advice=advice, paste=one_line_to_run(self.experiment, tune=True))
+        return self._use(plain, advice)
+
+    def _get_a_result(self) -> Recommendation:
+        """There is nothing to decide between."""
+        experiment, faulty = self.experiment, [variant for variant in self.variants if repair.has_fault(variant)]
+        backends = {variant.backend for variant in self.variants}
+        if any(variant.status == "out_of_memory" for variant in faulty):
+            advice = "Run again with a smaller batch. Gradient accumulation gives a large batch in parts."
+            return Recommendation(advice=advice)
+        if any(variant.status == "timed_out" for variant in faulty):
+            longer = experiment.model_copy(update={"timeout_s": 4 * experiment.timeout_s})
+            return _run("Run again with a longer time-out, unless the model hangs.", longer)
+        if eager := next((variant for variant in faulty if variant.backend == "eager"), None):
+            return Recommendation(advice=f"Get the model to train in plain PyTorch first. {_fault_of(eager)}")
+        if self.record.state != "complete":
+            return _run(f"Run it again. The comparison was {self.record.state} before it could decide.", experiment)
+        if "eager" not in backends:
+            added = name_variants(["eager", *experiment.variants[:15]])
+            return _run(
+                "Run it beside eager, to see what it changes.", experiment.model_copy(update={"variants": added})
+            )
+        if backends == {"eager"}:
+            added = name_variants([experiment.variants[0], "ort"])
+            return _run("Add ort, to see what ORTModule changes.", experiment.model_copy(update={"variants": added}))
+        paste = f"ort-workbench refine {self.record.id}"
+        return Recommendation(
+            advice="Measure more. Too few steps were timed for a verdict.", paste=paste, next_step="refine"
+        )
+
+    def _use(self, variant: VariantResult, advice: str) -> Recommendation:
+        if self.rivals and (wrong := [v.name for v in self.variants if v.parity.verdict == "mismatch"]):
+            advice += f" Do not use {words.listing(wrong)}, which trained something else."
+        return Recommendation(variant=variant.name, advice=advice, paste=_line_to_use(self.asked[variant.name]))
+
+    def _is_as_fast(self, variant: VariantResult, fastest: VariantResult) -> bool:
+        found = speeds.between(self.pairs, fastest, variant)
+        return variant is fastest or (found is not None and found.verdict == "same")
+
+    def _is_twin(self, one: VariantResult, other: VariantResult) -> bool:
+        return (one.backend, self.asked[one.name].switches) == (other.backend, self.asked[other.name].switches)
+
+
+def _run(advice: str, experiment: Experiment) -> Recommendation:
+    return Recommendation(advice=advice, paste=one_line_to_run(experiment))
+
+
+def _training_of(variant: VariantResult) -> str:
+    if drifting := variant.parity.buffers:
+        return f"Its loss and gradients match PyTorch's, but {words.count(len(drifting), 'buffer')} drifted."
+    return "It trains the same model as PyTorch."
+
+
+def _fault_of(variant: VariantResult) -> str:
+    if variant.status in repair.OUTCOMES:
+        return f"{variant.name} {repair.OUTCOMES[variant.status]}. {variant.message}"
+    return f"{variant.name} trains something else."
+
+
+def _line_to_use(variant: Variant) -> str:
+    if variant.backend == "ort":
+        with contextlib.suppress(InputError):  # Stored by a release that had other switches.
+            return f"model = workbench.wrap({', '.join(wrap_arguments(variant.switches))})"
+    return "model = torch.compile(model)" if variant.backend == "compile" else ""

@@ -1,0 +1,93 @@
+"""The findings on whether each variant ran, and trained the same model as PyTorch."""
+
+from collections.abc import Iterator
+
+from workbench.experiment.record import Record
+from workbench.results.analysis import repair
+from workbench.results.analysis.schema import Finding, FindingKind, VariantResult
+from workbench.words import count, listing, percent
+
+
+def problems(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
+    for text in record.unsaved:
+        yield Finding(kind="problem", text=text)
+    yield from _grouped(
+        "problem",
+        {v.name: ("", f" {repair.OUTCOMES[v.status]}. {v.message}") for v in variants if v.status in repair.OUTCOMES},
+    )
+    if unfinished := [v.name for v in variants if v.status == "cancelled"]:
+        how = "is still running" if record.state == "running" else f"was {record.state}"
+        yield Finding(kind="problem", text=f"The comparison {how}: {listing(unfinished, most=8)} did not finish.")
+    elif record.state in ("cancelled", "interrupted"):
+        text = f"The comparison was {record.state} before its end, so profiles and other evidence may be missing."
+        yield Finding(kind="warning", text=text)
+    mismatches = {
+        variant.name: ("", f"{_mismatch(variant)} {repair.cure(record, variants, index)}".rstrip())
+        for index, variant in enumerate(variants)
+        if variant.parity.verdict == "mismatch"
+    }
+    yield from _grouped("problem", mismatches)
+
+
+def parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
+    pairs = zip(variants, record.experiment.variants, strict=True)
+    checked = [v for v, variant in pairs if v.status == "ok" and not record.experiment.is_reference(variant)]
+    matching = [v for v in checked if v.parity.verdict == "match"]
+    same = {
+        v.name: ("", f" trained the same model as PyTorch. {v.parity.reason}") for v in matching if not v.parity.buffers
+    }
+    yield from _grouped("result", same)
+    unchecked = [v for v in checked if v.parity.verdict == "unchecked"]
+    yield from _grouped(
+        "warning", {v.name: ("Parity with PyTorch is unchecked for ", f". {v.parity.reason}") for v in unchecked}
+    )
+    drifts = {
+        v.name: (
+            "Under ",
+            f", the loss and gradients match, but {count(len(v.parity.buffers), 'buffer')} drifted from eager's: "
+            f"{listing(v.parity.buffers)}. Recompute them under PyTorch before you evaluate the model.",
+        )
+        for v in matching
+        if v.parity.buffers
+    }
+    yield from _grouped("warning", drifts)
+    unused = {
+        v.name: (
+            f"The loss does not depend on {listing(v.parity.unused_parameters)}. PyTorch's optimizers skip such "
+            "parameters, but under ",
+            " they get a gradient of zeros, so weight decay shrinks them. Set requires_grad=False on them.",
+        )
+        for v in checked
+        if v.parity.unused_parameters
+    }
+    yield from _grouped("warning", unused)
+
+
+def mends(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
+    needed = {
+        variant.name: (
+            "The workbench mended the graph of ",
+            f". {' '.join(mend.text for mend in measured.ort.mends)} `workbench.wrap` applies the same mends.",
+        )
+        for variant, measured in zip(variants, record.variants, strict=True)
+        if measured.ort and measured.ort.mends and variant.status == "ok"
+    }
+    yield from _grouped("warning", needed)
+
+
+def _grouped(kind: FindingKind, said: dict[str, tuple[str, str]]) -> Iterator[Finding]:
+    """`said` has the words before and after each variant's name. Variants with the same words share one finding."""
+    for before, after in dict.fromkeys(said.values()):
+        names = [name for name in said if said[name] == (before, after)]
+        text = f"{before}{listing(names, most=8)}{after}"
+        yield Finding(kind=kind, variant=names[0] if len(names) == 1 else None, text=text)
+
+
+def _mismatch(variant: VariantResult) -> str:
+    found = variant.parity
+    text = f" did not train the same model as PyTorch, so no speed-up is shown. {found.reason}"
+    if found.parameters:
+        errors = [d.error for d in found.gradients if d.name in found.parameters and d.error is not None]
+        most = f", by up to {percent(max(errors))}" if errors else ""
+        text += f" It affects {listing(found.parameters)}{most}."
+    return f"{text} Likely cause: {found.causes[0].removesuffix('.')}." if found.causes else text

@@ -1,0 +1,71 @@
+"""A running comparison as a terminal shows it, on standard error."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+
+from workbench import words
+from workbench.runner import Progress
+from workbench.ui.views.so_far import so_far
+from workbench.ui.views.tables import Cell, Tone
+from workbench.ui.views.terminal import plain, table
+
+_STYLES: dict[Tone, str] = {"": "", "good": "green", "bad": "red", "warn": "yellow"}
+_NARROWER_EVERY_S = 5.0
+
+
+@contextlib.contextmanager
+def live_progress(enabled: bool = True) -> Iterator[Callable[[Progress], None]]:
+    """Redrawn in place where that is possible, else a line for each activity and for each figure as it lands."""
+    console = Console(stderr=True)
+    if not enabled:
+        yield lambda _: None
+    elif console.is_terminal or console.is_jupyter:
+        # Drawn only when told to, which is while no worker runs: a refresh thread would disturb the timing.
+        with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+            yield lambda progress: live.update(_board(progress), refresh=True)
+    else:
+        yield _Log(console).show
+
+
+def _board(progress: Progress) -> RenderableType:
+    left = "" if progress.seconds_left is None else f" (up to about {progress.seconds_left:.0f} s left)"
+    rows = [
+        (
+            variant.name,
+            *(plain(cell, _STYLES[cell.tone]) for cell in (known.training, known.speed)),
+            variant.stage,
+            f"{variant.losses[-1]:.4g} at step {len(variant.losses) - 1:,}" if variant.losses else "",
+            words.number(variant.samples_per_s) if variant.samples_per_s else "",
+        )
+        for variant, known in zip(progress.variants, so_far(progress), strict=True)
+    ]
+    heading = plain(progress.activity + left, "bold")
+    headers = ["variant", "same training?", "speed-up so far", "stage", "loss", "samples/s"]
+    return Group(heading, table(headers, rows, keep_whole=0)) if rows else heading
+
+
+class _Log:
+    """A new verdict is printed at once, and a narrower interval for the same one only now and then."""
+
+    def __init__(self, console: Console) -> None:
+        self._console, self._activity = console, ""
+        self._said: dict[tuple[str, int], tuple[Cell, float]] = {}
+
+    def show(self, progress: Progress) -> None:
+        if progress.activity != self._activity:
+            self._activity = progress.activity
+            self._print(progress.activity)
+        now = time.monotonic()
+        for variant, known in zip(progress.variants, so_far(progress), strict=True):
+            for place, cell in enumerate((known.training, known.speed)):
+                before, when = self._said.get((variant.name, place), (Cell(), now))
+                if cell.tag and (cell.tag != before.tag or (cell != before and now - when > _NARROWER_EVERY_S)):
+                    self._said[variant.name, place] = cell, now
+                    self._print(f"  {variant.name}: {cell}")
+
+    def _print(self, line: str) -> None:
+        self._console.print(plain(line), soft_wrap=True)
