@@ -195,12 +195,12 @@ def profile(**ms):
 @pytest.mark.parametrize(
     ("step_ms", "operators", "why"),
     [
-        (50, profile(MatMul=20, Gelu=20), "saves time in matrix multiply (20.0 against 60.0 ms) and the optimizer"),
+        (50, profile(MatMul=20, Gelu=20), "saves time in matrix products (20.0 against 60.0 ms) and the optimizer"),
         (150, profile(MatMul=60, GeluGrad=60), "loses time in GELU (60.0 against 20.0 ms, above all in GeluGrad)"),
-        (150, profile(MatMul=60, Gelu=20), "loses time in backward (75.0 against 50.0 ms), forward"),
-        (100, profile(MatMul=40, Gelu=40), "saves time in matrix multiply (40.0 against 60.0 ms), but loses time in G"),
-        (100, profile(MatMul=60, Gelu=20), "spend their time alike, with 60% of it in matrix multiply."),
-        ((70, 95, 130), (), "within the noise of the"),
+        (150, profile(MatMul=60, Gelu=20), "loses time in backward (75.0 against 50.0 ms) and forward"),
+        (100, profile(MatMul=40, Gelu=40), "saves time in matrix products (40.0 against 60.0 ms), but loses time in G"),
+        (100, profile(MatMul=60, Gelu=20), "spend their time alike, with 60% of it in matrix products."),
+        ((70, 95, 130), (), "within the noise of 15 timed steps"),
     ],
 )
 def test_every_speed_verdict_has_a_reason(compared, step_ms, operators, why):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from workbench import words
 from workbench.experiment.record import Record
+from workbench.results.analysis.grouping import grouped
 from workbench.results.analysis.schema import Finding, VariantResult
 
 _MIB = 1 << 20
@@ -29,18 +30,21 @@ def use(variant: VariantResult, baseline: VariantResult) -> str:
 
 
 def findings(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
-    baseline = variants[0]
+    baseline, said = variants[0], {}
     for variant in variants[1:]:
-        if not (variant.speedup and (said := use(variant, baseline))):
-            continue
-        held, held_before = variant.memory.activation_bytes, baseline.memory.activation_bytes
-        text = f"Against {baseline.name}, {variant.name} uses {said}."
-        if held is not None and held_before and (change := _change(held, held_before, 0.2, _MIB // 4)):
-            text += f" Of that, activations take {_more_or_less(change)} ({words.sizes(held, held_before)})."
-        elif not peak_change(variant, baseline):
-            continue
-        yield Finding(kind="result", variant=variant.name, text=text)
+        if variant.speedup and (used := use(variant, baseline)):
+            activations = _activations(variant, baseline)
+            if activations or peak_change(variant, baseline):
+                said[variant.name] = (f"Against {baseline.name}, training under ", f" uses {used}.{activations}")
+    yield from grouped("result", said)
     yield from _dropped_checkpointing(record, variants)
+
+
+def _activations(variant: VariantResult, baseline: VariantResult) -> str:
+    held, before = variant.memory.activation_bytes, baseline.memory.activation_bytes
+    if held is None or not before or not (change := _change(held, before, 0.2, _MIB // 4)):
+        return ""
+    return f" Of that, activations take {_more_or_less(change)} ({words.sizes(held, before)})."
 
 
 def _dropped_checkpointing(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:

@@ -9,6 +9,12 @@ from workbench.experiment.record import Record
 from workbench.results.analysis.schema import Finding, Speedup, Timing, VariantResult
 
 _OPTIMIZER = "the optimizer"
+_IN_A_SENTENCE = {
+    "loss": "the loss",
+    "matrix multiply": "matrix products",
+    "elementwise": "elementwise operators",
+    "other": "other operators",
+}
 _Times = dict[str, float]
 
 
@@ -56,41 +62,39 @@ def _why(speedup: Speedup, ours: _Side, theirs: _Side) -> str:
     gap_ms = ours.timing.step_ms - theirs.timing.step_ms
     decided = speedup.verdict in ("faster", "slower")
     least_ms = max(0.15 * abs(gap_ms), 0.02 * theirs.timing.step_ms)
+    now, before, ending = ours.phases, theirs.phases, ""
     # A compiled model's profile lumps most kinds of work together.
-    by_kind = all(side.operators and "compiled kernels" not in side.kinds for side in (ours, theirs))
-    changes = _changes(ours.kinds, theirs.kinds, least_ms) if by_kind else {}
-    ending = ""
-    if by_kind and decided and sum(ms for ms in changes.values() if ms * gap_ms > 0) / gap_ms < 0.5:
-        by_kind, ending = (
-            False,
-            " The operator profile shows little of that, so look to the overhead around the operators.",
-        )
-    now, before = (ours.kinds, theirs.kinds) if by_kind else (ours.phases, theirs.phases)
+    if all(side.operators and "compiled kernels" not in side.kinds for side in (ours, theirs)):
+        explained_ms = sum(ms for ms in _changes(ours.kinds, theirs.kinds, 0).values() if ms * gap_ms > 0)
+        if decided and explained_ms / gap_ms < 0.5:
+            ending = " Little of that is inside the operators, by their profile."
+        else:
+            now, before = ours.kinds, theirs.kinds
     changes = _changes(now, before, least_ms) or (_changes(now, before, 0) if decided else {})
 
-    def told(verb: str, sign: int) -> str:
-        parts = [
-            f"{name} ({words.times(now.get(name, 0), before.get(name, 0))}{_costliest(ours, name) * (sign > 0)})"
-            for name in changes
-            if changes[name] * sign > 0
-        ]
-        return f"{verb} time in {words.listing(parts[:3])}" if parts else ""
+    def told(sign: int, most: int) -> str:
+        parts = []
+        for name in [name for name in changes if changes[name] * sign > 0][:most]:
+            times = words.times(now.get(name, 0), before.get(name, 0))
+            parts.append(f"{_called(name)} ({times}{_costliest(ours, name) if sign > 0 else ''})")
+        return f"{'loses' if sign > 0 else 'saves'} time in {words.listing(parts)}" if parts else ""
 
     if changes:
-        both = [told("saves", -1), told("loses", 1)][:: -1 if gap_ms > 0 else 1]
-        text = f"Against {theirs.name}, {ours.name} {', but '.join(filter(None, both))}.{ending}"
+        sign = 1 if gap_ms > 0 else -1
+        both = ", but ".join(filter(None, [told(sign, 2), told(-sign, 1)]))
+        text = f"Against {theirs.name}, {ours.name} {both}.{ending}"
     else:
-        most = max(before, key=lambda name: before[name])
-        share = words.percent(before[most] / sum(before.values()))
-        text = f"{ours.name} and {theirs.name} spend their time alike, with {share} of it in {most}."
+        largest = max(before, key=lambda name: before[name])
+        share = words.percent(before[largest] / sum(before.values()))
+        text = f"{ours.name} and {theirs.name} spend their time alike, with {share} of it in {_called(largest)}."
     if speedup.verdict == "inconclusive":
-        text += (
-            f" In all, the steps differ by {words.milliseconds(abs(gap_ms))}, which is within the noise of the "
-            f"{words.count(ours.timing.steps, 'step')} that were timed."
-        )
-    elif changes and not decided:
-        text += " In all, that comes to less than 5% of a step."
-    return text
+        steps = words.count(ours.timing.steps, "timed step")
+        return f"{text} The difference of {words.milliseconds(abs(gap_ms))} is within the noise of {steps}."
+    return f"{text} In all, that is under 5% of a step." if changes and not decided else text
+
+
+def _called(kind: str) -> str:
+    return _IN_A_SENTENCE.get(kind, kind)
 
 
 def _changes(now: _Times, before: _Times, least_ms: float) -> _Times:

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 from workbench.experiment.record import Record
 from workbench.results.analysis import repair
-from workbench.results.analysis.schema import Finding, FindingKind, VariantResult
+from workbench.results.analysis.grouping import grouped
+from workbench.results.analysis.schema import Finding, VariantResult
 from workbench.words import count, listing, percent
 
 
 def problems(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
     for text in record.unsaved:
         yield Finding(kind="problem", text=text)
-    yield from _grouped(
+    yield from grouped(
         "problem",
         {v.name: ("", f" {repair.OUTCOMES[v.status]}. {v.message}") for v in variants if v.status in repair.OUTCOMES},
     )
@@ -26,7 +27,7 @@ def problems(record: Record, variants: list[VariantResult]) -> Iterator[Finding]
         for index, variant in enumerate(variants)
         if variant.parity.verdict == "mismatch"
     }
-    yield from _grouped("problem", mismatches)
+    yield from grouped("problem", mismatches)
 
 
 def parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
@@ -36,9 +37,9 @@ def parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
     same = {
         v.name: ("", f" trained the same model as PyTorch. {v.parity.reason}") for v in matching if not v.parity.buffers
     }
-    yield from _grouped("result", same)
+    yield from grouped("result", same)
     unchecked = [v for v in checked if v.parity.verdict == "unchecked"]
-    yield from _grouped(
+    yield from grouped(
         "warning", {v.name: ("Parity with PyTorch is unchecked for ", f". {v.parity.reason}") for v in unchecked}
     )
     drifts = {
@@ -50,7 +51,7 @@ def parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
         for v in matching
         if v.parity.buffers
     }
-    yield from _grouped("warning", drifts)
+    yield from grouped("warning", drifts)
     unused = {
         v.name: (
             f"The loss does not depend on {listing(v.parity.unused_parameters)}. PyTorch's optimizers skip such "
@@ -60,7 +61,7 @@ def parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
         for v in checked
         if v.parity.unused_parameters
     }
-    yield from _grouped("warning", unused)
+    yield from grouped("warning", unused)
 
 
 def mends(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
@@ -72,15 +73,7 @@ def mends(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
         for variant, measured in zip(variants, record.variants, strict=True)
         if measured.ort and measured.ort.mends and variant.status == "ok"
     }
-    yield from _grouped("warning", needed)
-
-
-def _grouped(kind: FindingKind, said: dict[str, tuple[str, str]]) -> Iterator[Finding]:
-    """`said` has the words before and after each variant's name. Variants with the same words share one finding."""
-    for before, after in dict.fromkeys(said.values()):
-        names = [name for name in said if said[name] == (before, after)]
-        text = f"{before}{listing(names, most=8)}{after}"
-        yield Finding(kind=kind, variant=names[0] if len(names) == 1 else None, text=text)
+    yield from grouped("warning", needed)
 
 
 def _mismatch(variant: VariantResult) -> str:
