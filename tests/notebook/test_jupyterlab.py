@@ -69,7 +69,7 @@ def test_from_a_function_in_a_cell_to_results_graphs_a_report_and_another_run(la
         page.keyboard.press("Enter")
 
     run_cell(0)
-    page.get_by_placeholder("Search the switches").fill("spinning")
+    page.get_by_placeholder("switches by name").fill("spinning")
     page.get_by_role("checkbox", name="allow_spinning").uncheck()
     page.get_by_role("button", name="ort:allow_spinning=false").wait_for()
     expect(page.locator(".owp-variant:visible")).to_have_count(2)
@@ -99,5 +99,5 @@ def test_from_a_function_in_a_cell_to_results_graphs_a_report_and_another_run(la
     press("Run as a new variant")
     page.locator(".ow-running", has_text="recompute_plans=").wait_for()
     press("Cancel")
-    page.locator(".ow-lead", has_text="The comparison was cancelled").wait_for()
+    page.locator(".ow-findings", has_text="The comparison was cancelled").wait_for()
     assert [url for url in requests if not url.startswith((origin, "blob:", "data:"))] == []
