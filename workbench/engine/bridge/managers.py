@@ -5,7 +5,7 @@ import json
 import re
 import tempfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import torch
 from onnxruntime.training.ortmodule._fallback import _FallbackManager
@@ -14,12 +14,13 @@ from onnxruntime.training.ortmodule._inference_manager import InferenceManager
 from onnxruntime.training.ortmodule._training_manager import TrainingManager
 from onnxruntime.training.ortmodule._utils import get_device_from_module_and_inputs
 
-from workbench.engine.bridge import hooks, settings
+from workbench.engine.bridge import backward, hooks, randomness, settings
 from workbench.engine.bridge.context import Setup, setting_up
 from workbench.engine.bridge.cuda import provider
 from workbench.engine.bridge.export import saved_graphs, static_shapes
 from workbench.engine.bridge.kernels import callbacks
 from workbench.engine.bridge.mends import memory_stats
+from workbench.engine.bridge.patching import ort_environment
 from workbench.experiment.switches import SWITCHES
 from workbench.experiment.switches.check import check_available, read_plan_file
 from workbench.experiment.switches.plans import ort_plan
@@ -71,12 +72,16 @@ class _Configured:
     _graph_transition_manager: Any
     _execution_agent: Any
     _device: Any
+    _flattened_module: Any
+    _logger: Any
+    unfinished: backward.Unfinished | None = None
 
     def __init__(self, setup: Setup, flattened: torch.nn.Module, fallback: Any, logger: Any) -> None:
         self.setup = setup
         self._static_shapes: list[torch.Size] | None = None
         self._plan_file: IO[str] | None = None
-        self._stock.__init__(flattened, settings.debug_options(setup), fallback, logger)
+        with ort_environment({}):
+            self._stock.__init__(flattened, settings.debug_options(setup), fallback, logger)
         settings.set_runtime_options(self._runtime_options, setup)
         self._runtime_inspector.memory_ob.__class__ = memory_stats.PrintingObserver
         self._runtime_inspector.memory_ob.enable_memory_stats_by_step(setup.switches["print_memory_stat_by_step"])
@@ -85,11 +90,19 @@ class _Configured:
     def _stock(self) -> Any:
         return super()
 
+    def sibling(self) -> Self:
+        """Return a manager for another graph of the same module."""
+        asked = self.setup
+        setup = Setup(asked.module, asked.switches, asked.training, asked.graph_dir, asked.profile_prefix)
+        return type(self)(setup, self._flattened_module, self._fallback_manager, self._logger)
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self.setup.switches["use_static_shape"]:
             shapes = static_shapes.batch_shapes(args, kwargs)
             if shapes != self._static_shapes:
                 self._static_shapes, self._execution_agent = shapes, None
+        if self.unfinished and self.unfinished.abandoned():
+            self._execution_agent = None
         if self._execution_agent is None:
             # Upstream fault: after a set-up that failed past the export, the next call skips the rest and runs None.
             self._graph_transition_manager._exported_model_info = None
@@ -130,6 +143,11 @@ class _Configured:
             for name in ("run_forward", "run_backward") if self.setup.training else ("run_forward",):
                 run = provider.on_default_stream(getattr(self._execution_agent, name), self._device)
                 setattr(self._execution_agent, name, run)
+        exported = self._graph_transition_manager._post_export_processed_model_info._post_export_processed_model
+        if randomness.has_dropout(exported):
+            self._execution_agent.run_forward = randomness.seeded(self._execution_agent.run_forward, self._device)
+            plans = self._runtime_options.memory_optimizer_config_file_path if self.setup.training else ""
+            self.unfinished = backward.Unfinished() if plans and "Dropout" in Path(plans).read_text() else None
         for profile in self._profiles() - earlier_profiles:
             if profile.stat().st_size:  # from the session that ORT makes, and drops, to look for recompute plans
                 profile.unlink()
@@ -164,12 +182,15 @@ class _Configured:
         # Upstream fault: copying or pickling fails without a GPU, where these are never set.
         for name in ("_torch_alloc", "_torch_free", "_torch_empty_cache"):
             vars(self).setdefault(name, None)
-        return self._stock.__getstate__()
+        return self._stock.__getstate__() | {"unfinished": None}
 
 
 class Training(_Configured, TrainingManager):
     """Runs forward and backward."""
 
+    def _create_autofunction_class(self) -> Any:
+        return backward.checked_function(self, super()._create_autofunction_class())
+
 
 class Inference(_Configured, InferenceManager):
-    """Runs forward under `eval()` or `no_grad`."""
+    """Runs forward where no gradient is wanted."""

@@ -11,6 +11,7 @@ from onnxruntime.training.ortmodule import DebugOptions, LogLevel, ORTModule
 from workbench.engine.bridge import managers, settings
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.patching import ort_environment
+from workbench.engine.bridge.wrapped import Wrapped
 from workbench.errors import InputError
 from workbench.experiment.switches import resolve
 
@@ -30,20 +31,26 @@ def wrap(
 
         apply_loss_submodule(module)
     training = Setup(module, values, True, _absolute(graph_dir), _absolute(profile_prefix))
+    return build(training, Setup(module, values, False))
+
+
+def build(training: Setup, inference: Setup) -> Wrapped:
+    """Return a bare ORTModule, which keeps its first graphs and watches nothing."""
+    module, values = training.module, training.switches
     with ort_environment({"ORTMODULE_FALLBACK_POLICY": "FALLBACK_DISABLE"}), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # ORT reads every property of the module, deprecated ones too
         modes = [(submodule, submodule.training) for submodule in module.modules()]
-        wrapped = ORTModule(module, DebugOptions(LogLevel[values["log_level"]]))
+        wrapped = Wrapped(module, DebugOptions(LogLevel[values["log_level"]]))
         for submodule, mode in modes:  # ORT's constructor sets them all to the root's
             submodule.training = mode
         fallback, inner = wrapped._fallback_manager, wrapped._torch_module
         fallback.__class__ = managers.Fallback
         fallback.setup = training
-        fallback.policy = settings.fallback_policy(training.switches["fallback_policy"])
+        fallback.policy = settings.fallback_policy(values["fallback_policy"])
         fallback.retry = values["fallback_retry"]
         shared = (inner._flattened_module, fallback, wrapped._logger)
         inner._execution_manager._training_manager = managers.Training(training, *shared)
-        inner._execution_manager._inference_manager = managers.Inference(Setup(module, values, False), *shared)
+        inner._execution_manager._inference_manager = managers.Inference(inference, *shared)
     return wrapped
 
 

@@ -39,7 +39,7 @@ def apply_loss_submodule(module: nn.Module) -> None:
 
 def _exporting_for_training() -> bool:
     setup = current_setup()
-    return setup is not None and setup.training and setup.switches["loss_as_submodule"]
+    return setup is not None and setup.training and setup.module.training and setup.switches["loss_as_submodule"]
 
 
 def _drop_token_logits(module: nn.Module, args: Any, output: Any) -> Any:

@@ -21,6 +21,8 @@ class Call:
     output_types: tuple[torch.dtype, ...]
     output_shapes: tuple[tuple[int, ...], ...]
     """As they were for the batch that was traced."""
+    is_users: bool = False
+    """Whether it is a custom Function, which may keep state, and no operator of torch."""
 
 
 _tables = WeakIdKeyDictionary()

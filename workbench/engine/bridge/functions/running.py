@@ -5,7 +5,8 @@ that: after backward, or with a step whose backward never comes.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any
@@ -71,13 +72,20 @@ def install() -> None:
 def _as_running(forward: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(forward)
     def run(manager: Any, /, *args: Any, **kwargs: Any) -> Any:
-        token = _running.set(getattr(manager, "setup", None))  # type: ignore[arg-type]
-        try:
+        with running(getattr(manager, "setup", None)):  # type: ignore[arg-type]
             return forward(manager, *args, **kwargs)
-        finally:
-            _running.reset(token)
 
     return run
+
+
+@contextmanager
+def running(setup: Setup) -> Iterator[None]:
+    """Within a block, the graph of `setup` may run forward."""
+    token = _running.set(setup)
+    try:
+        yield
+    finally:
+        _running.reset(token)
 
 
 @kernel

@@ -118,6 +118,7 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
             tuple(tensor.dtype for tensor in inputs),
             tuple(tensor.dtype for tensor in outputs),
             tuple(tuple(tensor.shape) for tensor in outputs),
+            is_users=True,
         )
     if not outputs:
         return result(iter(()))
