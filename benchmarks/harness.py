@@ -9,20 +9,19 @@ from workbench.inputs.preparing import build_experiment, prepare
 from workbench.results.analysis import Analysis, analyse
 from workbench.results.store import Store
 from workbench.runner import Watch, run_experiment
-from workbench.runner.fork_server import ForkServers
 
 MODELS = Path(__file__).with_name("models.py")
 
 
 @contextlib.contextmanager
 def comparing() -> Iterator[Callable[..., Analysis]]:
-    """`compare` on the CPU with a throw-away store. Its imports are shared; every worker is still a new process."""
-    with tempfile.TemporaryDirectory() as home, contextlib.closing(ForkServers()) as servers:
+    """`compare` on the CPU with a throw-away store."""
+    with tempfile.TemporaryDirectory() as home:
         store = Store(Path(home))
 
         def compare(model: str, *variants: str, watch: Watch | None = None, **settings: object) -> Analysis:
             prepared = prepare(build_experiment(model, variants, device="cpu", **settings))
-            return analyse(run_experiment(prepared, store, watch or Watch(), servers), store)
+            return analyse(run_experiment(prepared, store, watch or Watch()), store)
 
         yield compare
 

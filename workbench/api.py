@@ -1,13 +1,15 @@
 """The functions that `import workbench` offers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench.inputs.preparing import Factory, build_experiment, prepare
+from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Prepared
+from workbench.inputs.preparing import Factory, build_experiment, prepare, with_more_time
 from workbench.results.analysis import analyse
 from workbench.results.store import Store
-from workbench.runner import Watch, run_experiment
+from workbench.runner import Progress, Watch, refiner, run_experiment
+from workbench.runner.background import RunFunction
 from workbench.runner.tuning import parse_bytes, run_sweep, tuner
 from workbench.ui.comparison import Comparison
 from workbench.ui.sweep import Sweep
@@ -15,6 +17,10 @@ from workbench.ui.views.terminal_progress import live_progress
 
 if TYPE_CHECKING:
     from torch import nn
+
+_factories: dict[str, Factory] = {}
+"""The functions behind this process's last comparisons, by id, since `refine` needs them and the store has none."""
+_MOST_FACTORIES = 16
 
 
 def compare(
@@ -41,20 +47,38 @@ def compare(
     timeout: float | None = None,
     save_weights: str | Path | None = None,
     progress: bool = True,
+    fresh: bool = False,
+    on_update: Callable[[Comparison], object] | None = None,
 ) -> Comparison:
     """Train `model` under each variant, and store and return the comparison.
 
     `model` is a built-in name, `hf:ID`, `FILE.py:FUNCTION`, or such a function itself. The variants default to
     `["eager", "ort"]`. The other arguments are the flags of `ort-workbench compare`, with the same defaults.
     A variant that fails is a result, not an exception; input that cannot run raises `InputError`.
+    `on_update` is called with the comparison so far whenever a figure lands, while nothing is being timed.
     """
     settings = dict(locals())
-    for name in ("model", "variants", "save_weights", "progress"):
+    for name in ("model", "variants", "save_weights", "progress", "fresh", "on_update"):
         del settings[name]
     experiment = build_experiment(model, variants, **settings)
-    prepared, store = prepare(experiment, model if callable(model) else None, save_weights), Store()
-    with live_progress(progress) as show:
-        return Comparison(analyse(run_experiment(prepared, store, Watch(on_progress=show)), store))
+    factory = model if callable(model) else None
+    return _run(run_experiment, prepare(experiment, factory, save_weights, fresh), factory, progress, on_update)
+
+
+def refine(
+    id: str,
+    *,
+    budget: float | None = None,
+    progress: bool = True,
+    on_update: Callable[[Comparison], object] | None = None,
+) -> Comparison:
+    """Add `budget` seconds of timed steps to a stored comparison, and return it with its narrower intervals.
+
+    The budget defaults to the comparison's own. Raises `InputError` if the workload or the machine has changed.
+    """
+    record = Store().load(id)
+    runner, factory = refiner(record), _factories.get(record.id)
+    return _run(runner, prepare(with_more_time(record.experiment, budget), factory), factory, progress, on_update)
 
 
 def tune(
@@ -64,6 +88,8 @@ def tune(
     budget: float | None = None,
     max_memory: int | str | None = None,
     progress: bool = True,
+    fresh: bool = False,
+    on_update: Callable[[Comparison], object] | None = None,
     **settings: Any,
 ) -> Comparison:
     """Search for the switches that suit `model`, and return the comparison that confirms the winner, its `best`.
@@ -72,9 +98,9 @@ def tune(
     as text such as `"4GiB"`. The other settings describe the workload, as for `compare`.
     """
     runner = tuner(goal, max_memory)
-    prepared = prepare(build_experiment(model, budget=budget, **settings), model if callable(model) else None)
-    with live_progress(progress) as show:
-        return Comparison(analyse(runner(prepared, store := Store(), Watch(on_progress=show)), store))
+    experiment = build_experiment(model, budget=DEFAULT_TUNE_BUDGET_S if budget is None else budget, **settings)
+    factory = model if callable(model) else None
+    return _run(runner, prepare(experiment, factory, fresh=fresh), factory, progress, on_update)
 
 
 def sweep(
@@ -113,3 +139,29 @@ def panel(*models: str | Factory) -> Any:
     from workbench.notebook import Panel
 
     return Panel(*models)
+
+
+def _run(
+    runner: RunFunction,
+    prepared: Prepared,
+    factory: Factory | None,
+    progress: bool,
+    on_update: Callable[[Comparison], object] | None,
+) -> Comparison:
+    store, told = Store(), None
+
+    def report(update: Progress) -> None:
+        nonlocal told
+        show(update)
+        if on_update and update.analysis and update.analysis is not told:
+            on_update(Comparison(told := update.analysis))
+
+    with live_progress(progress) as show:
+        result = Comparison(analyse(runner(prepared, store, Watch(on_progress=report)), store))
+    if factory:
+        _factories[result.id] = factory
+        if len(_factories) > _MOST_FACTORIES:
+            del _factories[next(iter(_factories))]
+    if on_update:
+        on_update(result)
+    return result

@@ -2,24 +2,19 @@ import threading
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
-from tests.runner.helpers import place_of, said
+from tests.runner.helpers import place_of, said, workers
 from workbench import InputError
 from workbench.results.store import Store
 from workbench.runner import Cancel, Watch
-
-
-def workers(servers):
-    return [child for server in servers._servers.values() for child in psutil.Process(server._process.pid).children()]
 
 
 @pytest.mark.parametrize(
     ("model", "cause"),
     [("segfaults", "SIGSEGV (Segmentation fault) at "), ("exits", "exit status 3"), ("unexportable", "i0e")],
 )
-def test_a_variant_that_dies_does_not_stop_the_others(compare, servers, model, cause):
+def test_a_variant_that_dies_does_not_stop_the_others(compare, model, cause):
     result = compare(f":{model}", "ort", "eager")
     ort, eager = result.variants
     assert (ort.status, ort.step_ms, eager.status, eager.speedup) == ("failed", None, "ok", None)
@@ -27,14 +22,14 @@ def test_a_variant_that_dies_does_not_stop_the_others(compare, servers, model, c
     assert len(ort.message) < 300
     assert ("torch_fallback=true" in said(result)) == (model == "unexportable")
     assert eager.step_ms > 0
-    assert not workers(servers)
+    assert not workers()
 
 
-def test_a_hang_times_out_and_says_where(compare, servers):
+def test_a_hang_times_out_and_says_where(compare):
     ort = compare(":hangs", "ort", timeout=5).variants[0]
     assert ort.status == "timed_out"
     assert place_of("the long sleep") in ort.message
-    assert not workers(servers)
+    assert not workers()
 
 
 @pytest.mark.parametrize(
@@ -72,21 +67,23 @@ def test_a_model_of_the_wrong_form_is_refused_and_leaves_nothing(compare):
     assert Store().ids() == []
 
 
-def test_cancel_keeps_what_was_finished(compare, servers):
+def test_cancel_keeps_what_was_finished_and_the_speed_up_that_was_earned(compare):
     cancel = Cancel()
 
-    def cancel_in_second_series(progress):
-        if "series 2" in progress.activity:
+    def cancel_at_the_first_interval(progress):
+        if progress.analysis and progress.analysis.pairs:
             cancel.request()
 
-    result = compare(":ordinary", budget=2, watch=Watch(cancel, cancel_in_second_series))
-    assert Store().load(result.record.id).state == "cancelled"
+    result = compare(":ordinary", budget=2, watch=Watch(cancel, cancel_at_the_first_interval))
+    assert (Store().load(result.record.id).state, result.ok) == ("cancelled", False)
     for variant in result.variants:
         assert variant.status == "cancelled"
         assert variant.step_ms > 0
         assert variant.memory.peak_bytes > 0
-    assert result.variants[1].parity.verdict == "match"
-    assert not workers(servers)
+    ort = result.variants[1]
+    assert ort.parity.verdict == "match"
+    assert ort.speedup.low < ort.speedup.ratio < ort.speedup.high
+    assert not workers()
 
 
 def test_two_comparisons_on_one_store_take_turns(compare):
@@ -123,7 +120,9 @@ def test_a_full_disk_loses_neither_the_result_nor_older_comparisons(compare, mon
 
     result = compare(":ordinary", "eager", watch=Watch(on_progress=fill_the_disk))
     assert result.variants[0].status == "ok"
+    assert "was not stored" in said(result)
     assert "No space left on device" in said(result)
+    assert not result.record.stored
     assert Store().load(older).state == "complete"
     assert Store().load(result.record.id).state == "interrupted"
 

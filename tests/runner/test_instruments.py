@@ -10,6 +10,7 @@ import torch
 from tests.runner import models
 from tests.runner.helpers import MODELS, said
 from workbench.runner import Watch
+from workbench.runner.pool import shared_pool
 
 MIB = 1 << 20
 
@@ -79,13 +80,14 @@ def test_a_single_step_still_gives_an_interval(compare):
     assert ort.speedup.low < ort.speedup.ratio < ort.speedup.high
 
 
-def test_waiting_workers_are_stopped_and_each_series_has_fresh_ones(compare, servers):
+def test_waiting_workers_are_stopped_and_each_series_has_fresh_ones(compare):
     seen = {}
 
     def look(progress):
         if progress.activity.startswith("Timing"):
-            for server in servers._servers.values():
-                for worker in psutil.Process(server._process.pid).children():
+            warm = {server.pid for server in shared_pool()._servers.values()}
+            for worker in psutil.Process().children(recursive=True):
+                if worker.parent().ppid() in warm and worker.ppid() not in warm:  # Between lies the built workload.
                     seen.setdefault(worker.pid, []).append(worker.status())
 
     result = compare(":ordinary", "eager", "eager", budget=3, watch=Watch(on_progress=look))
@@ -130,7 +132,12 @@ def test_a_function_from_the_calling_process_is_a_model(compare, home):
     assert result.ok
     assert result.record.workload.parameters == width + 1
     assert "only 1 different batch" in result.variants[1].parity.reason
-    assert {path.suffix for path in home.rglob("*") if path.is_file()} <= {".json", ".onnx", ".txt", ".lock"}
+    assert {path.suffix for path in (home / "comparisons").rglob("*") if path.is_file()} <= {
+        ".json",
+        ".onnx",
+        ".txt",
+        ".lock",
+    }
 
 
 def test_compile_is_a_backend(compare):

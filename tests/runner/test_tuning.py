@@ -6,6 +6,7 @@ from workbench.inputs.preparing import build_experiment
 from workbench.results.store import Store
 from workbench.runner import Watch
 from workbench.runner.tuning import parse_bytes, run_sweep, tuner
+from workbench.ui.sweep import Sweep
 
 
 def with_moves(monkeypatch, *moves):
@@ -17,9 +18,9 @@ def outcomes(result):
     return {candidate.name: candidate.outcome for candidate in result.record.search.candidates}
 
 
-def test_a_search_skips_twins_and_confirms_beside_the_baselines(compare, servers, monkeypatch):
+def test_a_search_skips_twins_and_confirms_beside_the_baselines(compare, monkeypatch):
     with_moves(monkeypatch, {"enable_label_sparse_optimizer": False}, {"allow_spinning": False})
-    result = compare(":ordinary", runner=tuner(servers=servers), budget=300)
+    result = compare(":ordinary", runner=tuner(), budget=300)
     assert outcomes(result) == {
         "ort": "measured",
         "ort:enable_label_sparse_optimizer=false": "duplicate",
@@ -31,16 +32,16 @@ def test_a_search_skips_twins_and_confirms_beside_the_baselines(compare, servers
     assert Store().ids() == [result.record.id]
 
 
-def test_a_candidate_that_trains_something_else_is_dropped(compare, servers, monkeypatch):
+def test_a_candidate_that_trains_something_else_is_dropped(compare, monkeypatch):
     with_moves(monkeypatch, {"enable_custom_autograd_function": False})
-    result = compare(":reverses_gradients", runner=tuner(servers=servers), budget=300)
+    result = compare(":reverses_gradients", runner=tuner(), budget=300)
     assert outcomes(result)["ort:enable_custom_autograd_function=false"] == "mismatch"
     assert [variant.name for variant in result.variants] == ["eager", "ort"]
     assert result.ok
 
 
-def test_the_budget_ends_the_search_and_a_cap_is_reported(compare, servers):
-    result = compare(":ordinary", runner=tuner("memory", "2MiB", servers), budget=0.05)
+def test_the_budget_ends_the_search_and_a_cap_is_reported(compare):
+    result = compare(":ordinary", runner=tuner("memory", "2MiB"), budget=0.05)
     assert outcomes(result) == {"ort": "over_cap"}
     assert result.record.search.untried > 5
     assert "Nothing fits in 2.00 MiB" in said(result)
@@ -48,7 +49,7 @@ def test_the_budget_ends_the_search_and_a_cap_is_reported(compare, servers):
 
 def test_a_sweep_finds_the_largest_batch_that_fits():
     experiment = build_experiment("bert-mlm", ["eager"], size="tiny", device="cpu", budget=0.01)
-    sweep = run_sweep(experiment, "batch_size", ["1048576", "4", "2"], Store(), Watch())
+    sweep = Sweep("batch_size", run_sweep(experiment, "batch_size", ["1048576", "4", "2"], Store(), Watch()))
     points = sweep.to_dict()["points"]
     assert [
         (p["value"], p["comparison"] and p["comparison"]["experiment"]["workload"]["batch_size"]) for p in points

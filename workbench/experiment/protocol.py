@@ -1,7 +1,7 @@
 """What the runner and its workers say to each other.
 
-The runner sends a `Job`, then `(method, arguments)` pairs that name a method of the job's role. Each is answered with
-the method's result or a `Fault`.
+The runner sends `(method, arguments)` pairs. They name a method of a fork server or, once that has been given a `Job`,
+of the job's role. Each is answered with the method's result or a `Fault`.
 """
 
 from dataclasses import dataclass, field
@@ -22,9 +22,11 @@ class Job:
     role: Literal["train", "check"] = "train"
     factory: bytes | None = None
     """The pickled factory of a `callable:` model."""
-    import_path: tuple[str, ...] = ()
-    """Where the factory's imports are found."""
     environment: dict[str, str] = field(default_factory=dict)
+    export_dir: Path | None = None
+    """Where workers that start alike share the export."""
+    cold: bool = False
+    """Whether its set-up is measured, and must therefore take nothing from other workers."""
     graph_dir: Path | None = None
     profile_prefix: Path | None = None
     float64: bool = False
@@ -41,6 +43,28 @@ class Fault:
     """The innermost line of the user's own code, as `file:line`."""
 
 
+@dataclass(frozen=True)
+class Built:
+    """A fork server's report on building the workload."""
+
+    can_fork: bool
+    code: frozenset[str]
+    """The user's modules that were imported."""
+    data: frozenset[str]
+    """The user's files that were read."""
+    libraries: tuple[str, ...]
+    """The installed modules that were imported."""
+    variables_set: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Digests:
+    built: str
+    """Of the weights, the modules' plain attributes and the first batches."""
+    later: str | None
+    """The same with more batches, unless they are slow to read."""
+
+
 class Started(Frozen):
     """A worker's report on its set-up."""
 
@@ -48,3 +72,7 @@ class Started(Frozen):
     threads: int
     workload: WorkloadInfo
     loss: float
+    code: frozenset[str]
+    """The user's modules that have been imported by now."""
+    export: Literal["none", "traced", "written", "read"] = "none"
+    """Whether the export was written for other workers, or read from one."""

@@ -95,5 +95,5 @@ class Record(Frozen):
     """How often `refine` has added series."""
     unsaved: tuple[str, ...] = ()
     """A sentence on each thing that could not be written: some weights, or the comparison itself."""
-    stored: bool = Field(True, exclude=True)
+    stored: bool = Field(default=True, exclude=True)
     """False when the store could not take this version of the record."""

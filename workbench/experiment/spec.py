@@ -62,3 +62,5 @@ class Prepared:
     factory: bytes | None = None
     weights_dir: Path | None = None
     notes: tuple[str, ...] = ()
+    fresh: bool = False
+    """Whether to reuse nothing from earlier comparisons."""

@@ -97,7 +97,9 @@ def parse_experiment(text: str | bytes) -> Experiment:
         raise InputError(f"The experiment is not valid: {_explain(error)}") from None
 
 
-def prepare(experiment: Experiment, factory: Factory | None = None, save_weights: str | Path | None = None) -> Prepared:
+def prepare(
+    experiment: Experiment, factory: Factory | None = None, save_weights: str | Path | None = None, fresh: bool = False
+) -> Prepared:
     """Check an experiment against this machine, and fill in everything that it left open."""
     workload = catalog.resolve(experiment.workload)
     if catalog.model_kind(workload.model) == "callable" and factory is None:
@@ -122,7 +124,17 @@ def prepare(experiment: Experiment, factory: Factory | None = None, save_weights
         pack(factory) if factory else None,
         _weights_dir(save_weights),
         tuple(notes),
+        fresh,
     )
+
+
+def with_more_time(experiment: Experiment, budget: float | None) -> Experiment:
+    """What `refine` runs: a stored experiment, with the seconds to add as its budget."""
+    try:
+        more = {"steps": None, "budget_s": experiment.budget_s if budget is None else budget}
+        return Experiment.model_validate(experiment.model_dump() | more)
+    except ValidationError as error:
+        raise InputError(_explain(error)) from None
 
 
 def _check_device(experiment: Experiment, device: str) -> None:

@@ -2,6 +2,8 @@
 
 from workbench.runner.cancel import Cancel, CancelledError
 from workbench.runner.passes import run_experiment
+from workbench.runner.pool import warm_up
 from workbench.runner.progress import Progress, VariantProgress, Watch
+from workbench.runner.refining import refiner
 
-__all__ = ["Cancel", "CancelledError", "Progress", "VariantProgress", "Watch", "run_experiment"]
+__all__ = ["Cancel", "CancelledError", "Progress", "VariantProgress", "Watch", "refiner", "run_experiment", "warm_up"]

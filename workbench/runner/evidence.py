@@ -2,9 +2,9 @@
 
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from workbench.experiment.base import Value
 from workbench.experiment.record import Execution
 from workbench.experiment.spec import Variant
 from workbench.experiment.switches import SWITCHES
@@ -13,67 +13,79 @@ from workbench.runner.run import Run
 from workbench.runner.worker import Worker, WorkerError
 
 SPLIT_STEP, PROFILE_STEP = 5, 6
-"""Whose batches every backend is measured on, since batches can differ in size. Both lie beyond the survey's."""
+"""Whose batches every backend is measured on, since batches can differ in size."""
 
 
-def profiled_steps(run: Run) -> int:
-    """The same for all variants, so it goes by the first one surveyed."""
-    return 3 if next(iter(run.step_s.values())) < 0.5 else 1
-
-
-def inspect_torch(run: Run, index: int, worker: Worker) -> None:
-    """PyTorch's backends need no special set-up for this, so the survey's worker does it last."""
-    with run.optional(index, "The memory split"):
-        worker.call("skip_to", SPLIT_STEP)
-        run.update_variant(index, timeline=worker.call("timeline"))
-    with run.optional(index, "The operator profile"):
-        run.show(index, stage="profiling")
-        if worker.closed:
-            worker, _ = run.start(index, "profiling")
-        with worker:
-            worker.call("skip_to", PROFILE_STEP)
-            operators = worker.call("profile_torch", profiled_steps(run), run.folder.trace(index))
-        run.update_variant(index, operators=operators)
-
-
-def inspect_ort(run: Run) -> None:
+def gather(run: Run) -> None:
     run.announce("Finding out where time and memory go")
-    variants = [index for index in run.live if "execution" in run.measured(index).graphs]
-    known = {_key(run.variant(index).switches): _execution(run, index) for index in variants}
+    variants = [index for index in run.live if run.variant(index).backend != "ort" or _has_graphs(run, index)]
+    for index in filter(partial(_has_graphs, run), variants):
+        run.cache.put(run.variant(index), "execution", {"without": {"": _execution(run, index)}})
     for done, index in enumerate(variants):
-        run.expected_s = lambda left=variants[done:]: expected_s(run, left)  # type: ignore[misc]
-        with run.optional(index, "The memory split"):
-            _split_memory(run, index)
-        with run.optional(index, "The operator profile"):
-            _profile(run, index)
+        run.expect(sum(2 * run.launch_s[left] + 5 * run.step_s[left] for left in variants[done:]))
+        _inspect(run, index)
         for name in run.variant(index).switches:
             with run.optional(index, f"The effect of {name}"):
-                _leave_out(run, index, name, known)
+                _leave_out(run, index, name)
         run.show(index, stage="done")
+        run.save()
+    if run.live:
+        with run.optional(run.live[0], "The arithmetic"):
+            _count_arithmetic(run, run.live[0])
         run.save()
 
 
-def expected_s(run: Run, variants: list[int]) -> float:
-    return sum(
-        (2 + len(run.variant(index).switches)) * run.launch_s[index] + 5 * run.step_s[index]
-        for index in variants
-        if run.variant(index).backend == "ort"
-    )
+def _has_graphs(run: Run, index: int) -> bool:
+    return "execution" in run.measured(index).graphs
 
 
-def _split_memory(run: Run, index: int) -> None:
+def _inspect(run: Run, index: int) -> None:
+    variant, trace = run.variant(index), run.folder.trace(index)
+    if kept := run.cache.get(variant, "profile", trace.parent):
+        run.reuse(index, kept, "profile")
+        return
+    # The same for all variants, so it goes by the first.
+    steps = run.cache.settled("profiled-steps", 3 if next(iter(run.step_s.values())) < 0.5 else 1)
+    if variant.backend == "ort":
+        with run.optional(index, "The memory split"):
+            _split_memory(run, index).close()
+        with run.optional(index, "The operator profile"):
+            _profile_ort(run, index, steps)
+    else:
+        worker = None
+        with run.optional(index, "The memory split"):
+            worker = _split_memory(run, index)
+        with run.optional(index, "The operator profile"), worker or run.start(index, "profiling")[0] as worker:
+            run.show(index, stage="profiling")
+            worker.call("skip_to", PROFILE_STEP)
+            run.update_variant(index, operators=worker.call("profile_torch", steps, trace))
+    measured = run.measured(index)
+    if measured.timeline and measured.operators:
+        fields = {name: getattr(measured, name) for name in ("timeline", "operators", "device_usage")}
+        run.cache.put(variant, "profile", fields, [trace])
+
+
+def _count_arithmetic(run: Run, index: int) -> None:
+    with run.spawn(index, "counting arithmetic", Variant(name="eager", backend="eager")) as worker:
+        run.update(arithmetic=worker.call("arithmetic"))
+
+
+def _split_memory(run: Run, index: int) -> Worker:
     variant = run.variant(index)
-    if not run.experiment.device.startswith("cuda"):  # The arena would hide ORT's tensors from malloc's count.
+    # The arena would hide ORT's tensors from malloc's count.
+    if variant.backend == "ort" and not run.experiment.device.startswith("cuda"):
         variant = variant.model_copy(update={"switches": variant.switches | {"enable_cpu_mem_arena": False}})
     worker, _ = run.start(index, "splitting memory", variant)
-    with worker:
+    if run.experiment.device == "ort":
+        run.update_variant(index, device_usage=worker.call("device_usage"))
+    else:
         worker.call("train", 1)
-        worker.call("skip_to", SPLIT_STEP)
-        run.update_variant(index, timeline=worker.call("timeline"))
+    worker.call("skip_to", SPLIT_STEP)
+    run.update_variant(index, timeline=worker.call("timeline"))
+    return worker
 
 
-def _profile(run: Run, index: int) -> None:
-    steps = profiled_steps(run)
+def _profile_ort(run: Run, index: int, steps: int) -> None:
     folder = Path(tempfile.mkdtemp(dir=run.scratch))
     worker, _ = run.start(index, "profiling", graph_dir=folder, profile_prefix=folder / "profile")
     with worker:
@@ -86,18 +98,24 @@ def _profile(run: Run, index: int) -> None:
     shutil.rmtree(folder)
 
 
-def _leave_out(run: Run, index: int, name: str, known: dict[object, Execution]) -> None:
+def _leave_out(run: Run, index: int, name: str) -> None:
     """Find out what the variant executes without one of its switches."""
-    variant = run.variant(index)
     if SWITCHES[name].shows_in == "nothing":
         return
-    rest = {other: value for other, value in variant.switches.items() if other != name}
-    if _key(rest) not in known:
-        known[_key(rest)] = observe(run, index, variant.model_copy(update={"switches": rest}), f"trying without {name}")
-    run.update_variant(index, without=run.measured(index).without | {name: known[_key(rest)]})
+    switches = {other: value for other, value in run.variant(index).switches.items() if other != name}
+    rest = run.variant(index).model_copy(update={"switches": switches})
+    beside = (other for other in run.live if run.variant(other).switches == switches and _has_graphs(run, other))
+    if (other := next(beside, None)) is not None:
+        execution = _execution(run, other)
+    elif kept := run.cache.get(rest, "execution"):
+        execution = kept["without"][""]
+    else:
+        execution = _observe(run, index, rest, f"trying without {name}")
+        run.cache.put(rest, "execution", {"without": {"": execution}})
+    run.update_variant(index, without=run.measured(index).without | {name: execution})
 
 
-def observe(run: Run, index: int, variant: Variant, purpose: str) -> Execution:
+def _observe(run: Run, index: int, variant: Variant, purpose: str) -> Execution:
     """Set a variant up, only to see what it executes."""
     with tempfile.TemporaryDirectory(dir=run.scratch) as folder:
         worker, _ = run.start(index, purpose, variant, graph_dir=Path(folder))
@@ -113,7 +131,3 @@ def _execution(run: Run, index: int) -> Execution:
     measured = run.measured(index)
     assert measured.ort is not None
     return Execution(graph=measured.graphs["execution"], session=measured.ort.session)
-
-
-def _key(switches: dict[str, Value]) -> object:
-    return frozenset(switches.items())

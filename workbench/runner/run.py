@@ -3,9 +3,8 @@
 import contextlib
 import dataclasses
 import shutil
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,35 +12,40 @@ from workbench import machine
 from workbench.errors import InputError
 from workbench.experiment.protocol import Job, Started
 from workbench.experiment.record import Record, Status, VariantRecord
-from workbench.experiment.samples import ParityReference
-from workbench.experiment.spec import Experiment, Variant
+from workbench.experiment.spec import Experiment, Prepared, Variant
+from workbench.results.analysis import Analysis
 from workbench.results.analysis.failures import one_line
 from workbench.results.store import Store
-from workbench.runner.cancel import Cancel
-from workbench.runner.fork_server import ForkServerError, ForkServers
-from workbench.runner.progress import Progress, VariantProgress
-from workbench.runner.worker import RefusedError, Worker, WorkerError
+from workbench.runner.cache import Cache
+from workbench.runner.logs import Log
+from workbench.runner.pool import Pool
+from workbench.runner.process import RefusedError, WorkerError
+from workbench.runner.progress import Watch
+from workbench.runner.reporter import Reporter
+from workbench.runner.source import Source
+from workbench.runner.worker import Worker
 
-MAX_LOG_CHARACTERS = 2_000_000
 CUDA_JIT_S = 900.0
 """ORT's CUDA build has machine code only for cards up to Ampere. Newer ones compile it all on first use."""
+SAVE_EVERY_S = 2.0
 
 
-@dataclasses.dataclass
 class Run:
-    """Variants go by their position in the experiment."""
+    """Variants go by their position in the experiment. Call `build` before any worker starts."""
 
-    record: Record
-    store: Store
-    scratch: Path
-    servers: ForkServers
-    cancel: Cancel
-    on_progress: Callable[[Progress], None]
-    factory: bytes | None = None
-
-    def __post_init__(self) -> None:
-        self._began = time.monotonic()
-        self._reset()
+    def __init__(
+        self, record: Record, prepared: Prepared, store: Store, scratch: Path, pool: Pool, watch: Watch
+    ) -> None:
+        self.record, self.store, self.scratch = record, store, scratch
+        self.cancel, self.weights_dir = watch.cancel, prepared.weights_dir
+        self.folder = store.folder(record.id)
+        self._prepared, self._watch = prepared, watch
+        self._workers: set[Worker] = set()
+        self._save_at = 0.0
+        self._reset(prepared.experiment)
+        self.source = Source(pool, self._job(Variant(name="eager", backend="eager")), self.cancel)
+        for text in prepared.notes:
+            self.note(text)
 
     def restart(self, experiment: Experiment) -> None:
         """Begin again with other variants, under the same id."""
@@ -49,24 +53,45 @@ class Run:
         shutil.rmtree(self.folder.variant(0).parent, ignore_errors=True)
         for index in range(len(experiment.variants)):
             self.folder.variant(index).mkdir(parents=True)
-        variants = tuple(VariantRecord() for _ in experiment.variants)
-        self.update(experiment=experiment, variants=variants, reference=ParityReference())
-        self._reset()
+        self.update(experiment=experiment, variants=tuple(VariantRecord() for _ in experiment.variants))
+        self.update(reference=type(self.record.reference)())
+        self._reset(experiment)
 
-    def _reset(self) -> None:
-        self.experiment = self.record.experiment
-        self.folder = self.store.folder(self.record.id)
+    def _reset(self, experiment: Experiment) -> None:
+        self.experiment = experiment
         self.step_s: dict[int, float] = {}
-        """A first estimate of each variant's step time, for planning."""
+        """An estimate of each variant's step time, for planning."""
         self.launch_s: dict[int, float] = {}
         """How long each variant's last worker took from its start to its first loss."""
         self._stopped: set[int] = set()
-        self._workers: set[Worker] = set()
-        self._logs: dict[int, list[str]] = {}
-        self._reported = 0.0
-        self.expected_s: Callable[[], float | None] = lambda: None
-        """How much longer the comparison may take. The running pass keeps it current."""
-        self._progress = Progress("", tuple(VariantProgress(v.name) for v in self.experiment.variants), self.record.id)
+        self._logs = [Log(self.folder.log(index)) for index in range(len(experiment.variants))]
+        reporter = Reporter(self.record, self._watch.on_progress)
+        self.announce, self.expect, self.show = reporter.announce, reporter.expect, reporter.show
+        self._publish = reporter.publish
+
+    def build(self) -> bool:
+        """Build the workload and open its cache. If it cannot be built, every variant has failed."""
+        self.announce("Loading PyTorch and building the model")
+        if others := machine.gpu_processes(self.experiment.device):
+            self.note(f"{others} other process(es) used the GPU when this comparison began, and may have slowed it.")
+        try:
+            self.source.build(self.record.environment)
+        except RefusedError as error:
+            raise InputError(str(error)) from None
+        except WorkerError as error:
+            for index in self.live:
+                self.fail(index, error.status, str(error))
+        for log in self._logs:
+            log.add("building the model", self.source.log)
+        known = self.source.fingerprint
+        self.update(fingerprint=known, sources=self.record.sources | self.source.files)
+        self.cache = Cache(
+            self.store.home / "cache" / known[:32] if known else self.scratch / "cache", self._prepared.fresh
+        )
+        return bool(self.live)
+
+    def limit_to(self, variants: Sequence[int]) -> None:
+        self._stopped |= set(self.live) - set(variants)
 
     @property
     def live(self) -> list[int]:
@@ -87,6 +112,10 @@ class Run:
         variants[index] = variants[index].model_copy(update=fields)
         self.update(variants=tuple(variants))
 
+    def reuse(self, index: int, fields: Mapping[str, Any], *parts: str) -> None:
+        """Take over what an earlier comparison measured, and say so."""
+        self.update_variant(index, **fields, reused=tuple(dict.fromkeys((*self.measured(index).reused, *parts))))
+
     def note(self, text: str) -> None:
         if text not in self.record.notes:
             self.update(notes=(*self.record.notes, text))
@@ -95,6 +124,7 @@ class Run:
         self._stopped.add(index)
         self.update_variant(index, status=status, message=message)
         self.show(index, stage=status.replace("_", " "))
+        self.publish()
 
     def finish(self, index: int) -> None:
         """The variant has trained to the end."""
@@ -122,49 +152,114 @@ class Run:
         except (WorkerError, InputError, OSError) as error:
             self.note(f"{what} of {self.variant(index).name} could not be measured. {error}")
 
-    def save(self, headline: str = "") -> None:
+    def publish(self) -> None:
+        """Show the front end the comparison so far."""
+        self._publish(Analysis(self.record, self.folder))
+
+    def save(self) -> None:
+        """Publish, and store. Only the last attempt to store has to succeed."""
+        began = time.monotonic()
+        with contextlib.suppress(OSError):
+            self.store.save(self.record)
+        self.publish()
+        self._save_at = time.monotonic() + max(SAVE_EVERY_S, 30 * (time.monotonic() - began))
+
+    def is_due(self) -> bool:
+        """Whether a pass that goes on for long should save now. The larger the record, the more seldom."""
+        return time.monotonic() >= self._save_at
+
+    def store_finally(self) -> None:
         try:
-            self.store.save(self.record, headline)
+            self.store.save(self.record, Analysis(self.record, self.folder).headline)
         except OSError as error:
-            self.note(f"This comparison could not be stored whole in {self.store.home}: {error.strerror}.")
+            text = (
+                f"This comparison was not stored in {self.store.home}: {error.strerror}. "
+                "Free some space, or set ORT_WORKBENCH_HOME to another folder."
+            )
+            self.update(stored=False, unsaved=(*self.record.unsaved, text))
 
     def spawn(self, index: int | None, purpose: str, variant: Variant | None = None, **job: Any) -> Worker:
         """A worker with its workload built. Its output goes to the log of variant `index`."""
         if variant is None:
             assert index is not None
             variant = self.variant(index)
-        server = self.servers.get(self.experiment, variant.backend)
-        # A cache of its own: the first compilation is as cold as a user's, and later workers do not repeat it.
-        environment = {"TORCHINDUCTOR_CACHE_DIR": str(self.scratch / f"inductor-{index}")}
-        environment["ORT_WORKBENCH_VARIANT"] = variant.name  # Lets the benchmarks plant a difference in one variant.
-        import_path = tuple(sys.path) if self.factory else ()
-        full_job = Job(self.experiment, variant, factory=self.factory, import_path=import_path, environment=environment)
-        try:
-            server.wait_until_ready(self.cancel)
-            worker = Worker(
-                server, dataclasses.replace(full_job, **job), self.cancel, lambda w: self._closed(w, index, purpose)
-            )
-        except ForkServerError as error:
-            raise WorkerError("failed", str(error)) from error
+        full_job = dataclasses.replace(self._job(variant), **job)
+        compiled = self.cache.place(variant, "inductor")
+        if full_job.cold:  # The first compilation is as cold as a user's, and later workers do not repeat it.
+            shutil.rmtree(compiled, ignore_errors=True)
+        full_job.environment["TORCHINDUCTOR_CACHE_DIR"] = str(compiled)
+        if full_job.role == "train":
+            full_job = dataclasses.replace(full_job, export_dir=self.cache.folder / "exports")
+
+        def closed(worker: Worker) -> None:
+            self._workers.discard(worker)
+            if index is not None:
+                self._logs[index].add(purpose, worker.output.text(wait_s=0.1))
+
+        worker = Worker(self.source.server(variant.backend), full_job, self.cancel, closed)
         self._workers.add(worker)
-        worker.call("build")
+        try:
+            worker.call("build")
+        finally:
+            self.source.check_unchanged()
         return worker
 
     def start(self, index: int, purpose: str, variant: Variant | None = None, **job: Any) -> tuple[Worker, Started]:
         """A worker that has taken its first step."""
+        worker = self.begin(index, purpose, variant, **job)
+        return worker, self.started(index, worker)
+
+    def start_together(self, variants: Sequence[int], purpose: str) -> dict[int, tuple[Worker, Started]]:
+        """The same for several variants, at once. Those that fail are left out."""
+        workers, started = {}, {}
+        for index in variants:
+            with self.failing(index):
+                workers[index] = self.begin(index, purpose)
+        for index, worker in workers.items():
+            with self.failing(index):
+                started[index] = worker, self.started(index, worker)
+        return started
+
+    def begin(self, index: int, purpose: str, variant: Variant | None = None, **job: Any) -> Worker:
+        """A worker that is taking its first step. `started` waits for that."""
         self.show(index, stage=purpose)
-        began = time.monotonic()
+        with self._refusing():
+            worker = self.spawn(index, purpose, variant, **job)
+        worker.send("start")
+        return worker
+
+    def started(self, index: int, worker: Worker) -> Started:
         jit = self.experiment.device.startswith("cuda") and self.variant(index).backend == "ort"
         try:
-            worker = self.spawn(index, purpose, variant, **job)
-            started = worker.call("start", extra_s=CUDA_JIT_S if jit else 0.0)
+            with self._refusing():
+                started: Started = worker.receive(CUDA_JIT_S if jit else 0.0)
+        finally:
+            self.source.check_unchanged()
+        self.source.add_code(started.code)
+        self.cache.depend_on(self.source.read_later)
+        self.update(workload=self.record.workload or started.workload, sources=self.record.sources | self.source.files)
+        self.launch_s[index] = time.monotonic() - worker.began
+        return started
+
+    @contextlib.contextmanager
+    def _refusing(self) -> Iterator[None]:
+        """Before anything was measured, bad input refuses the whole comparison."""
+        try:
+            yield
         except RefusedError as error:
             if self.record.workload is None:
                 raise InputError(str(error)) from None
             raise
-        self.update(workload=self.record.workload or started.workload)
-        self.launch_s[index] = time.monotonic() - began
-        return worker, started
+
+    def _job(self, variant: Variant) -> Job:
+        # The variant's name lets the benchmarks plant a difference in one of two that are alike.
+        environment = {"TMPDIR": str(self.scratch), "ORT_WORKBENCH_VARIANT": variant.name}
+        return Job(self.experiment, variant, factory=self._prepared.factory, environment=environment)
+
+    def has_room_for(self, copies: float) -> bool:
+        """Whether so many more workers of the largest variant fit in memory."""
+        largest = max(self.live, key=lambda index: sum(peak.host_bytes for peak in self.measured(index).peaks))
+        return self.fit_together({largest: copies})
 
     def fit_together(self, copies: dict[int, float]) -> bool:
         """Whether so many workers of each variant fit in memory at once, going by their measured peaks."""
@@ -180,39 +275,6 @@ class Run:
         for worker in list(self._workers):
             worker.close()
 
-    def announce(self, activity: str) -> None:
-        self._progress = dataclasses.replace(self._progress, activity=activity)
-        self._report()
-
-    def show(self, index: int, **fields: Any) -> None:
-        """Update what front ends show of one variant. They hear of it while no worker runs, a few times a second."""
-        variants = list(self._progress.variants)
-        changed = fields.get("stage", variants[index].stage) != variants[index].stage
-        variants[index] = dataclasses.replace(variants[index], **fields)
-        self._progress = dataclasses.replace(self._progress, variants=tuple(variants))
-        if changed or time.monotonic() - self._reported > 0.5:
-            self._report()
-
-    def _report(self) -> None:
-        self._reported = time.monotonic()
-        left, elapsed = self.expected_s(), self._reported - self._began
-        fraction = self._progress.fraction if left is None else max(self._progress.fraction, elapsed / (elapsed + left))
-        self._progress = dataclasses.replace(self._progress, seconds_left=left, fraction=fraction)
-        # The curves are lists that go on growing; a snapshot must not.
-        variants = tuple(dataclasses.replace(v, losses=tuple(v.losses)) for v in self._progress.variants)
-        self.on_progress(dataclasses.replace(self._progress, variants=variants))
-
-    def _closed(self, worker: Worker, index: int | None, purpose: str) -> None:
-        self._workers.discard(worker)
-        text = worker.output.text(wait_s=0.1).strip()
-        if index is None or not text:
-            return
-        entries = self._logs.setdefault(index, [])
-        entry = f"===== {purpose} =====\n{text}\n\n"
-        if entry in entries:
-            return
-        entries.append(entry)
-        while len(entries) > 2 and sum(map(len, entries)) > MAX_LOG_CHARACTERS:
-            del entries[1]  # The first entry has the set-up, and the last the cause of a failure.
-        with contextlib.suppress(OSError):
-            self.folder.log(index).write_text("".join(entries), encoding="utf-8")
+    def close(self) -> None:
+        self.close_workers()
+        self.source.close()

@@ -1,53 +1,152 @@
-"""The first pass: each variant alone, for its set-up time, its peak memory and its graphs."""
+"""The first pass: each variant's set-up, a first look at its speed, its peak memory and its graphs."""
 
 import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
 
 from workbench.errors import InputError
 from workbench.experiment.observations import OrtReport
+from workbench.experiment.protocol import Started
 from workbench.results import graphs
-from workbench.runner import evidence
+from workbench.runner import plan
+from workbench.runner.lineup import Lineup
 from workbench.runner.run import Run
 from workbench.runner.worker import Worker, WorkerError
 
-STEADY_STEPS = 3
+LEAST_STEPS, MOST_STEPS = 4, 64
 """The optimizer's state appears in the first step and ORT plans its memory in the second, so peaks need a few more."""
+SURVEY_S = 2.0
+_KEPT = ("first_step_s", "peaks", "ort", "graphs", "recompute_plans")
 
 
-def survey(run: Run) -> None:
-    run.announce("Setting up each variant and measuring its memory")
+def survey(run: Run, lineup: Lineup) -> None:
+    """Leaves the workers in `lineup` where they can go on as the training run."""
+    run.announce("Setting up each variant")
     if not os.access("/proc/self/clear_refs", os.W_OK) and not run.experiment.device.startswith("cuda"):
         run.note("This system cannot reset a process's peak memory, so the peak of steady steps includes set-up.")
-    for index in run.live:
-        with run.failing(index):
-            _survey_variant(run, index)
+    _Survey(run, lineup).measure()
+
+
+class _Survey:
+    def __init__(self, run: Run, lineup: Lineup) -> None:
+        self._run, self._lineup = run, lineup
+        # With a number of steps, the peak is that of the whole run, so no earlier comparison knows it.
+        self._kept: dict[int, dict[str, Any] | None] = {
+            index: None
+            if run.experiment.steps
+            else run.cache.get(run.variant(index), "setup", run.folder.variant(index))
+            for index in run.live
+        }
+        self._graph_files: dict[int, dict[str, Path]] = {}
+        self._in_turn = False
+
+    def measure(self) -> None:
+        run = self._run
+        known = [index for index, fields in self._kept.items() if fields]
+        for index in known:
+            run.reuse(
+                index, self._kept[index] or {}, "setup", "memory", *["graphs"] * (run.variant(index).backend == "ort")
+            )
+        waiting = run.live
+        if run.fit_together(dict.fromkeys(known, 1.0)):  # Their set-up is not measured, so they can share the machine.
+            for index, (worker, started) in run.start_together(known, "setting up").items():
+                with run.failing(index):
+                    self._add(index, worker, started)
+            waiting = [index for index in waiting if index not in known]
+        for index in waiting:
+            if self._lineup.workers and not run.has_room_for(1.5):
+                self._make_room()
+            with run.failing(index):
+                self._set_up(index)
+        self._take_steps()
+        if self._in_turn or self._lineup.step > (run.experiment.steps or MOST_STEPS):
+            self._lineup.close()
+        run.update(interleaved=not self._in_turn or run.fit_together(dict.fromkeys(run.live, 1.0)))
         run.save()
 
+    def _make_room(self) -> None:
+        self._take_steps()
+        self._lineup.close()
+        self._in_turn = True
 
-def _survey_variant(run: Run, index: int) -> None:
-    is_ort = run.variant(index).backend == "ort"
-    worker, started = run.start(index, "setting up", graph_dir=run.folder.variant(index) if is_ort else None)
-    with worker:
-        run.update_variant(index, first_step_s=started.first_step_s, threads=started.threads)
-        run.show(index, stage="measuring memory")
-        if is_ort:
-            _keep_graphs(run, index, worker)  # Before further steps: a new input shape makes ORT export again.
-        step_ms = [worker.call("train", 1)[0].step_ms[0] for _ in range(STEADY_STEPS)]
-        run.step_s[index] = min(step_ms) / 1000
+    def _set_up(self, index: int) -> None:
+        try:
+            self._start(index)
+        except WorkerError as error:
+            others = self._lineup.workers.keys() - {index}
+            if error.status != "out_of_memory" or not others:
+                raise
+            self._lineup.drop(index)
+            self._make_room()  # It may fit alone.
+            self._start(index)
+
+    def _start(self, index: int) -> None:
+        run, cold = self._run, not self._kept[index]
+        folder = Path(tempfile.mkdtemp(dir=run.scratch)) if cold and run.variant(index).backend == "ort" else None
+        worker, started = run.start(index, "setting up", cold=cold, graph_dir=folder)
+        if cold:
+            run.update_variant(index, first_step_s=started.first_step_s)
+        if folder:
+            self._keep_graph_files(index, worker)  # Before further steps: a new input shape makes ORT export again.
+        self._add(index, worker, started)
+        if cold:
+            run.update_variant(index, peaks=worker.call("peaks"))
+
+    def _add(self, index: int, worker: Worker, started: Started) -> None:
+        self._run.update_variant(index, threads=started.threads)
+        if started.export == "read":
+            self._run.reuse(index, {}, "export")
+        self._lineup.add(index, worker, started)
+
+    def _take_steps(self) -> None:
+        run, lineup = self._run, self._lineup
+        if not lineup.workers:
+            return
+        run.announce("Taking a first look at the speed")
+        step_s, budget_s = [run.step_s[index] for index in lineup.workers], run.experiment.budget_s
+        steps = min(round(min(SURVEY_S, budget_s / 4) / sum(step_s)), MOST_STEPS, run.experiment.steps or MOST_STEPS)
+        steps = max(LEAST_STEPS, steps if run.experiment.steps else run.cache.settled("survey-steps", steps))
+        pace, rounds = plan.pace(step_s, budget_s).within((steps - lineup.step) / 2), 0
+        while lineup.step < steps and lineup.workers:
+            lineup.take_round(pace.within(steps - lineup.step))
+            if (rounds := rounds + 1) == 2:
+                lineup.keep()
+                run.publish()
+        lineup.keep()
+        for index, worker in lineup.workers.items():
+            turns = run.measured(index).series[0].turns
+            run.step_s[index] = min(sum(turn.step_ms) / len(turn.step_ms) for turn in turns) / 1000
+            with run.failing(index):
+                if not self._kept[index]:
+                    self._conclude(index, worker)
+                run.show(index, stage="waiting")
+
+    def _conclude(self, index: int, worker: Worker) -> None:
+        run = self._run
         run.update_variant(index, peaks=worker.call("peaks"))
-        if run.experiment.device == "ort":
-            run.update_variant(index, device_usage=worker.call("device_usage"))
-        if not is_ort:
-            evidence.inspect_torch(run, index, worker)
-    run.show(index, stage="waiting")
+        files = self._graph_files.get(index, {})
+        try:
+            summaries = {stage: graphs.summarize(graphs.load(path)) for stage, path in files.items()}
+        except InputError as error:
+            message = f"ORT wrote a graph that cannot be read. Is the disk of {run.scratch.parent} full? {error}"
+            raise WorkerError("failed", message) from error
+        with run.optional(index, "The graphs"):
+            for path in files.values():
+                shutil.copyfile(path, run.folder.variant(index) / path.name)
+            run.update_variant(index, graphs=summaries)
+        measured = run.measured(index)
+        if not run.experiment.steps and measured.graphs == summaries:
+            fields = {name: getattr(measured, name) for name in _KEPT}
+            run.cache.put(run.variant(index), "setup", fields, list(files.values()))
 
-
-def _keep_graphs(run: Run, index: int, worker: Worker) -> None:
-    report: OrtReport = worker.call("report")
-    run.update_variant(index, ort=report)
-    if report.fallback_reason is not None:
-        return
-    try:
-        summaries = {stage: graphs.summarize(graphs.load(path)) for stage, path in worker.call("graph_files").items()}
-    except InputError as error:
-        raise WorkerError("failed", f"ORT wrote a graph that cannot be read. Is the disk full? {error}") from error
-    run.update_variant(index, graphs=summaries, recompute_plans=tuple(graphs.recompute_plans(report.recompute_log)))
+    def _keep_graph_files(self, index: int, worker: Worker) -> None:
+        report: OrtReport = worker.call("report")
+        self._run.update_variant(index, ort=report, recompute_plans=tuple(graphs.recompute_plans(report.recompute_log)))
+        if report.fallback_reason is None:
+            folder = Path(tempfile.mkdtemp(dir=self._run.scratch))
+            files = worker.call("graph_files").items()
+            self._graph_files[index] = {
+                stage: Path(shutil.copy(path, folder / f"{stage}.onnx")) for stage, path in files
+            }

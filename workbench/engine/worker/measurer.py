@@ -1,12 +1,13 @@
 """The `train` role: trains a variant as a user would, and measures it on request."""
 
+import contextlib
 import math
 import time
 from pathlib import Path
 
 import torch
 
-from workbench.engine.worker import arithmetic, memory, process_memory
+from workbench.engine.worker import arithmetic, memory, process_memory, snapshot, sources
 from workbench.engine.worker.clock import clock_for
 from workbench.engine.worker.training import Training, mean_loss, select_device
 from workbench.experiment.observations import DeviceUsage, OperatorTime, OrtReport
@@ -32,11 +33,16 @@ class Measurer:
             bridge.install()  # Importing a library is no part of a model's set-up time.
         device = select_device(self._job.experiment)
         self._memory, self._clock = memory.memory_of(device), clock_for(device)
-        self._idle_bytes = self._memory.peak_bytes()
+        self._idle_bytes = self._memory.peak_bytes() - (0 if device.type == "cuda" else snapshot.added_bytes())
         self._training = Training(self._job)
 
     def start(self) -> Started:
         """Wrap the model and take the first step, in which it is exported or compiled."""
+        job, sharing = self._job, None
+        if job.export_dir and job.variant.backend == "ort":
+            from workbench.engine.bridge.export import reuse
+
+            sharing = reuse.share(self._training.module, job.export_dir / str(self._training.rank), not job.cold)
         self._memory.restart_peak()
         began = time.perf_counter()
         self._training.attach_backend()
@@ -48,7 +54,12 @@ class Measurer:
         first_step_s = wrap_s + steps.step_ms[0] / 1000
         workload = self._training.workload.info()
         return Started(
-            first_step_s=first_step_s, threads=torch.get_num_threads(), workload=workload, loss=curve.losses[0]
+            first_step_s=first_step_s,
+            threads=torch.get_num_threads(),
+            workload=workload,
+            loss=curve.losses[0],
+            code=frozenset(sources.own_modules()),
+            export=sharing.outcome if sharing else "none",
         )
 
     def train(self, count: int, lead_in: int = 0) -> tuple[Steps, Curve]:
@@ -155,11 +166,22 @@ class Measurer:
 
         return None if self._training.rank else bridge.end_profiling(self._training.backend)
 
-    def save_weights(self, path: Path) -> None:
-        if self._training.rank == 0:
-            unfinished = path.with_name(f".{path.name}.part")
-            torch.save({name: _on_cpu(value) for name, value in self._training.module.state_dict().items()}, unfinished)
+    def save_weights(self, path: Path) -> tuple[int, str]:
+        """Returns the steps taken so far, and why the file could not be written, if it could not."""
+        if self._training.rank:
+            return self._steps_done, ""
+        weights = {name: _on_cpu(value) for name, value in self._training.module.state_dict().items()}
+        unfinished = path.with_name(f".{path.name}.part")
+        try:
+            with unfinished.open("wb") as file:
+                torch.save(weights, file)
             unfinished.replace(path)
+        except (OSError, RuntimeError) as error:  # torch raises an error of its own while it handles the system's.
+            cause = error if isinstance(error, OSError) else error.__context__
+            with contextlib.suppress(OSError):
+                unfinished.unlink()
+            return self._steps_done, getattr(cause, "strerror", None) or str(error)
+        return self._steps_done, ""
 
     def _backward(self, loss: torch.Tensor) -> None:
         self._training.backward(loss)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pickle
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -10,26 +9,14 @@ import psutil
 import torch
 from torch import Tensor, nn
 
-from workbench.engine import workloads
+from workbench.engine.worker import snapshot
 from workbench.engine.worker.balancing import balanced
+from workbench.engine.worker.faults import WorkloadRefusedError, refusing
 from workbench.engine.workloads import Batch
-from workbench.errors import InputError
 from workbench.experiment.protocol import Job
 from workbench.experiment.spec import Experiment
 
 _AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
-
-
-class WorkloadRefusedError(Exception):
-    """The model or its batches are bad input, for every variant alike."""
-
-
-@contextlib.contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise WorkloadRefusedError(str(error)) from error
 
 
 class Training:
@@ -40,8 +27,7 @@ class Training:
         experiment = job.experiment
         self.rank = int(os.environ["LOCAL_RANK"]) if experiment.nproc > 1 else 0
         self.device = select_device(experiment)
-        with _refusing():
-            self.workload = workloads.build(experiment.workload, pickle.loads(job.factory) if job.factory else None)
+        self.workload = snapshot.workload(job)
         self._batches: Iterator[Batch] = (
             balanced(self.workload.batches(), self.rank, experiment.nproc, experiment.workload.seed)
             if experiment.balance_lengths
@@ -70,7 +56,7 @@ class Training:
 
     def next_batches(self) -> list[Batch]:
         """The batches of one optimizer step, on the device."""
-        with _refusing():
+        with refusing():
             batches = list(islice(self._batches, self.job.experiment.grad_accum))
         self.position += 1
         return [batch.map(self._place) for batch in batches]
@@ -78,7 +64,7 @@ class Training:
     def forward(self, batch: Batch) -> Tensor:
         autocast = torch.autocast(self.device.type, self.autocast) if self.autocast else contextlib.nullcontext()
         # Under ORT the refusal could be one of this variant's switches, which is no reason to stop the others.
-        with autocast, contextlib.nullcontext() if self.job.variant.backend == "ort" else _refusing():
+        with autocast, contextlib.nullcontext() if self.job.variant.backend == "ort" else refusing():
             return self.workload.loss(self._call, batch)
 
     def backward(self, loss: Tensor, share: float = 1.0) -> None:
@@ -115,7 +101,7 @@ def select_device(experiment: Experiment) -> torch.device:
     if experiment.device == "ort":
         from workbench import ort_device
 
-        with _refusing():
+        with refusing():
             ort_device.enable()
     device = torch.device(experiment.device)
     if device.type == "cuda":

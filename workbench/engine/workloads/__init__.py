@@ -5,13 +5,13 @@ from typing import Any
 
 from workbench.engine.workloads.batch import Batch
 from workbench.engine.workloads.randomness import seed_everything
-from workbench.engine.workloads.user_model import build_from_file, build_from_function
+from workbench.engine.workloads.user_model import begin_from_file, begin_from_function
 from workbench.engine.workloads.workload import Workload
 from workbench.errors import InputError
 from workbench.experiment.workload import WorkloadSpec
 from workbench.inputs import catalog
 
-__all__ = ["Batch", "Workload", "build"]
+__all__ = ["Batch", "Workload", "begin", "build"]
 
 
 def build(spec: WorkloadSpec, factory: Callable[[], Any] | None = None) -> Workload:
@@ -19,21 +19,28 @@ def build(spec: WorkloadSpec, factory: Callable[[], Any] | None = None) -> Workl
 
     `factory` is the function behind a `callable:NAME` model.
     """
+    return begin(spec, factory)()
+
+
+def begin(spec: WorkloadSpec, factory: Callable[[], Any] | None = None) -> Callable[[], Workload]:
+    """Build the model and load its data. The function returned opens the user's batches, which may start processes."""
     spec = catalog.resolve(spec)
     seed_everything(spec.seed)
     match catalog.model_kind(spec.model):
         case "builtin":
             from workbench.engine.workloads.builtin import build_builtin
 
-            return build_builtin(spec)
+            built = build_builtin(spec)
+            return lambda: built
         case "hf":
             from workbench.engine.workloads.pretrained import build_pretrained
 
-            return build_pretrained(spec)
+            built = build_pretrained(spec)
+            return lambda: built
         case "file":
-            return build_from_file(spec.model)
+            return begin_from_file(spec.model)
     if factory is None:
         raise InputError(
             f"{spec.model} was a Python function, which is not stored. Pass it again, or use FILE.py:FUNCTION."
         )
-    return build_from_function(factory, spec.model.removeprefix("callable:"))
+    return begin_from_function(factory, spec.model.removeprefix("callable:"))

@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,17 +23,17 @@ from workbench.inputs.catalog.names import split_file_model
 _EXPECTED = "(module, batches) or (module, batches, loss_fn)"
 
 
-def build_from_file(model: str) -> Workload:
+def begin_from_file(model: str) -> Callable[[], Workload]:
     path, name = split_file_model(model)
     with _running(path) as module:
         function = getattr(module, name, None)
         if not callable(function):
             hint = did_you_mean(name, (other for other in dir(module) if other != name))
             raise InputError(f"{path} has no function '{name}'.{hint}")
-        return build_from_function(function, name)
+        return begin_from_function(function, name)
 
 
-def build_from_function(function: Callable[[], Any], name: str) -> Workload:
+def begin_from_function(function: Callable[[], Any], name: str) -> Callable[[], Workload]:
     result = function()
     if not isinstance(result, tuple | list) or len(result) not in (2, 3):
         raise InputError(f"{name}() must return {_EXPECTED}, but its result is {describe_value(result)}.")
@@ -54,7 +55,7 @@ def build_from_function(function: Callable[[], Any], name: str) -> Workload:
             f"with its brackets, but it is {describe_value(loss_fn)}."
         )
     stream = endless(batches, has_target=loss_fn is not None)
-    return Workload(module, stream, loss_fn=loss_fn, description=f"{type(module).__name__}, from {name}()")
+    return partial(Workload, module, stream, loss_fn=loss_fn, description=f"{type(module).__name__}, from {name}()")
 
 
 @contextmanager

@@ -7,8 +7,8 @@ from workbench.experiment.switches import SWITCHES, check_switches, unavailable_
 
 Move = dict[str, Value]
 
-RESCUE: Move = {"torch_fallback": True}
-"""For a model that stock ORTModule cannot train."""
+REPAIRS: list[Move] = [{"recipe": "safe"}, {"torch_fallback": True}]
+"""For a model that stock ORTModule cannot train, or trains wrongly."""
 SMALLEST: Move = {"memory_optimization_level": 1, "enable_cpu_mem_arena": False}
 """For one that it has no room for."""
 

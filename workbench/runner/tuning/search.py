@@ -1,36 +1,31 @@
 """A greedy search: each candidate takes turns with the best one so far, and replaces it if it is clearly better."""
 
+import contextlib
 import random
-import shutil
 import tempfile
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Literal
 
 from workbench import machine
-from workbench.experiment.base import Value
 from workbench.experiment.search import Candidate, Search
-from workbench.experiment.spec import Variant
+from workbench.experiment.spec import DEFAULT_BUDGET_S, Variant
 from workbench.experiment.switches import SWITCHES, format_variant
 from workbench.results import graphs
+from workbench.results.analysis.failures import one_line
 from workbench.runner.run import Run
-from workbench.runner.tuning import moves
+from workbench.runner.tuning import moves, ranking
+from workbench.runner.tuning.ranking import Trial
 from workbench.runner.worker import Worker, WorkerError
 
 ORT = 1
 """The position of stock `ort` among the variants, under which the candidates' progress and logs appear."""
-GAIN = 0.97
-"""A candidate must be this much better. Below that, a short trial cannot tell, and fewer switches are worth more."""
-ROUNDS, TURN_S = 3, 0.1
-
-
-@dataclass(frozen=True)
-class Trial:
-    variant: Variant
-    step_ms: float
-    peak_bytes: int
+MOST_ROUNDS, TURN_S = 3, 0.1
+HOPELESS_AFTER = (1.05, 1.0)
+"""A candidate whose steps take this much of the leader's time after one round, or after two, gets no more."""
+MOST_AT_ONCE = 4
 
 
 class Searcher:
@@ -39,71 +34,101 @@ class Searcher:
         self._trials: list[Trial] = []
         self._seen: dict[object, str] = {}
         self._best: tuple[Trial, Worker] | None = None
-        self._has_loss_submodule = self._ran_out_of_memory = False
+        self._has_loss_submodule = False
 
-    def search(self) -> list[Variant]:
-        """Search until the budget or the moves run out. Returns the variants with switches, the best first."""
+    def search(self, starts: Sequence[moves.Move]) -> list[Variant]:
+        """From the first start that trains, until the budget or the moves run out. The best variant comes first."""
         run, budget_s = self._run, self._run.experiment.budget_s
         began = time.monotonic()
-        run.expected_s = lambda: max(0.0, began + budget_s - time.monotonic()) + 2 * min(budget_s, 20)
-        self._try({})
-        if self._best is None:
-            self._try(moves.SMALLEST if self._ran_out_of_memory else moves.RESCUE)
+        run.expect(budget_s + 2 * min(budget_s, DEFAULT_BUDGET_S))
+        for start in starts:
+            if self._best is None:
+                self._try([start])
         if self._best is None:
             return []
         # Memory that must be saved comes before speed.
-        goal = "memory" if self._excess(self._best[0]) else self._search.goal
+        goal = "memory" if ranking.excess(self._search, self._best[0]) else self._search.goal
         waiting = moves.moves(run.record, goal, self._has_loss_submodule)
-        trial_s = 1.3 * (time.monotonic() - began)
-        while waiting and time.monotonic() + trial_s <= began + budget_s:
-            started = time.monotonic()
-            if self._try(moves.apply(self._best[0].variant.switches, waiting.pop(0))):
-                trial_s = time.monotonic() - started
-        self._update(untried=len(waiting))
-        best, worker = self._best
-        worker.close()
-        ranked = [best, *sorted((trial for trial in self._trials if trial is not best), key=self._rank)]
-        return [trial.variant for trial in ranked if trial.variant.switches]
-
-    def _try(self, switches: dict[str, Value]) -> bool:
-        """Returns whether the candidate got as far as being timed."""
-        run = self._run
-        variant = Variant(name=format_variant("ort", switches), backend="ort", switches=switches)
-        if any(candidate.name == variant.name for candidate in self._search.candidates):
-            return False
-        run.announce(f"Trying {variant.name}")
-        folder = Path(tempfile.mkdtemp(dir=run.scratch))
-        worker = None
-        try:
-            if self._best and not self._room_beside(self._best[0]):
+        trial_s = time.monotonic() - began
+        while waiting and (left_s := began + budget_s - time.monotonic()) >= trial_s:
+            room = self._room_beside(self._best[0])
+            if not room:
                 self._best[1].close()
-            worker, _ = run.start(ORT, "searching", variant, graph_dir=folder)
-            if twin := self._twin_of(variant, worker):
-                self._keep(variant, "duplicate", f"It executes the same graph in the same session as {twin}.")
-                return False
-            trial = self._measure(variant, worker)
-            self._trials.append(trial)
-            self._keep(variant, "over_cap" if self._excess(trial) else "measured", trial=trial)
-            if self._best is None or self._beats(trial, self._best[0]):
-                self._best, worker = (trial, worker), self._best[1] if self._best else None
-            return True
-        except WorkerError as error:
-            self._ran_out_of_memory |= error.status == "out_of_memory"
-            self._keep(variant, "failed", str(error))
-            return False
-        finally:
-            if worker:
-                worker.close()
-            shutil.rmtree(folder, ignore_errors=True)
+            # Setting up takes one core, and the first move is the likeliest to change the leader.
+            count = min(room, run.record.environment.cores, MOST_AT_ONCE, int(left_s / trial_s), len(self._trials))
+            started, batch = time.monotonic(), waiting[: max(1, count)]
+            tried = self._try(batch)
+            waiting, trial_s = waiting[tried:], (time.monotonic() - started) / tried
+        self._update(untried=len(waiting))
+        self._best[1].close()
+        trials = ranking.ranked(self._search, self._trials, self._best[0])
+        return [trial.variant for trial in trials if trial.variant.switches]
 
-    def _room_beside(self, leader: Trial) -> bool:
+    def _try(self, batch: Sequence[moves.Move]) -> int:
+        """Set these moves up together, and judge them until the leader changes. Returns how many were dealt with."""
+        run, leader = self._run, self._best
+        known = {candidate.name for candidate in self._search.candidates}
+        with contextlib.ExitStack() as stack:
+            started: dict[int, tuple[Variant, Worker]] = {}
+            begun = []
+            for place, move in enumerate(batch):
+                switches = moves.apply(leader[0].variant.switches if leader else {}, move)
+                variant = Variant(name=format_variant("ort", switches), backend="ort", switches=switches)
+                if variant.name not in known:
+                    known.add(variant.name)
+                    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=run.scratch)))
+                    with self._failing(variant):
+                        begun.append((place, variant, folder, run.begin(ORT, "searching", variant, graph_dir=folder)))
+            for place, variant, folder, worker in begun:
+                with self._failing(variant):
+                    # The trace leaves memory behind, and the other candidates' peaks are without it.
+                    if run.started(ORT, worker).export == "written":
+                        worker.close()
+                        worker, _ = run.start(ORT, "searching", variant, graph_dir=folder)
+                    started[place] = variant, worker
+                    stack.callback(self._close_unless_leading, worker)
+            for place, (variant, worker) in started.items():
+                run.announce(f"Trying {variant.name}")
+                with self._failing(variant):
+                    self._judge(variant, worker)
+                if self._best is not leader:
+                    return place + 1
+        return len(batch)
+
+    def _judge(self, variant: Variant, worker: Worker) -> None:
+        if twin := self._twin_of(variant, worker):
+            self._keep(variant, "duplicate", f"It executes the same graph in the same session as {twin}.")
+            return
+        trial = self._measure(variant, worker)
+        self._trials.append(trial)
+        self._keep(variant, "over_cap" if ranking.excess(self._search, trial) else "measured", trial=trial)
+        if self._best is None or ranking.beats(self._search, trial, self._best[0]):
+            if self._best:
+                self._best[1].close()
+            self._best = trial, worker
+
+    @contextlib.contextmanager
+    def _failing(self, variant: Variant) -> Iterator[None]:
+        try:
+            yield
+        except WorkerError as error:
+            self._keep(variant, "failed", str(error))
+
+    def _close_unless_leading(self, worker: Worker) -> None:
+        if self._best is None or worker is not self._best[1]:
+            worker.close()
+
+    def _room_beside(self, leader: Trial) -> int:
+        """For how many more workers of the leader's size."""
         experiment = self._run.experiment
         if (free := machine.available_gpu_bytes(experiment.device)) is None:
             free = machine.available_bytes() // experiment.nproc
-        return 1.3 * leader.peak_bytes < free
+        return int(free / (1.3 * leader.peak_bytes))
 
     def _twin_of(self, variant: Variant, worker: Worker) -> str | None:
         report = worker.call("report")
+        if report.fallback_reason is not None:
+            raise WorkerError("fell_back", f"PyTorch would run the model. {one_line(report.fallback_reason)}")
         self._has_loss_submodule |= report.has_loss_submodule
         graph = graphs.summarize(graphs.load(worker.call("graph_files")["execution"])).fingerprint
         # The session also records the settings of the graph's rewriters, which count only through the graph.
@@ -117,30 +142,18 @@ class Searcher:
     def _measure(self, variant: Variant, worker: Worker) -> Trial:
         count = max(1, round(TURN_S * 1000 / _turn_ms(worker, 1)))
         if self._best is None or self._best[1].closed:
-            step_ms = median(_turn_ms(worker, count) for _ in range(ROUNDS))
+            step_ms = median(_turn_ms(worker, count) for _ in range(MOST_ROUNDS))
         else:
             best, rival = self._best
             ratios = []
             worker.call("skip_to", rival.call("skip_to", worker.call("skip_to", 0)))  # Both go on from the same batch.
-            for _ in range(ROUNDS):
+            for hopeless in (*HOPELESS_AFTER, 0.0):
                 times = {each: _turn_ms(each, count) for each in random.sample([worker, rival], 2)}
                 ratios.append(times[worker] / times[rival])
+                if median(ratios) > hopeless:
+                    break
             step_ms = best.step_ms * median(ratios)  # On the first trial's scale, whatever the machine does meanwhile.
         return Trial(variant, step_ms, max(peaks.steady_bytes for peaks in worker.call("peaks")))
-
-    def _excess(self, trial: Trial) -> int:
-        return max(0, trial.peak_bytes - (self._search.memory_cap_bytes or trial.peak_bytes))
-
-    def _rank(self, trial: Trial) -> tuple[float, float]:
-        return self._excess(trial), trial.step_ms if self._search.goal == "speed" else trial.peak_bytes
-
-    def _beats(self, trial: Trial, best: Trial) -> bool:
-        if self._excess(best) or self._excess(trial):
-            return self._excess(trial) < self._excess(best)
-        faster = trial.step_ms < GAIN * best.step_ms
-        if self._search.goal == "speed":
-            return faster
-        return trial.peak_bytes < GAIN * best.peak_bytes or (faster and trial.peak_bytes < 1.01 * best.peak_bytes)
 
     def _keep(
         self,

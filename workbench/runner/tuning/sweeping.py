@@ -1,6 +1,5 @@
 """Runs one comparison for each value of a switch, the batch size or the sequence length."""
 
-import contextlib
 from collections.abc import Sequence
 
 from workbench.errors import InputError
@@ -11,7 +10,6 @@ from workbench.inputs.preparing import Factory, TooLargeError, prepare, with_wor
 from workbench.results.analysis import Analysis, analyse
 from workbench.results.store import Store
 from workbench.runner import Watch, run_experiment
-from workbench.runner.fork_server import ForkServers
 
 SIZES = ("batch_size", "seq_len")
 MAX_POINTS = 32
@@ -35,16 +33,15 @@ def run_sweep(
         raise InputError(f"A sweep takes 1 to {MAX_POINTS} values, as in batch_size=8,16,32; here are {len(values)}.")
     planned = _plan(experiment, over, values, factory)  # All of it first, so that a bad value is refused at once.
     points: list[Point] = []
-    with contextlib.closing(ForkServers()) as servers:
-        for value, prepared in planned:
-            analysis = None
-            if prepared:
-                record = run_experiment(prepared, store, watch, servers)
-                store.set_label(record.id, f"sweep: {over}={value_text(value)}"[:200])
-                analysis = analyse(record, store)
-            points.append((value, analysis))
-            if watch.cancel.requested or (over in SIZES and not fitting_variants(analysis, cap_bytes)):
-                break
+    for value, prepared in planned:
+        analysis = None
+        if prepared:
+            record = run_experiment(prepared, store, watch)
+            store.set_label(record.id, f"sweep: {over}={value_text(value)}"[:200])
+            analysis = analyse(record, store)
+        points.append((value, analysis))
+        if watch.cancel.requested or (over in SIZES and not fitting_variants(analysis, cap_bytes)):
+            break
     return points
 
 

@@ -1,5 +1,6 @@
 """Searches, then confirms the winner in a fresh comparison, so that luck does not win."""
 
+import dataclasses
 import re
 from collections.abc import Callable
 
@@ -10,18 +11,17 @@ from workbench.experiment.spec import DEFAULT_BUDGET_S, Prepared, Variant
 from workbench.results.analysis.parity import judge
 from workbench.results.store import Store
 from workbench.runner import Watch
-from workbench.runner.fork_server import ForkServers
-from workbench.runner.passes import check, load_libraries, measure, open_run
+from workbench.runner.opening import open_run, recording
+from workbench.runner.passes import check, measure, training_run
 from workbench.runner.run import Run
+from workbench.runner.tuning import moves
 from workbench.runner.tuning.search import ORT, Searcher
 
 BASELINES = (Variant(name="eager", backend="eager"), Variant(name="ort", backend="ort"))
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
 
-def tuner(
-    goal: str = "speed", max_memory: int | str | None = None, servers: ForkServers | None = None
-) -> Callable[[Prepared, Store, Watch], Record]:
+def tuner(goal: str = "speed", max_memory: int | str | None = None) -> Callable[[Prepared, Store, Watch], Record]:
     """A runner like `run_experiment`, which chooses the variants itself. The experiment's budget bounds the search."""
     if goal not in ("speed", "memory"):
         raise InputError(f"The goal is speed or memory, not {goal!r}.")
@@ -29,23 +29,41 @@ def tuner(
 
     def tune(prepared: Prepared, store: Store, watch: Watch) -> Record:
         experiment = prepared.experiment.model_copy(update={"variants": BASELINES, "steps": None})
-        with open_run(Prepared(experiment, prepared.factory, notes=prepared.notes), store, watch, servers) as run:
+        with open_run(dataclasses.replace(prepared, experiment=experiment), store, watch) as run, recording(run):
             run.update(search=search)
-            load_libraries(run)
-            _confirm(run, Searcher(run, search).search())
+            if run.build():
+                _tune(run, search)
         return run.record
 
     return tune
+
+
+def _tune(run: Run, search: Search) -> None:
+    experiment = run.experiment
+    with training_run(run) as training:
+        check(run, training)  # The confirming comparison finds most of this in the cache.
+    starts = _starts(run)
+    _confirm(run, Searcher(run, search).search(starts))
+    if starts != moves.REPAIRS and judge(run.record, ORT).verdict == "mismatch":  # It showed only in a longer run.
+        run.restart(experiment)
+        _confirm(run, Searcher(run, search).search(moves.REPAIRS))
+
+
+def _starts(run: Run) -> list[moves.Move]:
+    if run.measured(ORT).status == "out_of_memory":
+        return [moves.SMALLEST]
+    return [{}] if ORT in run.live and judge(run.record, ORT).verdict != "mismatch" else moves.REPAIRS
 
 
 def _confirm(run: Run, ranked: list[Variant]) -> None:
     experiment = run.experiment.model_copy(update={"budget_s": min(run.experiment.budget_s, DEFAULT_BUDGET_S)})
     for finalist in [*([variant] for variant in ranked), []]:
         run.restart(experiment.model_copy(update={"variants": (*BASELINES, *finalist)}))
-        check(run)
-        if not finalist or not _disqualified(run):
-            break
-    measure(run)
+        with training_run(run) as training:
+            check(run, training)
+            if not finalist or not _disqualified(run):
+                measure(run, training)
+                return
 
 
 def _disqualified(run: Run) -> bool:

@@ -14,12 +14,13 @@ from workbench.ui.cli import flags
 
 if TYPE_CHECKING:
     from workbench.experiment.spec import Prepared
-    from workbench.runner import Watch
+    from workbench.runner import Progress, Watch
     from workbench.runner.background import RunFunction
 
 app = typer.Typer()
 
 SaveWeights = Annotated[str | None, typer.Option(metavar="DIR", help="Save each variant's trained state_dict there.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Reuse nothing from earlier comparisons of this workload.")]
 
 
 @app.command()
@@ -66,6 +67,7 @@ def compare(
         int | None, typer.Option(metavar="N", help="Instead, train every variant exactly this far.")
     ] = None,
     save_weights: SaveWeights = None,
+    fresh: Fresh = False,
     timeout: flags.Timeout = None,
     strict: flags.Strict = False,
     as_json: flags.Json = False,
@@ -80,7 +82,7 @@ def compare(
     experiment = build_experiment(
         model, variant or None, budget=budget, steps=steps, **flags.workload_settings(context)
     )
-    _run(run_experiment, prepare(experiment, save_weights=save_weights), as_json, strict)
+    _run(run_experiment, prepare(experiment, save_weights=save_weights, fresh=fresh), as_json, strict)
 
 
 @app.command()
@@ -104,17 +106,24 @@ def tune(
     balance_lengths: flags.BalanceLengths = False,
     goal: Annotated[str, typer.Option(metavar="speed|memory", help="What to optimise.")] = "speed",
     max_memory: flags.MaxMemory = None,
-    budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time for the search. [default: 20]")] = None,
+    budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time for the search. [default: 60]")] = None,
+    fresh: Fresh = False,
     timeout: flags.Timeout = None,
     strict: flags.Strict = False,
     as_json: flags.Json = False,
 ) -> None:
     """Search for the best switches, and confirm them against eager and stock ORTModule."""
+    from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S
     from workbench.inputs.preparing import build_experiment, prepare
     from workbench.runner.tuning import tuner
 
-    runner = tuner(goal, max_memory)
-    _run(runner, prepare(build_experiment(model, budget=budget, **flags.workload_settings(context))), as_json, strict)
+    runner, budget = tuner(goal, max_memory), DEFAULT_TUNE_BUDGET_S if budget is None else budget
+    _run(
+        runner,
+        prepare(build_experiment(model, budget=budget, **flags.workload_settings(context)), fresh=fresh),
+        as_json,
+        strict,
+    )
 
 
 @app.command()
@@ -183,6 +192,7 @@ def run(
         typer.Argument(metavar="FILE|ID", help="An experiment's JSON file (see `export`), or a comparison to repeat."),
     ],
     save_weights: SaveWeights = None,
+    fresh: Fresh = False,
     strict: flags.Strict = False,
     as_json: flags.Json = False,
 ) -> None:
@@ -199,7 +209,25 @@ def run(
             raise InputError(f"Cannot read {experiment}: {error.strerror}.") from error
     else:
         saved = Store().load(experiment).experiment
-    _run(run_experiment, prepare(saved, save_weights=save_weights), as_json, strict)
+    _run(run_experiment, prepare(saved, save_weights=save_weights, fresh=fresh), as_json, strict)
+
+
+@app.command()
+def refine(
+    id: Annotated[str, typer.Argument(metavar="ID", help="A comparison's id, or `latest`.")],
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Time for more timed steps. [default: its own budget]")
+    ] = None,
+    strict: flags.Strict = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Add timing to a stored comparison, to narrow its intervals."""
+    from workbench.inputs.preparing import prepare, with_more_time
+    from workbench.results.store import Store
+    from workbench.runner import refiner
+
+    record = Store().load(id)
+    _run(refiner(record), prepare(with_more_time(record.experiment, budget)), as_json, strict)
 
 
 def _run(runner: "RunFunction", prepared: "Prepared", as_json: bool, strict: bool) -> None:
@@ -212,20 +240,28 @@ def _run(runner: "RunFunction", prepared: "Prepared", as_json: bool, strict: boo
     with _watching() as watch:
         analysis = analyse(runner(prepared, store, watch), store)
     show_comparison(analysis, as_json)
-    raise typer.Exit(0 if analysis.ok and not (strict and any(map(is_unchecked, analysis.variants))) else 1)
+    unchecked = strict and any(map(is_unchecked, analysis.variants))
+    raise typer.Exit(0 if analysis.ok and not unchecked and not analysis.record.unsaved else 1)
 
 
 @contextlib.contextmanager
 def _watching() -> Iterator["Watch"]:
-    """Shows progress, and lets Ctrl-C and `kill` cancel, so that what was finished is still stored and printed."""
+    """Shows progress, and lets Ctrl-C, `kill` and a closed terminal cancel, so that what was finished is kept."""
     from workbench.runner import Cancel, CancelledError, Watch
     from workbench.ui.views.terminal_progress import live_progress
 
     cancel = Cancel()
-    before = {number: signal.signal(number, lambda *_: cancel.request()) for number in (signal.SIGINT, signal.SIGTERM)}
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    numbers = (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not under_nohup))
+    before = {number: signal.signal(number, lambda *_: cancel.request()) for number in numbers}
     try:
         with live_progress() as show:
-            yield Watch(cancel, show)
+
+            def show_while_possible(progress: "Progress") -> None:
+                with contextlib.suppress(OSError):  # The terminal has been closed.
+                    show(progress)
+
+            yield Watch(cancel, show_while_possible)
     except CancelledError:
         typer.echo("Cancelled before it began.", err=True)
         raise typer.Exit(1) from None

@@ -20,7 +20,7 @@ from onnxruntime.training.ortmodule._execution_agent import InferenceAgent, Trai
 from workbench.engine.bridge import hooks
 from workbench.engine.bridge.context import Setup, current_setup
 from workbench.engine.bridge.cuda import provider
-from workbench.engine.bridge.export import cache, label_sparsity
+from workbench.engine.bridge.export import cache, label_sparsity, reuse
 from workbench.engine.bridge.kernels import callbacks
 from workbench.engine.bridge.mends import batch_norm, generation_cache
 from workbench.engine.bridge.patching import Overlay
@@ -91,7 +91,7 @@ def _export_model(setup: Setup, stock: Callable[..., Any], **kwargs: Any) -> Any
                 stack.enter_context(step(setup))
             return stock(**kwargs | {"ortmodule_cache_dir": ""})  # see export_cache
 
-    return generation_cache.export_without_cache_if_need_be(export, setup)
+    return reuse.exported(partial(generation_cache.export_without_cache_if_need_be, export, setup), setup, kwargs)
 
 
 def _post_process(setup: Setup, stock: Callable[..., Any], *, exported_model_info: Any, **kwargs: Any) -> Any:

@@ -1,0 +1,147 @@
+"""Lets the workers of one workload share its export, so that only the first of them traces the model.
+
+They all start from the same module and the same batch, so the first export of each can differ only by the switches that
+it reads. Those are noted as they are read, and kept with it. Users' own training gives no such promise; see `cache`.
+"""
+
+import contextlib
+import copy
+import hashlib
+import os
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import cloudpickle
+import torch
+from onnxruntime.training.ortmodule import _custom_autograd_function_exporter as function_exporter
+from onnxruntime.training.ortmodule._runtime_inspector import FlagAndPrintDensity
+
+from workbench.engine.bridge.context import Setup
+from workbench.engine.bridge.functions.calls import calls_of
+
+_DENSITY_MAPS = ("_sceloss_module_to_ignore_density_map", "_embedding_module_to_padding_density_map")
+
+
+@dataclass
+class Sharing:
+    module: torch.nn.Module
+    folder: Path
+    may_read: bool
+    """False in the worker that measures a cold set-up."""
+    outcome: Literal["none", "traced", "written", "read"] = "none"
+
+
+_sharing: Sharing | None = None
+
+
+def share(module: torch.nn.Module, folder: Path, may_read: bool) -> Sharing:
+    """Share the next export of `module` with the other processes that name this folder."""
+    global _sharing
+    _sharing = Sharing(module, folder, may_read)
+    return _sharing
+
+
+def exported(export: Callable[[], Any], setup: Setup, arguments: Mapping[str, Any]) -> Any:
+    """The result of `export`, which is ORT's `_export_model` with these arguments, and all that it leaves behind."""
+    sharing = _sharing
+    if sharing is None or sharing.module is not setup.module or sharing.outcome != "none" or not setup.training:
+        return export()
+    sharing.outcome = "traced"
+    plain = {name: value for name, value in arguments.items() if isinstance(value, int | str)}
+    folder = sharing.folder / _hash(plain)
+    inspector = arguments["runtime_inspector"]
+    if sharing.may_read and (found := _read(folder, setup)):
+        result, fields, calls, densities = found
+        vars(setup).update(fields)
+        calls_of(setup)[:] = calls
+        vars(inspector).update(densities)
+        function_exporter.register_custom_function_schema_supplementary(FlagAndPrintDensity)
+        sharing.outcome = "read"
+        return result
+
+    switches = setup.switches
+    before = {
+        name: copy.copy(value) if isinstance(value, list | dict | set) else value for name, value in vars(setup).items()
+    }
+    setup.switches = noted = _Noted(switches)
+    try:
+        result = export()
+    finally:
+        setup.switches = switches
+    # The call of a custom Function holds the user's own objects, and a copy of those would not follow the model.
+    if all(isinstance(call.function, partial) for call in calls_of(setup)):
+        fields = {name: value for name, value in vars(setup).items() if _differs(value, before.get(name))}
+        densities = {name: getattr(inspector, name) for name in _DENSITY_MAPS}
+        if _write(folder / _hash(noted.read), noted.read, (result, fields, calls_of(setup), densities), setup):
+            sharing.outcome = "written"
+    return result
+
+
+class _Noted(Mapping[str, Any]):
+    def __init__(self, switches: Mapping[str, Any]) -> None:
+        self._switches = switches
+        self.read: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        return self.read.setdefault(name, self._switches[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._switches)
+
+    def __len__(self) -> int:
+        return len(self._switches)
+
+
+def _differs(now: object, before: object) -> bool:
+    return now is not before and not (isinstance(now, list | dict | set) and not now and not before)
+
+
+def _hash(values: Mapping[str, Any]) -> str:
+    return hashlib.sha256(ascii(sorted(values.items())).encode()).hexdigest()[:32]
+
+
+def _parts(module: torch.nn.Module) -> list[object]:
+    """These are stored by their place, so that the reader gets its own."""
+    return [*module.modules(), *module.parameters(), *module.buffers()]
+
+
+def _write(file: Path, switches: dict[str, Any], contents: object, setup: Setup) -> bool:
+    places = {id(part): place for place, part in enumerate(_parts(setup.module))}
+
+    class Pickler(cloudpickle.Pickler):
+        def persistent_id(self, value: object) -> int | None:
+            return places.get(id(value))
+
+    unfinished = file.with_suffix(f".{os.getpid()}.part")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with unfinished.open("wb") as stream:
+            pickle.dump(switches, stream)
+            Pickler(stream).dump(contents)
+        unfinished.replace(file.with_suffix(".export"))
+    except Exception:  # A full disk, or an output that cannot be pickled: the next worker traces the model too.
+        with contextlib.suppress(OSError):
+            unfinished.unlink()
+        return False
+    return True
+
+
+def _read(folder: Path, setup: Setup) -> Any:
+    parts = _parts(setup.module)
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, place: int) -> object:
+            return parts[place]
+
+    for file in folder.glob("*.export"):
+        # A pickle runs code, so one that somebody else put into a shared store is never loaded.
+        with contextlib.suppress(Exception), file.open("rb") as stream:
+            if os.fstat(stream.fileno()).st_uid == os.getuid():
+                switches = pickle.load(stream)
+                if all(setup.switches[name] == value for name, value in switches.items()):
+                    return Unpickler(stream).load()
+    return None

@@ -1,0 +1,51 @@
+"""How the timing budget is spent: how long a turn is, and how many series there are."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from workbench.experiment.spec import DEFAULT_BUDGET_S
+from workbench.results.analysis.timing import SHORT_STEP_S
+
+TURN_S = 0.12
+"""Short enough that outside load touches all variants alike."""
+LEAD_IN_S = 0.09
+"""A worker that wakes is slow for about this long: its caches are cold, and its threads may share a core at first.
+
+That costs ORT, with two thread pools, more than it costs eager. So each turn begins with untimed steps.
+"""
+LAUNCH_SHARE = 0.4
+"""Starting new series may add this much to the budget, or as much again where processes turn out to differ."""
+MOST_SERIES = 40
+"""At the default budget. It grows with the budget's root."""
+FIRST_SERIES_S = 3.0
+"""The first series gives the loss curve, so it gets this long, or a quarter of a smaller budget."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The steps of one turn."""
+
+    lead_in: int
+    timed: int
+
+    def within(self, steps: float) -> "Pace":
+        lead_in = int(min(self.lead_in, steps / 2))
+        return Pace(lead_in, int(min(self.timed, steps - lead_in)))
+
+
+def pace(step_s: Sequence[float], budget_s: float) -> Pace:
+    """All variants take the same number of steps in a turn, so that they stay on the same batches."""
+    mean_s = sum(step_s) / len(step_s)
+    turn_s = min(TURN_S, budget_s / len(step_s) / 20)
+    return Pace(round(min(LEAD_IN_S, turn_s) / mean_s), max(1, round(turn_s / mean_s)))
+
+
+def series_count(step_s: Sequence[float], budget_s: float, launch_s: float, processes_differ: bool) -> int:
+    """`launch_s` is what it takes to start and warm up one series' workers."""
+    rounds = budget_s / (sum(step_s) * pace(step_s, budget_s).timed)
+    # With short steps the interval rests on the series alone, and Student's factor is 9.9 for three and 4.6 for five.
+    least = 5 if min(step_s) < SHORT_STEP_S else 3
+    affordable = 1 + (1.0 if processes_differ else LAUNCH_SHARE) * budget_s / launch_s
+    most = MOST_SERIES * math.sqrt(budget_s / DEFAULT_BUDGET_S)
+    return max(2, int(min(max(least, min(affordable, rounds / 2)), rounds, most)))

@@ -1,0 +1,97 @@
+"""Adds series to a stored comparison, to narrow its intervals."""
+
+import contextlib
+from collections.abc import Callable
+
+from workbench import machine
+from workbench.errors import InputError
+from workbench.experiment.record import Record
+from workbench.experiment.spec import Prepared
+from workbench.results.analysis.timing import Rounds
+from workbench.results.analysis.variants import comparable
+from workbench.results.store import Store
+from workbench.runner import fingerprint
+from workbench.runner.cancel import CancelledError
+from workbench.runner.opening import open_run
+from workbench.runner.progress import Watch
+from workbench.runner.run import Run
+from workbench.runner.source import SourceChangedError
+from workbench.runner.timing import Timer
+
+
+def refiner(record: Record) -> Callable[[Prepared, Store, Watch], Record]:
+    """A function like `run_experiment`. It takes the record's experiment, with the seconds to add as its budget."""
+    _check_record(record)
+
+    def refine(prepared: Prepared, store: Store, watch: Watch) -> Record:
+        with open_run(prepared, store, watch, record.id) as run, contextlib.suppress(CancelledError):
+            _check_workload(run)
+            _add_series(run)
+        return run.record
+
+    return refine
+
+
+def _check_record(record: Record) -> None:
+    if record.state == "running":
+        raise InputError(f"Comparison {record.id} is still running. Refine it when it has finished.")
+    if not record.fingerprint:
+        raise _refusal(record, "it has no fingerprint by which to recognise its workload")
+    if not _timed(record):
+        raise _refusal(record, "none of its variants was checked and timed")
+    if changed := fingerprint.changed_files(record.sources):
+        raise _refusal(record, f"{changed[0]} has changed since")
+    then, now = record.environment, machine.describe(record.experiment.device)
+    before, after = (each.model_dump(exclude={"versions"}) | each.versions for each in (then, now))
+    for name in sorted(before.keys() | after.keys()):
+        if before.get(name) != after.get(name):
+            raise _refusal(record, f"the machine has changed: {name} was {before.get(name)}, and is {after.get(name)}")
+
+
+def _check_workload(run: Run) -> None:
+    stored = run.record
+    built = run.build()
+    if not built or run.source.fingerprint != stored.fingerprint:
+        reason = "its fingerprint has changed, with its weights, its data, an environment variable or a package"
+        raise _refusal(stored, reason if built else f"its model cannot be built ({run.measured(0).message})")
+    run.record = stored
+
+
+def _add_series(run: Run) -> None:
+    stored, timed = run.record, _timed(run.record)
+    run.limit_to(timed)
+    rounds = Rounds.of(run.record, timed)
+    for place, index in enumerate(timed):
+        timing = rounds.timing(place)
+        assert timing is not None
+        run.step_s[index] = timing.step_ms / 1000
+    run.update(refinements=run.record.refinements + 1)
+    try:
+        Timer(run).refine()
+    except SourceChangedError as error:
+        raise InputError(str(error)) from None
+    finally:
+        for index in set(timed) - set(run.live):  # What it had earned stands.
+            run.note(f"{run.variant(index).name} could not be measured further. {run.measured(index).message}")
+            run.update_variant(index, **stored.variants[index].model_dump(include={"status", "message"}))
+        if len(Rounds.of(run.record, timed)) == len(rounds):
+            run.update(refinements=stored.refinements)
+        run.store_finally()
+
+
+def _timed(record: Record) -> list[int]:
+    """A variant that was cancelled before its check was over is left as it is."""
+
+    def is_checked(index: int) -> bool:
+        return record.experiment.is_reference(record.experiment.variants[index]) or bool(
+            record.variants[index].deviations
+        )
+
+    found = [index for index in comparable(record) if is_checked(index)]
+    return found if len(Rounds.of(record, found)) else []
+
+
+def _refusal(record: Record, reason: str) -> InputError:
+    return InputError(
+        f"Comparison {record.id} cannot be refined, because {reason}. `ort-workbench run {record.id}` measures it anew."
+    )

@@ -1,0 +1,125 @@
+"""Where one comparison's workers come from: a fork server that has built the workload, once."""
+
+import contextlib
+import os
+import sys
+import time
+from typing import Any
+
+from workbench.experiment.protocol import Built, Digests, Job
+from workbench.experiment.record import Environment
+from workbench.inputs import catalog
+from workbench.runner import fingerprint
+from workbench.runner.cancel import Cancel
+from workbench.runner.fork_server import ForkServer
+from workbench.runner.pool import Pool, load
+from workbench.runner.process import WorkerError
+
+
+class SourceChangedError(Exception):
+    """The user's code changed while workers were still to read it."""
+
+
+class Source:
+    """Call `build` first. Where a built workload cannot be forked, each worker builds its own, from warm libraries."""
+
+    def __init__(self, pool: Pool, job: Job, cancel: Cancel) -> None:
+        self._pool, self._job, self._cancel = pool, job, cancel
+        self._experiment = job.experiment
+        self._servers: list[ForkServer] = []
+        self._ort: ForkServer | None = None
+        self._began_ns = 0
+        self.files: dict[str, str] = {}
+        """The hash of each of the user's files that the workload has read."""
+        self.read_later: dict[str, str] = {}
+        """Those among them that were imported only during a step."""
+        self._unfrozen: dict[str, str] = {}
+        """The code that each worker reads anew, and which must therefore stay as it is."""
+        self.fingerprint = ""
+        """Empty if it is unknown."""
+        self.batches: str | None = None
+        """Tells workloads apart whose batches differ only after the first few. `None` if it is unknown."""
+        self.log = ""
+        self.learned_libraries = False
+
+    def build(self, machine: Environment) -> None:
+        several = self._experiment.nproc > 1  # Ranks build for themselves, since a model's code may ask for its rank.
+        try:
+            built = self._build()
+            if not built.can_fork and self.learned_libraries:  # Perhaps only an import stood in the way.
+                built = self._build()
+        except WorkerError:
+            if not several:
+                raise
+            self._plain = self._enter()
+            return
+        data = self._experiment.workload.data
+        self.files = fingerprint.hash_files({*built.code, *built.data, *([data] if data else [])}, self._began_ns)
+        self._identify(ForkServer(self._plain) if built.can_fork else self._plain, machine)
+        if several or not built.can_fork:
+            self.close()
+            self._plain = self._enter()
+            self._unfrozen = fingerprint.hash_files(built.code)
+
+    def server(self, backend: str) -> ForkServer:
+        """Eager's workers never see ORTModule, which patches torch on import."""
+        if backend != "ort":
+            return self._plain
+        if self._ort is None:
+            self._servers.append(server := ForkServer(self._plain))
+            self._ort = server if load(server, ("workbench.engine.bridge:install",), self._cancel) else self._plain
+        return self._ort
+
+    def add_code(self, files: frozenset[str]) -> None:
+        """Take note of the modules that a worker has imported."""
+        later = fingerprint.hash_files(files - self.files.keys(), self._began_ns)
+        self.files |= later
+        self.read_later |= later
+        self._unfrozen |= fingerprint.hash_files(later)
+
+    def check_unchanged(self) -> None:
+        if changed := fingerprint.changed_files(self._unfrozen):
+            raise SourceChangedError(
+                f"The source changed while the comparison ran ({changed[0]}), so it stopped rather than mix two "
+                "models. Run it again."
+            )
+
+    def close(self) -> None:
+        while self._servers:
+            self._servers.pop().close()
+
+    def _enter(self) -> ForkServer:
+        libraries, changes = self._pool.server(self._experiment.workload, self._experiment.device, self._cancel)
+        self._servers.append(server := ForkServer(libraries))
+        self._ask(server, "enter", changes, os.getcwd(), tuple(sys.path) if self._job.factory else ())
+        return server
+
+    def _build(self) -> Built:
+        self.close()
+        self._plain = self._enter()
+        self._began_ns = time.time_ns()
+        try:
+            built: Built = self._ask(self._plain, "build", self._job)
+        finally:
+            self.log = self._plain.output.text(wait_s=0.02)
+        model = self._experiment.workload.model
+        if built.variables_set & fingerprint.named_variables(built.code, self._job.factory):
+            self._pool.forget(model)  # The code sets variables, which its libraries may read as they are imported.
+        elif built.libraries and catalog.model_kind(model) != "builtin":
+            self._pool.learn(model, built.code, built.libraries)
+            self.learned_libraries = True
+        return built
+
+    def _identify(self, server: ForkServer, machine: Environment) -> None:
+        # The workbench's own batches follow from the settings and the data file.
+        own_batches = catalog.model_kind(self._experiment.workload.model) in ("file", "callable")
+        with server, contextlib.suppress(WorkerError):  # Training meets the same fault, and reports it.
+            digests: Digests = self._ask(server, "digests", self._job, own_batches)
+            if fingerprint.UNKNOWN not in self.files.values():
+                self.fingerprint = fingerprint.of(
+                    self._experiment, machine, self._job.factory, self.files, digests.built
+                )
+                self.batches = digests.later
+
+    def _ask(self, server: ForkServer, method: str, *arguments: object) -> Any:
+        return server.ask(method, *arguments, cancel=self._cancel, timeout_s=self._experiment.timeout_s)
