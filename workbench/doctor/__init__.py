@@ -1,12 +1,12 @@
 """Checks that this machine can train with ORTModule, and says how to mend what cannot."""
 
-from workbench.doctor.devices import choose_device, cuda_checks, device_name
+from workbench.doctor.devices import check_precision, choose_device, cuda_checks, device_name
 from workbench.doctor.diagnosis import Check, Diagnosis
 from workbench.doctor.installation import installation_checks
 from workbench.doctor.inventory import read_machine
 from workbench.doctor.training import training_checks
 
-__all__ = ["Check", "Diagnosis", "choose_device", "run_checks"]
+__all__ = ["Check", "Diagnosis", "check_precision", "choose_device", "run_checks"]
 
 _CPU_TIMEOUT_S = 180
 _CUDA_TIMEOUT_S = 1800  # a card newer than ORT's machine code first compiles its kernels

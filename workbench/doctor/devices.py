@@ -26,6 +26,17 @@ def choose_device(requested: str, machine: Machine | None = None) -> tuple[str, 
     raise InputError(f"Cannot use {name}: {fault.detail}. {fault.fix}")
 
 
+def check_precision(precision: str, device: str, machine: Machine | None = None) -> None:
+    """Refuse a precision that a usable device lacks."""
+    if not device.startswith("cuda"):
+        if precision == "tf32":
+            raise InputError("The precision tf32 exists only on NVIDIA GPUs, and this runs on the CPU. Use fp32.")
+    elif instead := {"tf32": "fp32", "bf16": "fp16"}.get(precision):
+        gpu = (machine or read_machine()).gpus[_index(device)]
+        if gpu.capability < (8, 0):
+            raise InputError(f"The precision {precision} needs an Ampere or newer GPU, not {gpu.name}. Use {instead}.")
+
+
 def device_name(requested: str) -> str:
     """Return a device's name in its plain spelling, or refuse it."""
     name = str(requested).strip().lower()

@@ -10,7 +10,7 @@ from workbench.experiment.base import Frozen, Value
 from workbench.experiment.workload import WorkloadSpec
 
 Backend = Literal["eager", "compile", "ort"]
-Precision = Literal["fp32", "fp16", "bf16"]
+Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 Optimizer = Literal["adamw", "adam", "sgd", "fused_adamw"]
 
 MAX_VARIANTS = 16

@@ -138,6 +138,7 @@ def with_more_time(experiment: Experiment, budget: float | None) -> Experiment:
 
 
 def _check_device(experiment: Experiment, device: str) -> None:
+    doctor.check_precision(experiment.precision, device)
     if device == "ort":
         limits = {
             "torch.compile": any(variant.backend == "compile" for variant in experiment.variants),

@@ -10,9 +10,9 @@ import onnx
 
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.cuda import optional_kernels
-from workbench.engine.bridge.export import grad_mode, module_state, static_shapes, symbolics, trace_notes
+from workbench.engine.bridge.export import grad_mode, half_types, module_state, static_shapes, symbolics, trace_notes
 from workbench.engine.bridge.functions import lowering, python_ops, running, tracing, weight_gradients
-from workbench.engine.bridge.kernels import exporting, slow_operators
+from workbench.engine.bridge.kernels import exporting, half_precision, slow_operators
 from workbench.engine.bridge.mends import (
     MENDS,
     accumulating_put,
@@ -52,6 +52,7 @@ AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
     grad_mode.tracing_data,
     tracing.recording_functions,
     exporting.routing_operators,
+    half_types.promoting_to_bfloat16,
     masked_rows.watching_masks,
     accumulating_put.summing_repeats,
 ]
@@ -65,17 +66,18 @@ BEFORE_SHAPES: list[Rewrite] = [
 ]
 """On the exported graph, before ORT's post-processing and shape inference."""
 
-AFTER_SHAPES: list[Rewrite] = [lowering.correct_input_ranks, *MENDS]
+AFTER_SHAPES: list[Rewrite] = [lowering.correct_input_ranks, *MENDS, half_precision.widen_forbidden_types]
 """On the post-processed forward graph, just before ORT optimises it and builds its gradient."""
 
 AFTER_GRADIENTS: list[Rewrite] = [
     gradient_stops.remove_stops,
     static_shapes.forget_stale_shapes,
-    optional_kernels.use_gpu_kernels,
+    optional_kernels.use_triton,
     masked_rows.mend_masked_rows,
     python_ops.drop_density_markers,
     lowering.lower_python_ops,
     python_ops.refuse_python_ops,
+    half_precision.widen_missing_kernels,
     slow_operators.route_slow_operators,
 ]
 """On the graph from which the session is made: with gradients for training, without for evaluation."""

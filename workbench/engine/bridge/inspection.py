@@ -76,6 +76,8 @@ def _session_settings(agent: Any) -> dict[str, str]:
     except RuntimeError:  # never set
         found["allow_spinning"] = "True"
     if cuda := session.get_provider_options().get("CUDAExecutionProvider"):
-        found |= {name: value for name, value in cuda.items() if name.startswith(("cudnn_conv", "tunable_op"))}
+        found |= {
+            name: value for name, value in cuda.items() if name.startswith(("cudnn_conv", "tunable_op", "use_tf32"))
+        }
         found["external_allocator"] = str(cuda.get("gpu_external_alloc", "0") != "0")
     return found

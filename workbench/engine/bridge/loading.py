@@ -27,9 +27,8 @@ def install() -> None:
         if _installed:
             return
         _restore_exporter_names()
-        # ORT reads these two at import. The first would register the compiled PythonOp runners, which are absent.
-        # The second defines a symbolic that `export` then holds back for the modules that ask for it.
-        at_import = {"ORTMODULE_ENABLE_CUSTOM_AUTOGRAD": "0", "ORTMODULE_ATEN_SDPA_FALLBACK": "1"}
+        # ORT reads this at import, and would register the compiled PythonOp runners, which are absent.
+        at_import = {"ORTMODULE_ENABLE_CUSTOM_AUTOGRAD": "0"}
         # The import asks whether CUDA is available. Torch's usual way to tell starts the driver, which a fork loses.
         at_import["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
         with ort_environment(at_import), warnings.catch_warnings():

@@ -79,6 +79,7 @@ class _Configured:
     def __init__(self, setup: Setup, flattened: torch.nn.Module, fallback: Any, logger: Any) -> None:
         self.setup = setup
         self._static_shapes: list[torch.Size] | None = None
+        self._tf32: bool | None = None
         self._plan_file: IO[str] | None = None
         with ort_environment({}):
             self._stock.__init__(flattened, settings.debug_options(setup), fallback, logger)
@@ -102,6 +103,8 @@ class _Configured:
             if shapes != self._static_shapes:
                 self._static_shapes, self._execution_agent = shapes, None
         if self.unfinished and self.unfinished.abandoned():
+            self._execution_agent = None
+        if self._tf32 is not None and self._tf32 != provider.tf32_allowed():  # a session cannot change it
             self._execution_agent = None
         if self._execution_agent is None:
             # Upstream fault: after a set-up that failed past the export, the next call skips the rest and runs None.
@@ -131,6 +134,7 @@ class _Configured:
         if self._device.type == "cuda":
             provider.prepare(self._device.index)
             provider.set_provider_options(provider_options[0], self.setup)
+            self._tf32 = provider.tf32_allowed()
         return options, providers, provider_options
 
     def _create_execution_agent(self) -> None:

@@ -39,6 +39,9 @@ class Training:
                 part.to(self.device, torch.float64 if job.float64 else None).train()
         if job.float64:
             torch.set_default_dtype(torch.float64)
+        if self.device.type == "cuda":  # ORT follows. The check does without, since TF32's rounding would hide faults.
+            tf32 = experiment.precision == "tf32" and job.role != "check"
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
         self.parameters = _parameters(self.module, self.workload.loss_fn, experiment.nproc)
         self.optimizer = _optimizer(experiment, [p for p in self.parameters.values() if p.requires_grad])
         self.position = 0

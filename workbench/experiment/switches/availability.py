@@ -5,6 +5,8 @@ from importlib.util import find_spec
 
 from workbench.experiment.switches.table import SWITCHES, find_switch
 
+_USE_SDPA = "; aten_sdpa_fallback=true gives fused attention"
+
 
 def _cuda(on_cuda: bool) -> str | None:
     return None if on_cuda else "it needs a CUDA device"
@@ -22,6 +24,8 @@ NEEDS: dict[str, Callable[[bool], str | None]] = {
     "cuda": _cuda,
     "triton": _triton,
     "deepspeed": _deepspeed,
+    "attention_patterns": lambda _: f"ORT's patterns for it match nothing in current models' graphs{_USE_SDPA}",
+    "triton_2": lambda _: f"ORT's kernel is written for Triton 2, and current PyTorch brings Triton 3{_USE_SDPA}",
 }
 
 

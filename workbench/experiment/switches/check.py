@@ -73,12 +73,8 @@ def _check_together(values: Mapping[str, Value]) -> None:
     ways = ("memory_optimization_level", "memory_optimizer_config_file_path", "recompute_plans")
     if len(chosen := [name for name in ways if values[name]]) > 1:
         raise InputError(f"{' and '.join(chosen)} each choose what to recompute, and ORT takes only one. Keep one.")
-    for name, needed in (
-        ("enable_mem_efficient_grad_management", "enable_custom_autograd_function"),
-        ("use_flash_attention", "enable_triton"),
-    ):
-        if values[name] and not values[needed]:
-            raise InputError(f"{name} works only with {needed}=true.")
+    if values["enable_mem_efficient_grad_management"] and not values["enable_custom_autograd_function"]:
+        raise InputError("enable_mem_efficient_grad_management works only with enable_custom_autograd_function=true.")
     for name, off in (("fallback_policy", "FALLBACK_DISABLE"), ("skip_check", "SKIP_CHECK_DISABLED")):
         flags = values[name]
         if isinstance(flags, tuple) and off in flags and len(flags) > 1:

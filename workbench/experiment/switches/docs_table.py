@@ -8,7 +8,7 @@ from workbench.experiment.switches.switch import Switch, value_text
 from workbench.experiment.switches.table import SWITCHES
 
 MARKER = "<!-- Generated from here on by `python -m workbench.experiment.switches.docs_table docs/switches.md`. -->"
-_NEEDS = {"cuda": "Needs CUDA.", "triton": "Needs CUDA and Triton.", "deepspeed": "Unavailable."}
+_NEEDS = {"cuda": "Needs CUDA.", "triton": "Needs CUDA and Triton.", "": ""}
 
 
 def with_current_table(page: str) -> str:
@@ -29,7 +29,10 @@ def _row(switch: Switch) -> str:
         values = f"{switch.minimum} to {switch.maximum}"
     default = value_text(switch.default)
     values += f"<br>default `{default}`" if default else "<br>default empty"
-    labels = ["Added by the workbench." if switch.origin == "workbench" else "", _NEEDS.get(switch.needs, "")]
+    labels = [
+        "Added by the workbench." if switch.origin == "workbench" else "",
+        _NEEDS.get(switch.needs, "Unavailable."),
+    ]
     text = " ".join([*(f"**{label}**" for label in labels if label), switch.help])
     return f"| {name} | {values} | {text} |"
 

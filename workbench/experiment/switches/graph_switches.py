@@ -33,6 +33,12 @@ GRAPH_SWITCHES = (
         common=True,
     ),
     Switch(
+        "aten_sdpa_fallback", "bool", False, "Compute",
+        "Has PyTorch run scaled_dot_product_attention with its fused kernels, where ORT would spell it out as matrix "
+        "products and keep every score. Helps with long sequences, in time and memory.",
+        env="ORTMODULE_ATEN_SDPA_FALLBACK",
+    ),
+    Switch(
         "memory_optimization_level", "int", 0, "Memory",
         "Recomputes activations in backward instead of keeping them. 0: only the plans that you name. 1: every plan, "
         "layer by layer. 2: also plans that keep a smaller tensor in place of a larger. Helps when activations limit "

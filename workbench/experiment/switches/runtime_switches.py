@@ -29,15 +29,9 @@ RUNTIME_SWITCHES = (
     ),
     Switch(
         "use_efficient_attention", "bool", False, "GPU",
-        "Replaces attention written out as matrix products with PyTorch's memory-efficient kernel, where ORT "
-        "recognises the pattern. Helps with long sequences.",
-        env="ORTMODULE_USE_EFFICIENT_ATTENTION", needs="cuda",
-    ),
-    Switch(
-        "aten_sdpa_fallback", "bool", False, "GPU",
-        "Runs scaled_dot_product_attention with PyTorch's memory-efficient kernel instead of breaking it into "
-        "matrix products. Helps with long sequences.",
-        env="ORTMODULE_ATEN_SDPA_FALLBACK", needs="cuda",
+        "Replaces attention written out as matrix products with PyTorch's memory-efficient kernel. ORT's patterns "
+        "match nothing in current models, so use aten_sdpa_fallback.",
+        env="ORTMODULE_USE_EFFICIENT_ATTENTION", needs="attention_patterns",
     ),
     Switch(
         "enable_tuning", "bool", False, "GPU",
@@ -63,9 +57,9 @@ RUNTIME_SWITCHES = (
     ),
     Switch(
         "use_flash_attention", "bool", False, "Triton",
-        "Replaces attention with a Triton flash-attention kernel, where ORT recognises the pattern. Needs "
-        "enable_triton and an Ampere or newer GPU. Helps with long sequences.",
-        env="ORTMODULE_USE_FLASH_ATTENTION", needs="triton",
+        "Replaces attention with a Triton flash-attention kernel. That kernel is written for Triton 2, so use "
+        "aten_sdpa_fallback.",
+        env="ORTMODULE_USE_FLASH_ATTENTION", needs="triton_2",
     ),
     Switch(
         "triton_config_file", "path", "", "Triton",

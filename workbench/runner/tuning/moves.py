@@ -25,7 +25,6 @@ _CPU_SPEED: list[Move] = [
     {"enable_mem_pattern": True},
 ]
 _CUDA_SPEED: list[Move] = [
-    {"use_efficient_attention": True},
     {"aten_sdpa_fallback": True},
     {"enable_triton": True},
     {"conv_algo_search": "EXHAUSTIVE"},
@@ -50,7 +49,7 @@ def moves(record: Record, goal: Goal, has_loss_submodule: bool) -> list[Move]:
     speed = [*(_CUDA_SPEED if on_cuda else _CPU_SPEED), *_GRAPH]
     if not on_cuda and (half := record.environment.cores // experiment.nproc // 2):
         speed.append({"intra_op_num_threads": half})
-    if experiment.precision != "fp32":
+    if experiment.precision in ("fp16", "bf16"):
         speed += _HALF_PRECISION
     if experiment.grad_accum > 1:
         speed.append({"enable_grad_acc_optimization": True})

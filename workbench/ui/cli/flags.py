@@ -31,7 +31,9 @@ TextColumn = Annotated[str | None, _workload("NAME", "The column of --data that 
 LabelColumn = Annotated[str | None, _workload("NAME", "The column of --data that holds the labels.")]
 Encoding = Annotated[str | None, _workload("NAME", "The encoding of --data, such as cp1252. [default: detected]")]
 Device = Annotated[str | None, _workload("D", "auto, cpu, cuda, cuda:N, or the experimental ort. [default: auto]")]
-Precision = Annotated[str | None, _workload("P", "fp32, or mixed precision with fp16 or bf16. [default: fp32]")]
+Precision = Annotated[
+    str | None, _workload("P", "fp32, tf32 (GPUs), or mixed precision with fp16 or bf16. [default: fp32]")
+]
 Optimizer = Annotated[str | None, _workload("O", "adamw, adam, sgd or fused_adamw. [default: adamw]")]
 LearningRate = Annotated[float | None, _workload("X", "The learning rate. [default: one that suits the model]")]
 GradAccum = Annotated[int | None, _workload("N", "Batches in one optimizer step. [default: 1]")]

@@ -1,4 +1,4 @@
-"""Stands in for ORT's extension `torch_gpu_allocator`: three C callbacks into torch's caching allocator.
+"""Stands in for ORT's extension `torch_gpu_allocator`: three C functions that call torch's caching allocator.
 
 They do more than share the pool: given an external allocator, ORT's CUDA provider runs on the default stream, as torch
 does.
@@ -11,6 +11,8 @@ import torch
 
 from workbench.engine.bridge.kernels import callbacks
 
+FREE = "aoti_torch_cuda_caching_allocator_raw_delete"
+
 
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)
 def allocate(size: int) -> int | None:
@@ -22,11 +24,10 @@ def allocate(size: int) -> int | None:
         return None  # ORT throws on null; the kept error then takes that one's place
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-def free(address: int | None) -> None:
-    if address:
-        with suppress(Exception):  # sessions are also released while the interpreter shuts down
-            torch._C._cuda_cudaCachingAllocator_raw_delete(address)
+def free_address() -> int | None:
+    """Return torch's own C function. ORT's outputs are also freed while an exception unwinds the stack, and a Python
+    callback would then replace that exception with a SystemError."""
+    return ctypes.cast(ctypes.CDLL(torch._C.__file__)[FREE], ctypes.c_void_p).value
 
 
 @ctypes.CFUNCTYPE(None)
@@ -37,6 +38,6 @@ def empty_cache() -> None:
 
 ADDRESSES = {
     "gpu_caching_allocator_raw_alloc_address": callbacks.address_getter(allocate),
-    "gpu_caching_allocator_raw_delete_address": callbacks.address_getter(free),
+    "gpu_caching_allocator_raw_delete_address": free_address,
     "gpu_caching_allocator_empty_cache_address": callbacks.address_getter(empty_cache),
 }

@@ -48,8 +48,14 @@ def prepare(index: int) -> None:
         raise InputError(f"ORT's CUDA runtime sees {count.value} GPUs, so there is no cuda:{index}. {_DOCTOR}")
 
 
+def tf32_allowed() -> bool:
+    """Whether torch may multiply float32 in TF32. ORT has one setting for matrix products and convolutions."""
+    return torch.backends.cuda.matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+
+
 def set_provider_options(options: dict[str, str], setup: Setup) -> None:
-    """Upstream fault: with its own allocator ORT also makes its own stream, which races with torch's."""
+    """Upstream faults: ORT uses TF32 unasked; and with its own allocator it makes a stream that races with torch's."""
+    options["use_tf32"] = str(int(tf32_allowed()))
     if not setup.switches["use_external_gpu_allocator"]:
         options.update(has_user_compute_stream="1", user_compute_stream=_LEGACY_STREAM)
 

@@ -10,13 +10,15 @@ from onnxruntime.training.ortmodule import _custom_autograd_function as function
 from onnxruntime.training.ortmodule._custom_op_symbolic_registry import CustomOpSymbolicRegistry
 
 from workbench.engine.bridge.context import Setup
+from workbench.engine.bridge.export import half_types
 from workbench.engine.bridge.mends import batch_norm, missing_operators
 from workbench.engine.bridge.patching import replaced
 from workbench.experiment.switches.table import BY_ENV
 
-_SYMBOLICS = missing_operators.SYMBOLICS | {"aten::batch_norm": batch_norm.export_batch_norm}
-# Taken out of ORT's registry, from which every new ORTModule would register it.
-_ATEN_ATTENTION = CustomOpSymbolicRegistry._SYMBOLICS.pop("::scaled_dot_product_attention")
+_SYMBOLICS: dict[str, Any] = missing_operators.SYMBOLICS | {
+    "aten::batch_norm": batch_norm.export_batch_norm,
+    "aten::scaled_dot_product_attention": half_types.export_attention,
+}
 
 
 @contextmanager
@@ -50,6 +52,4 @@ def registered_symbolics(setup: Setup) -> Iterator[None]:
         functions.enable_custom_autograd_support(switches["enable_custom_autograd_function"])
         for name, function in _SYMBOLICS.items():
             stack.enter_context(symbolic(name, function, opset))
-        if switches["aten_sdpa_fallback"]:
-            stack.enter_context(symbolic("aten::scaled_dot_product_attention", _ATEN_ATTENTION, opset))
         yield

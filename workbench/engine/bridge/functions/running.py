@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -88,7 +88,7 @@ def running(setup: Setup) -> Iterator[None]:
         _running.reset(token)
 
 
-@kernel
+@partial(kernel, host_results=(0,))  # ORT would copy a handle on the GPU to the host, and free the original
 def python_call(number: int, differentiate: list[int], shared: list[int], lend: bool, *tensors: torch.Tensor) -> Any:
     """Run a call. Changes to the `shared` inputs, which are the graph's own, are written back.
 

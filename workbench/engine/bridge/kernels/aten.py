@@ -12,7 +12,7 @@ from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_void_p, py_object
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -25,20 +25,29 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_
 _rename_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, py_object, c_char_p)(("PyCapsule_SetName", ctypes.pythonapi))
 
 _SCALARS: dict[str, Callable[[Any], Any]] = {"IntType": int, "SymIntType": int, "FloatType": float, "BoolType": bool}
-_KERNELS: dict[bytes, tuple[Callable[..., Any], tuple[int, ...]]] = {}
+
+
+class _Kernel(NamedTuple):
+    function: Callable[..., Any]
+    numbers: tuple[int, ...]
+    host_results: tuple[int, ...]
+
+
+_KERNELS: dict[bytes, _Kernel] = {}
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def kernel(function: _Function) -> _Function:
+def kernel(function: _Function, host_results: tuple[int, ...] = ()) -> _Function:
     """Let graphs call `function` as the operator `workbench::NAME`.
 
     It gets a tensor, or None, for each input of the node. ORT may reuse their memory afterwards, so it must neither
     keep one nor return a view of one. Parameters annotated as int, float, bool or list[int] get Python values.
+    On a GPU its results are put on the GPU, but for the `host_results`, which stay where they are.
     """
     kinds = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
     numbers = tuple(index for index, kind in enumerate(kinds) if kind in (int, float, bool, list[int]))
-    _KERNELS[kernel_name(function).encode()] = function, numbers
+    _KERNELS[kernel_name(function).encode()] = _Kernel(function, numbers, host_results)
     return function
 
 
@@ -92,10 +101,10 @@ def _take(pointer: int | None) -> torch.Tensor | None:
     return torch._C._from_dlpack(_new_capsule(pointer, _FRESH, None)) if pointer else None
 
 
-def _give(result: torch.Tensor | int | None) -> int | None:
+def _give(result: torch.Tensor | int | None, device: torch.device | None) -> int | None:
     if result is None:
         return None
-    tensor = torch.as_tensor(result).detach().contiguous()
+    tensor = torch.as_tensor(result, device=device).detach().contiguous()
     if tensor.dtype == torch.bool:  # ORT's DLPack predates the bool type
         tensor = tensor.view(torch.uint8)
     capsule = torch.utils.dlpack.to_dlpack(tensor)
@@ -105,7 +114,7 @@ def _give(result: torch.Tensor | int | None) -> int | None:
 
 
 def _run_kernel(name: bytes, tensors: list[Any]) -> Any:
-    function, numbers = _KERNELS[name]
+    function, numbers, _ = _KERNELS[name]
     for index in numbers:
         tensors[index] = tensors[index].tolist()
     return function(*tensors)
@@ -121,10 +130,10 @@ def _run_operator(name: bytes, overload: bytes, tensors: list[torch.Tensor | Non
     )
 
 
-@ctypes.CFUNCTYPE(c_bool, c_char_p, c_char_p, c_size_t, c_bool)
-def _is_tensor_argument(name: bytes, overload: bytes, index: int, is_input: bool) -> bool:
-    if name in _KERNELS:
-        return not is_input or index not in _KERNELS[name][1]
+def _on_device(name: bytes, overload: bytes, index: int, is_input: bool) -> bool:
+    """The CUDA provider asks this of each input and output, and keeps on the host those for which it is false."""
+    if kernel := _KERNELS.get(name):
+        return index not in (kernel.numbers if is_input else kernel.host_results)
     try:
         operator = _operator(name, overload)
         return operator.arguments[index].kind == "TensorType" if is_input else operator.returns_tensor[index]
@@ -132,7 +141,6 @@ def _is_tensor_argument(name: bytes, overload: bytes, index: int, is_input: bool
         return True  # the same fault comes up when the node runs, where it can be raised
 
 
-@ctypes.CFUNCTYPE(None, c_char_p, c_char_p, c_size_t, POINTER(c_void_p), c_size_t, POINTER(c_void_p))
 def _execute(name: bytes, overload: bytes, input_count: int, inputs: Any, output_count: int, outputs: Any) -> None:
     try:
         for index in range(output_count):
@@ -140,15 +148,19 @@ def _execute(name: bytes, overload: bytes, input_count: int, inputs: Any, output
         tensors = [_take(inputs[index]) for index in range(input_count)]
         if callbacks.failed():
             return
+        # ORT does not look where a result is: its GPU kernels would read a host address.
+        gpu = next((tensor.device for tensor in tensors if tensor is not None and tensor.is_cuda), None)
         results = _run_kernel(name, tensors) if name in _KERNELS else _run_operator(name, overload, tensors)
         for index, result in enumerate((results if isinstance(results, tuple) else (results,))[:output_count]):
-            outputs[index] = _give(result)
+            outputs[index] = _give(result, gpu if gpu and _on_device(name, overload, index, False) else None)
     except BaseException as error:
         error.add_note(f"Raised by the PyTorch operator {name.decode()}, which ORT's graph called.")
         callbacks.keep(error)
 
 
+_Question = ctypes.CFUNCTYPE(c_bool, c_char_p, c_char_p, c_size_t, c_bool)
+_Execution = ctypes.CFUNCTYPE(None, c_char_p, c_char_p, c_size_t, POINTER(c_void_p), c_size_t, POINTER(c_void_p))
 ADDRESSES = {
-    "is_tensor_argument_address": callbacks.address_getter(_is_tensor_argument),
-    "execute_aten_operator_address": callbacks.address_getter(_execute),
+    "is_tensor_argument_address": callbacks.address_getter(_Question(_on_device)),
+    "execute_aten_operator_address": callbacks.address_getter(_Execution(_execute)),
 }

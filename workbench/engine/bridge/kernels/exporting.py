@@ -8,17 +8,19 @@ from torch.utils._pytree import tree_leaves
 
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.functions.operators import Operator, dtype_of, exporting_with
+from workbench.engine.bridge.kernels.probing import gpu_of
 from workbench.engine.bridge.kernels.support import runs_in_ort
-from workbench.engine.bridge.mends.graph import on_cpu
 from workbench.engine.bridge.mends.wrong_operators import needs_mend
 
 
 def routing_operators(setup: Setup) -> AbstractContextManager[None]:
     """Apply both within the export."""
-    cpu, opset = on_cpu(setup), setup.switches["onnx_opset_version"]
+    gpu, opset = gpu_of(setup), setup.switches["onnx_opset_version"]
 
     def choose(stock: Callable[[], Any], as_call: Callable[[], Any], operator: Operator, inputs: Any) -> Any:
-        if needs_mend(operator, setup):
+        # Upstream fault: ORT's own form of this switch fails on current torch. With a call, PyTorch picks the kernel.
+        fused = operator.name == "aten::scaled_dot_product_attention" and setup.switches["aten_sdpa_fallback"]
+        if fused or needs_mend(operator, setup):
             return as_call()
         if not setup.switches["torch_fallback"]:
             return stock()[0]
@@ -33,7 +35,7 @@ def routing_operators(setup: Setup) -> AbstractContextManager[None]:
         trained = [
             part for name, value in named if setup.training and name in operator.trained for part in _parts(value)
         ]
-        return results if results is not None and runs_in_ort(nodes, trained, cpu, opset) else as_call()
+        return results if results is not None and runs_in_ort(nodes, trained, gpu, opset) else as_call()
 
     return exporting_with(setup, choose)
 

@@ -1,16 +1,15 @@
 """Whether ORT 1.19.2 can run a node of the exporter's graph, and differentiate it."""
 
-from functools import cache
 from typing import Any
 
 import onnx
 import torch
 from onnx import helper
-from onnxruntime import InferenceSession, SessionOptions
 from onnxruntime.training.ortmodule._custom_gradient_registry import CustomGradientRegistry
 
 from workbench.engine.bridge.functions.calls import onnx_type
 from workbench.engine.bridge.functions.operators import dtype_of
+from workbench.engine.bridge.kernels.probing import probe
 
 # ORT has no way to list its gradient builders.
 _ANY_TYPE = {
@@ -34,22 +33,23 @@ _DIFFERENTIABLE = _ANY_TYPE | {
     "SoftmaxCrossEntropyLossInternal", "Sqrt", "Sub", "Tanh", "Tile", "TopK", "Trilu", "Where",
 }  # fmt: skip
 _GRADIENT_ON_CUDA_ONLY = {"ConvTranspose", "Resize"}
+_WIDENED = (torch.float16, torch.bfloat16)  # see half_precision
 _SHAPE_ONLY = {"Shape", "Size"}
 
 
-def runs_in_ort(nodes: list[Any], trained: list[Any], cpu: bool, opset: int) -> bool:
+def runs_in_ort(nodes: list[Any], trained: list[Any], gpu: int | None, opset: int) -> bool:
     """Whether ORT can train with these nodes. `trained` holds those of their inputs that a gradient may reach."""
     with_gradient = {value.unique() for value in trained}
     for node in nodes:
         name = node.kind().partition("::")[2]
-        if cpu and node.kind().startswith("onnx::") and not _has_cpu_kernel(node, name, opset):
+        if node.kind().startswith("onnx::") and not _has_kernel(node, name, opset, gpu):
             return False
         reached = [index for index, value in enumerate(node.inputs()) if value.unique() in with_gradient]
         if any(True for _ in node.blocks()) and with_gradient:
             return False
         floats = [value for value in node.outputs() if (dtype_of(value.type()) or torch.float32).is_floating_point]
         if reached and floats and name not in _SHAPE_ONLY and not node.kind().startswith("prim::"):
-            if not _has_gradient(node, name, reached, cpu):
+            if not _has_gradient(node, name, reached, gpu is None):
                 return False
             with_gradient.update(value.unique() for value in floats)
     return True
@@ -62,7 +62,7 @@ def _has_gradient(node: Any, name: str, reached: list[int], cpu: bool) -> bool:
     if name == "ATen":
         key = "::".join(("org.pytorch.aten", name, text("operator", ""), text("overload_name", "")))
         return key in CustomGradientRegistry._GRADIENTS or key in CustomGradientRegistry._STOP_GRADIENT_EDGES
-    if cpu and name not in _ANY_TYPE and dtype_of(node.outputsAt(0).type()) in (torch.float64, torch.bfloat16):
+    if cpu and name not in _ANY_TYPE and dtype_of(node.outputsAt(0).type()) == torch.float64:
         return False
     if name in ("Pow", "Clip", "Pad") and reached != [0]:
         return False
@@ -73,7 +73,7 @@ def _has_gradient(node: Any, name: str, reached: list[int], cpu: bool) -> bool:
     return name in _DIFFERENTIABLE or (name in _GRADIENT_ON_CUDA_ONLY and not cpu)
 
 
-def _has_cpu_kernel(node: Any, name: str, opset: int) -> bool:
+def _has_kernel(node: Any, name: str, opset: int, gpu: int | None) -> bool:
     if name in ("Constant", "ConstantOfShape") or any(True for _ in node.blocks()):
         return True
     try:
@@ -85,33 +85,15 @@ def _has_cpu_kernel(node: Any, name: str, opset: int) -> bool:
     agreed: dict[str, torch.dtype] = {}
     for formal, value in sorted(values, key=lambda pair: pair[1].node().kind() == "onnx::Constant"):
         if dtype := dtype_of(value.type()):
-            agreed.setdefault(formal, dtype)
+            agreed.setdefault(formal, torch.float32 if dtype in _WIDENED else dtype)
     if any(formal not in agreed and not value.node().mustBeNone() for formal, value in values):
         return True  # too little is known to ask
-    types = tuple(0 if value.node().mustBeNone() else onnx_type(agreed[formal]) for formal, value in values)
+    inputs = ["" if value.node().mustBeNone() else formal for formal, value in values]
     plain = {key: getattr(node, node.kindOf(key))(key) for key in node.attributeNames() if node.kindOf(key) != "t"}
-    settings = tuple((key, tuple(value) if isinstance(value, list) else value) for key, value in plain.items())
-    return _session_can_be_made(name, opset, types, node.outputsSize(), settings)
-
-
-@cache
-def _session_can_be_made(name: str, opset: int, types: tuple[int, ...], outputs: int, settings: Any) -> bool:
-    """ORT has no way to list its kernels either, so ask it for a session of this one node."""
-    inputs = [f"input_{index}" if kind else "" for index, kind in enumerate(types)]
-    while inputs and not inputs[-1]:  # ORT can crash on an empty last input
-        inputs.pop()
-    results = [f"output_{index}" for index in range(outputs)]
-    graph = helper.make_graph(
-        [helper.make_node(name, inputs, results, **{key: value for key, value in settings if value != ()})],
-        "probe",
-        [helper.make_tensor_value_info(item, kind, None) for item, kind in zip(inputs, types, strict=False) if kind],
-        [helper.make_empty_tensor_value_info(item) for item in results],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
-    options = SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    try:
-        InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    except Exception as error:
-        return "NOT_IMPLEMENTED" not in str(error) and "Type Error" not in str(error)
-    return True
+    outputs = [f"output_{index}" for index in range(node.outputsSize())]
+    alone = helper.make_node(name, inputs, outputs, **{key: value for key, value in plain.items() if value != []})
+    types = {formal: onnx_type(dtype) for formal, dtype in agreed.items()}
+    if gpu is None or any(dtype.is_floating_point for dtype in agreed.values()):
+        return probe(alone, types, opset, gpu).runs
+    # The CUDA provider leaves what it lacks to the CPU, which costs little for shapes and indices.
+    return any(probe(alone, types, opset, place).runs for place in (None, gpu))

@@ -1,6 +1,7 @@
 """What can be checked of the CUDA path without a GPU, and, marked `gpu`, what cannot."""
 
 import ctypes
+from pathlib import Path
 
 import onnxruntime
 import pytest
@@ -44,24 +45,34 @@ def test_a_provider_that_does_not_start_is_an_error_not_a_move_to_the_cpu():
         InferenceAgent(model, None, providers, [{}, {}])
 
 
-def test_the_allocator_callbacks_carry_whole_pointers_and_out_of_memory(monkeypatch):
-    freed = []
-
+def test_the_allocator_carries_whole_pointers_and_out_of_memory(monkeypatch):
     def raw_alloc(size, stream):
         if size > 2**40:
             raise torch.OutOfMemoryError("no room")
         return 2**47 + size + stream
 
     monkeypatch.setattr(torch._C, "_cuda_cudaCachingAllocator_raw_alloc", raw_alloc, raising=False)
-    monkeypatch.setattr(torch._C, "_cuda_cudaCachingAllocator_raw_delete", freed.append, raising=False)
-    addresses = {name: address() for name, address in allocator.ADDRESSES.items()}
-    allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(addresses["gpu_caching_allocator_raw_alloc_address"])
-    free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(addresses["gpu_caching_allocator_raw_delete_address"])
-    free(allocate(2**33))
-    free(None)
-    assert freed == [2**47 + 2**33]
+    address = allocator.ADDRESSES["gpu_caching_allocator_raw_alloc_address"]()
+    allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(address)
+    assert allocate(2**33) == 2**47 + 2**33
     with pytest.raises(torch.OutOfMemoryError):
         callbacks.raising_kept(allocate)(2**41)
+
+
+def test_freeing_an_output_leaves_a_pending_exception_alone(monkeypatch):
+    header = Path(torch.__file__).parent / "include/torch/csrc/inductor/aoti_torch/c/shim.h"
+    assert f"{allocator.FREE}(void* ptr)" in header.read_text()
+    monkeypatch.setattr(allocator, "FREE", "labs")  # a C function that is harmless on any pointer
+    free = allocator.ADDRESSES["gpu_caching_allocator_raw_delete_address"]()
+    types = ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+    output = ctypes.PYFUNCTYPE(*types)(("PyCapsule_New", ctypes.pythonapi))
+    with pytest.raises(ZeroDivisionError):
+        print(output(1, None, free), 1 / 0)
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch, but no GPU")
+def test_torch_exports_the_function_that_frees():
+    assert allocator.free_address()
 
 
 @pytest.mark.gpu
@@ -79,10 +90,8 @@ def test_the_self_test_passes_on_the_gpu():
         {"conv_algo_search": "EXHAUSTIVE"},
         {"use_external_gpu_allocator": False},
         {"enable_tuning": True, "max_tuning_duration_ms": 10},
-        {"use_efficient_attention": True},
         {"aten_sdpa_fallback": True},
         {"enable_triton": True},
-        {"enable_triton": True, "use_flash_attention": True},
     ],
     ids=lambda switches: "+".join(switches) or "default",
 )
@@ -94,6 +103,6 @@ def test_gpu_switches_train_like_eager(switches, tmp_path):
     expected = torch.autograd.grad(module(*batch), list(module.parameters()))
     wrapped = bridge.wrap(module, switches, graph_dir=tmp_path)
     wrapped(*batch).backward()
-    torch.testing.assert_close([weight.grad for weight in module.parameters()], list(expected), rtol=2e-2, atol=2e-3)
+    torch.testing.assert_close([weight.grad for weight in module.parameters()], list(expected), rtol=1e-3, atol=1e-4)
     assert bridge.report(wrapped).session["providers"].startswith(provider.PROVIDER)
     assert executed(wrapped)["ShrunkenGather"] > 0

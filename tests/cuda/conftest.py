@@ -1,0 +1,1 @@
+from tests.bridge.conftest import _installed_bridge  # noqa: F401
