@@ -3,10 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PYTHON
 
-# With an NVIDIA driver, also install the libraries that ORT's CUDA provider loads.
-CUDA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo ,cuda)
-APP := $(VENV)/.installed-app$(CUDA)
-DEV := $(VENV)/.installed-dev$(CUDA)
+# With an NVIDIA driver, also install the libraries that ORT's CUDA provider loads. PyPI's torch is built for CUDA 13
+# from 2.11 on, so a machine that cannot run that gets 2.10. TORCH=VERSION overrules this.
+CUDA := $(shell scripts/cuda-version)
+TORCH ?= $(if $(filter 12,$(CUDA)),2.10.0)
+EXTRA := $(shell [ -z "$(CUDA)" ] || echo ,cuda)
+APP := $(VENV)/.installed-app$(EXTRA)$(TORCH)
+DEV := $(VENV)/.installed-dev$(EXTRA)$(TORCH)
 
 .PHONY: run notebook test lint test-torch-range
 
@@ -30,17 +33,16 @@ lint: $(DEV)
 TORCH_RANGE ?= 2.9 2.16
 test-torch-range:
 	set -e; for version in $(TORCH_RANGE); do \
-		scripts/make-venv .venv-torch$$version; \
-		.venv-torch$$version/bin/pip install -q -e . "torch==$$version.*" pytest pytest-timeout hypothesis; \
+		scripts/install .venv-torch$$version "$$version.*" -q -e . pytest pytest-timeout hypothesis; \
 		.venv-torch$$version/bin/pytest tests/bridge $(ARGS); \
 	done
 
 $(APP): pyproject.toml constraints.txt
-	scripts/make-venv $(VENV)
-	$(BIN)/pip install -c constraints.txt -e ".[notebook$(CUDA)]"
+	scripts/install $(VENV) "$(TORCH)" -e ".[notebook$(EXTRA)]"
+	rm -f $(VENV)/.installed-*
 	touch $@
 
 $(DEV): pyproject.toml constraints.txt
-	scripts/make-venv $(VENV)
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev$(CUDA)]"
+	scripts/install $(VENV) "$(TORCH)" -q -e ".[dev$(EXTRA)]"
+	rm -f $(VENV)/.installed-*
 	touch $@ $(APP)
