@@ -31,7 +31,8 @@ def test_the_checks_pass_and_their_process_exits_cleanly():
 
 LIFE = """
 import os, sys, threading
-from workbench import bridge, ort_device
+from workbench import ort_device
+from workbench.engine import bridge
 from workbench.errors import InputError
 assert not {"torch", "onnxruntime"} & set(sys.modules)
 
