@@ -11,7 +11,7 @@ EXTRA := $(shell [ -z "$(CUDA)" ] || echo ,cuda)
 APP := $(VENV)/.installed-app$(EXTRA)$(TORCH)
 DEV := $(VENV)/.installed-dev$(EXTRA)$(TORCH)
 
-.PHONY: run notebook test lint test-torch-range
+.PHONY: run notebook test test-fast lint test-torch-range
 
 run: $(APP)
 	$(BIN)/ort-workbench ui $(ARGS)
@@ -19,9 +19,12 @@ run: $(APP)
 notebook: $(APP)
 	$(BIN)/jupyter lab --notebook-dir=notebooks $(ARGS)
 
-test: $(DEV)
+# The tests start Python hundreds of times, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+test-fast: TESTS := @tests/fast.txt
+test test-fast: $(DEV)
 	scripts/find-browser $(VENV)
-	$(BIN)/pytest -n 2 --dist loadfile -ra $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -ra $(TESTS) $(ARGS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .

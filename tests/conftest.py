@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -5,6 +6,22 @@ import pytest
 
 # Chromium otherwise calls its maker's servers at start-up.
 QUIET_CHROMIUM = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+# These start first, so that the quick tests even out the processes at the end.
+SLOW_FOLDERS = ("runner", "web", "notebook", "cli", "ort_device", "integrations", "workloads", "bridge")
+
+# The models are tiny, and torch's and ORT's idle threads would spin on the cores that other tests need.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(SLOW_FOLDERS)}
+    items.sort(key=lambda item: places.get(item.path.parent.name, len(places)))
+
+
+def pytest_runtest_setup():
+    # ORTModule collects garbage at every export, which takes half a second if it must walk all imported libraries.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

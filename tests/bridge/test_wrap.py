@@ -25,7 +25,9 @@ def unsupported(x, row):
 def test_installing_is_lazy_fork_safe_and_leaves_torch_and_the_environment_alone():
     script = """
 import inspect, os, sys
-from workbench import bridge, doctor, options
+from workbench import doctor
+from workbench.engine import bridge
+from workbench.experiment import switches
 assert not {"torch", "onnxruntime"} & set(sys.modules)
 import numpy, torch
 before = len(os.listdir("/proc/self/task")), torch.onnx.export, torch.cuda.nvtx.range_push

@@ -93,7 +93,7 @@ def test_summary_counts(file):
 def test_another_process_gets_the_same_fingerprint_and_needs_no_torch(file):
     onnx.save(transformer(2), file)
     script = (
-        "import sys; from workbench import graphs;"
+        "import sys; from workbench.results import graphs;"
         "print(graphs.summarize(graphs.load(sys.argv[1])).fingerprint, {'torch', 'onnxruntime'} & set(sys.modules))"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, file], env=os.environ | {"PYTHONHASHSEED": "7"})

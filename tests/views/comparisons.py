@@ -3,13 +3,12 @@
 from functools import cache
 from pathlib import Path
 
-import pytest
-
 import workbench
+from tests.stores import shared_store
 from workbench.experiment.samples import Series, Steps
 from workbench.experiment.search import Candidate, Search
-from workbench.results.analysis import Analysis
-from workbench.ui.comparison import analysis_of
+from workbench.results.analysis import Analysis, analyse
+from workbench.results.store import Store
 
 MODEL = f"{Path(__file__).with_name('small_model.py')}:build"
 RECOMPUTING = "ort:memory_optimization_level=1"
@@ -22,11 +21,12 @@ MIB = 1 << 20
 
 @cache
 def real_comparison(base):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ORT_WORKBENCH_HOME", str(base / "shared-comparison"))
+    def fill():
         comparison = workbench.compare(MODEL, ["eager", "ort", RECOMPUTING], steps=12, progress=False)
-    assert comparison.ok, comparison
-    return analysis_of(comparison)
+        assert comparison.ok, comparison
+
+    store = Store(shared_store(base, "views", fill))
+    return analyse(store.load("latest"), store)
 
 
 def with_record(analysis, **fields):

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 import workbench
+from tests.stores import shared_store
 from tests.web.driving import OWN_MODEL, PYTHON, running_app
 from workbench.results.store import Store
 
@@ -11,13 +12,15 @@ from workbench.results.store import Store
 @pytest.fixture(scope="session")
 def seeded(tmp_path_factory):
     """A store with two real comparisons: one that went well, and one whose ort variant failed."""
-    home = tmp_path_factory.mktemp("seeded")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ORT_WORKBENCH_HOME", str(home))
+
+    def fill():
         variants = ["eager", "ort", "ort:memory_optimization_level=1"]
-        good = workbench.compare("mlp", variants, size="tiny", steps=12, device="cpu", progress=False)
-        failed = workbench.compare(OWN_MODEL, steps=5, device="cpu", progress=False)
-    return SimpleNamespace(home=home, good=good.id, failed=failed.id)
+        workbench.compare("mlp", variants, size="tiny", steps=12, device="cpu", progress=False)
+        workbench.compare(OWN_MODEL, steps=5, device="cpu", progress=False)
+
+    store = Store(shared_store(tmp_path_factory.getbasetemp(), "web", fill))
+    ids = {store.load(id).experiment.workload.model: id for id in store.ids()}
+    return SimpleNamespace(home=store.home, good=ids["mlp"], failed=ids[OWN_MODEL])
 
 
 @pytest.fixture(scope="session")

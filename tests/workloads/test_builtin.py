@@ -103,7 +103,7 @@ def test_the_memory_estimate_is_a_lower_bound_of_the_right_order(name):
 def test_preloading_starts_no_thread_and_mlp_needs_no_transformers():
     script = """
 import importlib, os, sys
-from workbench import catalog
+from workbench.inputs import catalog
 from workbench.experiment.workload import WorkloadSpec
 assert not {"torch", "transformers", "numpy"} & set(sys.modules)
 for model in catalog.BUILTINS:
