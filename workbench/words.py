@@ -56,3 +56,8 @@ def listing(names: Sequence[str], most: int = 3) -> str:
     if len(names) > most:
         return f"{', '.join(names[:most])} and {len(names) - most} more"
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def advice_on_nan(step: int) -> str:
+    """For a loss that is not finite under PyTorch itself."""
+    return "Try a lower learning rate." if step else "Check the model's inputs and its loss."

@@ -5,6 +5,8 @@ from workbench.inputs.preparing import build_experiment, prepare
 from workbench.results.analysis import analyse
 from workbench.results.store import Store
 from workbench.runner import Watch, run_experiment
+from workbench.runner.opening import open_run, recording
+from workbench.runner.parity import check_parity
 
 
 @pytest.fixture
@@ -23,3 +25,18 @@ def compare():
         return analyse(record, store)
 
     return run
+
+
+@pytest.fixture
+def check(compare):
+    """Runs the parity pass alone, on `ort` unless variants are given."""
+
+    def only_parity(prepared, store, watch):
+        with open_run(prepared, store, watch) as run, recording(run):
+            assert run.build()
+            check_parity(run, run.live)
+            for index in run.live:
+                run.finish(index)
+        return run.record
+
+    return lambda model, *variants, **settings: compare(model, *(variants or ["ort"]), runner=only_parity, **settings)

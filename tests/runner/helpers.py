@@ -8,10 +8,10 @@ from workbench.runner.pool import shared_pool
 MODELS = Path(__file__).with_name("models.py")
 
 
-def place_of(comment):
+def place_of(comment, file=MODELS):
     """`models.py:LINE` of the line that holds a comment."""
-    lines = MODELS.read_text().splitlines()
-    return f"models.py:{next(number for number, line in enumerate(lines, 1) if line.endswith(f'# {comment}'))}"
+    lines = file.read_text().splitlines()
+    return f"{file.name}:{next(number for number, line in enumerate(lines, 1) if line.endswith(f'# {comment}'))}"
 
 
 def said(analysis):

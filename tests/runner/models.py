@@ -69,10 +69,6 @@ def normalised():
     return Regressor(lambda model, x: model.norm(model.first(x)).sin(), norm=nn.BatchNorm1d(12)), pairs()
 
 
-def stays_in_float32():
-    return Regressor(lambda model, x: model.first(x.float()).sin()), pairs()
-
-
 def target_network():
     def twist(model, x):
         with torch.no_grad():
@@ -110,20 +106,6 @@ def slightly_scheduled():
 
 def python_coin():
     return Regressor(lambda model, x: model.first(x).sin() * random.random()), pairs()
-
-
-def noisy():
-    return Regressor(lambda model, x: model.first(x + 0.1 * torch.randn_like(x)).sin()), pairs()
-
-
-def unseeded_batches():
-    generator = torch.Generator()
-    generator.seed()
-    return Regressor(), [(torch.randn(10, 12, generator=generator), torch.ones(10, 1)) for _ in range(4)]
-
-
-def ill_conditioned():
-    return Regressor(lambda model, x: (model.first(x) + 3e6).sin()), pairs()
 
 
 def broadcasts_a_branch():

@@ -1,83 +1,141 @@
+"""The first steps of the check. `check` runs the parity pass alone; `compare` is for what needs timing too."""
+
 import pytest
 
-from tests.runner.helpers import place_of, said
+from tests.runner.helpers import MODELS, place_of, said
+
+PLANTED = MODELS.with_name("check_models.py")
+
+
+def parity_of(result):
+    return result.variants[-1].parity
 
 
 @pytest.mark.parametrize("model", ["ordinary", "shuffled_loader"])
-def test_an_ordinary_model_matches_within_a_tight_tolerance(compare, model):
-    result = compare(f":{model}")
-    parity = result.variants[1].parity
+def test_an_ordinary_model_matches_within_the_floor_and_needs_no_gauge(check, model):
+    result = check(f":{model}")
+    parity = parity_of(result)
     assert (result.ok, parity.verdict, parity.first_step, parity.parameters) == (True, "match", None, ())
     assert parity.steps >= 4
     assert 0 < parity.gradients[0].error <= parity.gradients[0].tolerance < 1e-3
-    assert result.record.reference.rounding_method == "float64"
+    assert result.record.variants[0].check.rounding == ()
 
 
 def test_dropout_is_off_in_every_form_for_the_check_alone(compare):
-    result = compare(":every_dropout")
-    assert result.variants[1].parity.verdict == "match"
-    assert result.variants[1].parity.dropout_off
-    assert "Dropout was off for this check only" in said(result)
-    assert result.record.variants[1].graphs["exported"].operators["Dropout"] == 4
-    assert result.variants[0].losses[0] != pytest.approx(result.record.reference.steps[0].loss)
+    result = compare(":every_dropout", "ort")
+    parity, measured = parity_of(result), result.record.variants[0]
+    assert (parity.verdict, parity.dropout_off) == ("match", True)
+    assert "with dropout off. With its own dropout, as it is timed, its gradients agree" in said(result)
+    assert measured.graphs["exported"].operators["Dropout"] == 4
+    assert measured.curve.losses[0] != pytest.approx(measured.check.steps[0].loss)
 
 
 def test_batch_norm_keeps_its_statistics_and_noise_is_no_mismatch(compare):
-    result = compare(":normalised")
-    parity = result.variants[1].parity
-    assert (parity.verdict, parity.buffers) == ("match", ())
-    assert not parity.dropout_off
+    result = compare(":normalised", "ort")
+    parity, measured = parity_of(result), result.record.variants[0].check
+    assert (parity.verdict, parity.buffers, parity.dropout_off) == ("match", (), False)
+    assert (measured.rounding_method, measured.rounding[0].step) == ("float64", 0)
+    assert len(measured.rounding) < parity.steps
     assert "running variance" in said(result)
 
 
-def test_a_model_that_cannot_run_in_float64_is_still_checked(compare):
-    result = compare(":stays_in_float32")
-    assert result.record.reference.rounding_method == "nudged"
-    assert result.variants[1].parity.verdict == "match"
+def test_a_model_that_cannot_run_in_float64_is_still_checked(check):
+    result = check(f"{PLANTED}:no_float64_and_a_noisy_gradient")
+    assert result.record.variants[0].check.rounding_method == "nudged"
+    assert parity_of(result).verdict == "match"
 
 
-def test_no_grad_holds_and_a_finding_says_that_stock_ort_drops_it(compare):
-    result = compare(":target_network")
-    assert (result.variants[1].parity.verdict, result.ok) == ("match", True)
-    assert "no_grad" in said(result)
+@pytest.mark.parametrize(
+    ("model", "words"), [("target_network", "no_grad"), ("broadcasts_a_branch", "stock ortmodule")]
+)
+def test_a_finding_says_when_stock_ortmodule_would_be_wrong(compare, model, words):
+    result = compare(f":{model}", "ort")
+    assert (parity_of(result).verdict, result.ok) == ("match", True)
+    assert words in said(result).lower()
 
 
-def test_a_frozen_branch_is_a_mismatch_at_the_batch_that_takes_the_other(compare):
-    result = compare(":branches_on_third_batch")
-    assert result.variants[1].parity.first_step == 2
-    assert place_of("the frozen branch") in result.findings[0].text
-
-
-def test_a_branch_that_no_checked_batch_takes_is_still_pointed_out(compare):
-    result = compare(":branches_on_a_late_batch", "ort")
-    assert result.variants[0].parity.verdict == "match"
+def test_a_frozen_branch_is_a_mismatch_at_the_batch_that_takes_the_other(check):
+    result = check(":branches_on_third_batch")
+    assert (parity_of(result).first_step, parity_of(result).steps) == (2, 3)
+    assert [place_of("the frozen branch") in cause for cause in parity_of(result).causes] == [True]
     assert place_of("the frozen branch") in said(result)
 
 
-def test_a_frozen_counter_that_moves_gradients_by_a_hundredth_is_a_mismatch(compare):
-    parity = compare(":slightly_scheduled").variants[1].parity
+def test_a_branch_that_no_checked_batch_takes_is_still_pointed_out(check):
+    parity = parity_of(check(":branches_on_a_late_batch"))
+    assert parity.verdict == "match"
+    assert place_of("the frozen branch") in parity.reason
+    assert "the trace froze models.py:" in parity.caveat
+
+
+def test_a_frozen_counter_that_moves_gradients_by_a_hundredth_is_a_mismatch(check):
+    parity = parity_of(check(":slightly_scheduled"))
     assert (parity.verdict, parity.first_step) == ("mismatch", 3)
     assert parity.gradients[0].error == pytest.approx(0.01, rel=0.05)
+    assert "attribute calls" in parity.causes[0]
 
 
-def test_frozen_python_randomness_is_a_mismatch(compare):
-    assert compare(":python_coin").variants[1].parity.verdict == "mismatch"
+def test_frozen_python_randomness_is_a_mismatch(check):
+    parity = parity_of(check(":python_coin"))
+    assert parity.verdict == "mismatch"
+    assert "random numbers from Python" in parity.causes[0]
+
+
+def test_a_short_batch_long_after_the_first_steps_is_met(check):
+    parity = parity_of(check(f"{PLANTED}:short_batch_at_step_30"))
+    assert (parity.verdict, parity.first_step) == ("mismatch", 30)
+    assert place_of("the frozen length", PLANTED) in parity.causes[0]
+
+
+def test_a_dropped_hook_is_shown_to_be_the_cause(check):
+    assert place_of("the dropped hook", PLANTED) in parity_of(check(f"{PLANTED}:hook_in_backward")).causes[0]
+
+
+def test_an_innocent_branch_is_not_blamed_and_the_module_is_named(check):
+    result = check(f"{PLANTED}:validates_and_has_a_wrong_gradient")
+    parity = parity_of(result)
+    assert (parity.verdict, parity.first_step, parity.causes, parity.module) == ("mismatch", 0, (), "second")
+    assert parity.parameters == ("first.weight", "first.bias", "second.weight", "second.bias")
+    assert (result.variants[0].status, result.ok) == ("ok", False)
+    assert "isfinite" not in said(result)
+
+
+def test_a_drifting_buffer_is_a_mismatch(check):
+    result = check(f"{PLANTED}:drifting_average")
+    assert (parity_of(result).verdict, parity_of(result).buffers, result.ok) == ("mismatch", ("average",), False)
+    assert "trained the same model" not in said(result)
+
+
+def test_a_part_in_eval_mode_stays_so(check):
+    result = check(f"{PLANTED}:teacher_in_eval_mode")
+    steps = result.record.variants[0].check.steps
+    assert (parity_of(result).verdict, parity_of(result).dropout_off) == ("match", False)
+    assert steps[-1].buffer_norms["teacher.0.num_batches_tracked"] == 0
 
 
 @pytest.mark.parametrize(
     ("model", "reason"),
-    [("noisy", "random numbers"), ("unseeded_batches", "batches differ"), ("ill_conditioned", "could hide")],
+    [
+        ("noise_that_cannot_be_shared", "random numbers"),
+        ("other_batches_in_each_process", "batches differ"),
+        ("rounds_coarsely", "could hide"),
+    ],
 )
-def test_what_cannot_be_checked_is_unchecked_and_says_why(compare, model, reason):
-    ort = compare(f":{model}").variants[1]
+def test_what_cannot_be_checked_is_unchecked_and_says_why(check, model, reason):
+    ort = check(f"{PLANTED}:{model}").variants[0]
     assert (ort.status, ort.parity.verdict) == ("ok", "unchecked")
     assert reason in ort.parity.reason
 
 
-def test_a_finding_says_when_stock_ortmodule_would_be_wrong(compare):
-    result = compare(":broadcasts_a_branch")
-    assert result.variants[1].parity.verdict == "match"
-    assert "stock ortmodule" in said(result).lower()
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [("crashes_only_in_the_check", "SIGSEGV"), ("cannot_write_in_the_check", "set TMPDIR to another disk")],
+)
+def test_a_check_that_breaks_is_a_failure(check, model, cause):
+    result = check(f"{PLANTED}:{model}")
+    assert (result.variants[0].status, result.ok) == ("failed", False)
+    assert cause in result.variants[0].message
+    assert not result.record.variants[0].check.complete
 
 
 def test_variants_that_do_not_fit_together_run_in_turn(compare, monkeypatch):
@@ -89,30 +147,76 @@ def test_variants_that_do_not_fit_together_run_in_turn(compare, monkeypatch):
     assert "ran in turn" in said(result)
 
 
-def test_a_weight_update_that_the_trace_drops_is_a_mismatch(compare):
-    parity = compare(":moving_teacher", "ort").variants[0].parity
+def test_a_weight_update_that_the_trace_drops_is_a_mismatch(check):
+    parity = parity_of(check(":moving_teacher"))
     assert (parity.verdict, parity.first_step) == ("mismatch", 1)  # At step 0 the trace itself made the update.
     assert "teacher.weight" in parity.parameters
 
 
 @pytest.mark.parametrize("model", ["built_from_a_set", "adds_in_place_after_dropout"])
-def test_the_check_itself_causes_no_difference(compare, model):
-    assert compare(f":{model}", "ort").variants[0].parity.verdict == "match"
+def test_the_check_itself_causes_no_difference(check, model):
+    assert parity_of(check(f":{model}")).verdict == "match"
 
 
-def test_a_half_precision_model_is_judged_by_its_own_rounding(compare):
-    ort = compare(":in_half_precision", "ort", optimizer="sgd").variants[0]
+def test_a_half_precision_model_is_judged_by_its_own_rounding(check):
+    ort = check(":in_half_precision", optimizer="sgd").variants[0]
     assert (ort.status, ort.parity.verdict) == ("ok", "match")
 
 
-def test_a_loss_with_parameters_trains_and_an_unused_head_is_pointed_out(compare):
-    result = compare(":spare_head_and_learned_loss", "ort", steps=7, optimizer="adamw", lr=0.01)
-    ort = result.variants[0]
-    assert (ort.parity.verdict, ort.parity.unused_parameters) == ("match", ("spare.bias", "spare.weight"))
-    assert "loss_fn.offset" in result.record.reference.steps[0].gradient_norms
+def test_a_loss_with_parameters_trains_and_an_unused_head_is_pointed_out(check):
+    result = check(":spare_head_and_learned_loss", optimizer="adamw", lr=0.01)
+    assert (parity_of(result).verdict, parity_of(result).unused_parameters) == ("match", ("spare.bias", "spare.weight"))
+    assert "loss_fn.offset" in result.record.variants[0].check.steps[0].gradient_norms
     assert "weight decay" in said(result)
 
 
 @pytest.mark.parametrize("model", ["resnet", "t5"])
-def test_built_in_models_raise_no_false_alarm(compare, model):
-    assert compare(model, "ort", size="tiny").variants[0].parity.verdict == "match"
+def test_built_in_models_raise_no_false_alarm(check, model):
+    assert parity_of(check(model, size="tiny")).verdict == "match"
+
+
+@pytest.mark.parametrize("model", ["draws_in_every_way", "noise_in_a_checkpoint_and_the_loss"])
+def test_a_model_that_draws_noise_gets_the_same_on_both_sides(check, model):
+    parity = parity_of(check(f"{PLANTED}:{model}"))
+    assert parity.verdict == "match"
+    assert "the same noise on both sides" in parity.reason
+
+
+def test_noise_hides_no_fault(check):
+    parity = parity_of(check(f"{PLANTED}:noise_with_a_fault"))
+    assert (parity.verdict, parity.module) == ("mismatch", "first")
+
+
+@pytest.mark.parametrize(
+    ("model", "verdict", "words"),
+    [
+        ("backward_forgets_the_mask", "mismatch", "off its own forward pass"),
+        ("never_drops", "mismatch", "the same loss whatever the seed"),
+        ("dropout_and_a_stopped_gradient", "match", "could not be checked with its own dropout"),
+    ],
+)
+def test_the_timed_graph_is_checked_with_its_dropout_on(check, model, verdict, words):
+    parity = parity_of(check(f"{PLANTED}:{model}"))
+    assert parity.verdict == verdict
+    assert words in parity.reason
+
+
+@pytest.mark.parametrize("variants", [("eager", "ort"), ("ort",)])
+def test_a_late_change_shows_in_the_curves_and_is_confirmed(compare, variants):
+    result = compare(f"{PLANTED}:reweighted_from_step_19", *variants, steps=30)
+    ort = result.variants[-1]
+    assert (ort.parity.verdict, ort.parity.first_step, ort.speedup, result.ok) == ("mismatch", 19, None, False)
+    assert "attribute calls" in ort.parity.causes[0]
+
+
+def test_a_nan_that_eager_lacks_is_the_backends(compare):
+    ort = compare(f"{PLANTED}:nan_only_under_ort", "ort").variants[0]
+    assert (ort.status, ort.parity.verdict, ort.parity.module) == ("failed", "mismatch", "root")
+    assert "the fault is the backend's" in ort.message
+    assert "Check the model's inputs" not in ort.message
+
+
+def test_a_nan_that_eager_has_too_is_not(compare):
+    ort = compare(":turns_nan", "ort").variants[0]
+    assert ort.status == "failed"
+    assert "NaN at step 2. So does PyTorch's" in ort.message

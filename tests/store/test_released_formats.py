@@ -29,7 +29,13 @@ def lost(old, new, path=""):
 
 def test_no_stored_value_is_lost(stored):
     opened = json.loads(Store().load(ID).model_dump_json())
-    assert lost(json.loads(stored.record.read_text()), opened) == []
+    old = json.loads(stored.record.read_text())
+    reference = old.pop("reference")
+    assert (old.pop("format"), opened["format"]) == (1, 2)
+    for variant in old["variants"]:  # Format 2 keeps the reference with each variant that was checked against it.
+        check = reference | {"deviations": variant.pop("deviations"), "failure": variant.pop("parity_failure")}
+        variant["check"] = check if check["deviations"] else None
+    assert lost(old, opened) == []
     assert lost({"state": "complete", "dropped": None}, opened) == [".dropped"]
 
 
@@ -43,3 +49,19 @@ def test_it_is_listed_and_gives_its_figures_and_reports(stored, tmp_path):
     assert Path(tuned.graphs["execution"]) == stored.graph(2, "execution")
     for ending in ("html", "md", "csv", "json"):
         assert "torch_kernels" in comparison.report(tmp_path / f"report.{ending}").read_text().replace("\\", "")
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "verdict"),
+    [
+        ("loss_error", 1.0, "mismatch"),
+        ("buffer_errors", {"mean": 1.0}, "match"),
+        ("batch_digest", "other", "unchecked"),
+    ],
+)
+def test_parity_is_judged_by_the_rules_of_its_release(stored, field, value, verdict):
+    old = json.loads(stored.record.read_text())
+    old["reference"]["steps"][2]["buffer_norms"] = {"mean": 1.0}
+    next(found for found in old["variants"][1]["deviations"] if found["step"] == 2)[field] = value
+    stored.record.write_text(json.dumps(old))
+    assert [variant.parity.verdict for variant in workbench.load(ID).variants] == ["match", verdict, "match"]

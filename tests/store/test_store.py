@@ -63,8 +63,8 @@ def test_a_damaged_comparison_hides_no_other(store, content):
 
 def test_a_newer_format_is_refused_by_name(store):
     saved = add(store)
-    store.folder(saved.id).record.write_text('{"format": 2, "anything": "else"}')
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    store.folder(saved.id).record.write_text('{"format": 99, "anything": "else"}')
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         store.load(saved.id)
     assert "format 2" in store.summaries()[0].headline
 

@@ -63,13 +63,14 @@ def timed(analysis, *step_ms, steps=4):
 
 
 def mismatched(analysis, index):
-    norms = analysis.record.reference.steps[0].gradient_norms
+    check = analysis.record.variants[index].check
+    norms = check.steps[0].gradient_norms
     name = next(iter(norms))
     deviations = [
         found.model_copy(update={"gradient_errors": found.gradient_errors | {name: norms[name]}})
-        for found in analysis.record.variants[index].deviations
+        for found in check.deviations
     ]
-    return with_measured(analysis, index, deviations=tuple(deviations))
+    return with_measured(analysis, index, check=check.model_copy(update={"deviations": tuple(deviations)}))
 
 
 def fell_back(analysis, index):

@@ -30,6 +30,8 @@ class Job:
     graph_dir: Path | None = None
     profile_prefix: Path | None = None
     float64: bool = False
+    trace: Literal["timed", "same_draws", "tapped"] = "timed"
+    """Other than `timed`: with dropout off and shared noise, and with that returning each module's output."""
 
 
 @dataclass(frozen=True)

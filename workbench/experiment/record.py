@@ -6,14 +6,15 @@ from typing import Literal
 from pydantic import Field
 
 from workbench.experiment.base import Frozen
+from workbench.experiment.check import Check
 from workbench.experiment.graph import GraphSummary, RecomputePlan
 from workbench.experiment.observations import DeviceUsage, OperatorTime, OrtReport, Stage
-from workbench.experiment.samples import Arithmetic, Curve, Deviation, MemoryPoint, ParityReference, Peaks, Series
+from workbench.experiment.samples import Arithmetic, Curve, Evaluation, MemoryPoint, Peaks, Series
 from workbench.experiment.search import Search
 from workbench.experiment.spec import Experiment
 from workbench.experiment.workload import WorkloadInfo
 
-FORMAT = 1
+FORMAT = 2
 
 Status = Literal["ok", "fell_back", "failed", "timed_out", "out_of_memory", "cancelled"]
 State = Literal["running", "complete", "cancelled", "interrupted"]
@@ -50,9 +51,9 @@ class VariantRecord(Frozen):
     peaks: tuple[Peaks, ...] = ()
     """One for each rank."""
     timeline: tuple[MemoryPoint, ...] = ()
-    deviations: tuple[Deviation, ...] = ()
-    parity_failure: str = ""
-    """Why the parity check could not be completed, if it could not."""
+    check: Check | None = None
+    evaluation: Evaluation | None = None
+    """At the end of a run with a fixed number of steps."""
     ort: OrtReport | None = None
     graphs: dict[Stage, GraphSummary] = {}
     recompute_plans: tuple[RecomputePlan, ...] = ()
@@ -77,7 +78,6 @@ class Record(Frozen):
     workload: WorkloadInfo | None = None
     variants: tuple[VariantRecord, ...]
     """In the order of `experiment.variants`."""
-    reference: ParityReference = ParityReference()
     arithmetic: Arithmetic | None = None
     interleaved: bool = True
     """False when the variants did not fit in memory together and ran one after another."""

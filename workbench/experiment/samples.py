@@ -67,43 +67,12 @@ class MemoryPoint(Frozen):
     activations_bytes: int
 
 
-CHANGE_IN_FORWARD = " (change in forward)"
-"""Where forward itself changes a parameter, the change is checked like a gradient, under its name with this ending."""
+class Evaluation(Frozen):
+    """The trained weights in plain PyTorch and in eval mode, on the batches that follow the last step."""
 
-
-class ReferenceStep(Frozen):
-    """What eager PyTorch computed for one checked step."""
-
-    step: int
-    loss: float
-    gradient_norms: dict[str, float]
-    gradient_sizes: dict[str, int]
-    buffer_norms: dict[str, float]
-    batch_digest: str
-    drew_random_numbers: bool
-    had_dropout: bool
-    half_precision: bool = False
-
-
-class Deviation(Frozen):
-    """How far another computation of a checked step lies from eager's. Errors are norms of the difference."""
-
-    step: int
-    attempt: int
-    """Above 0 when the step was repeated with slightly moved weights."""
-    loss_error: float
-    gradient_errors: dict[str, float]
-    buffer_errors: dict[str, float]
-    batch_digest: str
-    needless_gradients: tuple[str, ...] = ()
-    """Parameters that got a gradient, if only of zeros, where eager gave none."""
-
-
-class ParityReference(Frozen):
-    """Eager's checked steps, and the size of their rounding error."""
-
-    steps: tuple[ReferenceStep, ...] = ()
-    rounding: tuple[Deviation, ...] = ()
-    rounding_method: Literal["float64", "nudged"] = "float64"
+    loss: float | None = None
+    """The mean over the batches. Missing if the model gave none, or one that is not finite."""
+    batches: int = 0
+    unseen: bool = False
+    """False if training had been through all the data, so that these samples came again."""
     failure: str = ""
-    """Why eager could not serve as the reference, if it could not."""

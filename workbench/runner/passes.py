@@ -45,12 +45,13 @@ def training_run(run: Run) -> Iterator[Lineup]:
 def check(run: Run, training: Lineup) -> None:
     """Find out which variants train at all, about how fast, and which of them train the same model as PyTorch."""
     survey(run, training)
-    unchecked = [index for index in run.live if not run.experiment.is_reference(run.variant(index))]
+    unchecked = [index for index in run.live if not _reuse_parity(run, index)]
     if run.live:
         run.expect(1.5 * run.experiment.budget_s + 3 * sum(run.launch_s[index] for index in run.live))
     if unchecked and not run.has_room_for(_PARITY_WORKERS):
         training.close()
-    parity.check_parity(run)
+    parity.check_parity(run, unchecked)
+    _keep_parity(run, unchecked)
 
 
 def measure(run: Run, training: Lineup) -> None:
@@ -58,4 +59,22 @@ def measure(run: Run, training: Lineup) -> None:
     if run.live:
         Timer(run).measure(training)
     training.close()
+    _keep_parity(run, parity.check_curves(run))
     evidence.gather(run)
+
+
+def _reuse_parity(run: Run, index: int) -> bool:
+    if run.experiment.is_reference(run.variant(index)):
+        return True
+    kept = run.source.batches and run.cache.get(run.variant(index), f"parity-{run.source.batches[:16]}")
+    if kept:
+        run.reuse(index, kept, "parity")
+        run.save()
+    return bool(kept)
+
+
+def _keep_parity(run: Run, variants: list[int]) -> None:
+    for index in variants:
+        done = run.measured(index).check
+        if run.source.batches and index in run.live and done and done.complete:
+            run.cache.put(run.variant(index), f"parity-{run.source.batches[:16]}", {"check": done})

@@ -83,9 +83,8 @@ def _timed(record: Record) -> list[int]:
     """A variant that was cancelled before its check was over is left as it is."""
 
     def is_checked(index: int) -> bool:
-        return record.experiment.is_reference(record.experiment.variants[index]) or bool(
-            record.variants[index].deviations
-        )
+        check = record.variants[index].check
+        return record.experiment.is_reference(record.experiment.variants[index]) or bool(check and check.complete)
 
     found = [index for index in comparable(record) if is_checked(index)]
     return found if len(Rounds.of(record, found)) else []

@@ -54,7 +54,6 @@ class Run:
         for index in range(len(experiment.variants)):
             self.folder.variant(index).mkdir(parents=True)
         self.update(experiment=experiment, variants=tuple(VariantRecord() for _ in experiment.variants))
-        self.update(reference=type(self.record.reference)())
         self._reset(experiment)
 
     def _reset(self, experiment: Experiment) -> None:
@@ -188,8 +187,8 @@ class Run:
         if full_job.cold:  # The first compilation is as cold as a user's, and later workers do not repeat it.
             shutil.rmtree(compiled, ignore_errors=True)
         full_job.environment["TORCHINDUCTOR_CACHE_DIR"] = str(compiled)
-        if full_job.role == "train":
-            full_job = dataclasses.replace(full_job, export_dir=self.cache.folder / "exports")
+        if full_job.trace != "tapped":
+            full_job = dataclasses.replace(full_job, export_dir=self.cache.folder / "exports" / full_job.trace)
 
         def closed(worker: Worker) -> None:
             self._workers.discard(worker)

@@ -81,6 +81,7 @@ class Timer:
                 if self._steps:  # A longer run has met longer batches.
                     both = zip(run.measured(index).peaks, worker.call("peaks"), strict=True)
                     run.update_variant(index, peaks=tuple(max(two, key=lambda p: p.steady_bytes) for two in both))
+                    run.update_variant(index, evaluation=worker.call("evaluate"))
                 self._note_fallback(lineup, index)
                 weights.save(run, index, worker)
         lineup.close()

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count, islice
 
 import torch
@@ -32,7 +33,7 @@ def balanced(batches: Iterator[Batch], rank: int, ranks: int, seed: int) -> Iter
         starts = list(range(0, len(ours), size))
         random.Random(seed + epoch).shuffle(starts)
         for start in starts:
-            yield _join(ours[start : start + size])
+            yield replace(_join(ours[start : start + size]), repeated=pool[-1].repeated)
 
 
 def _split(batch: Batch) -> list[_Sample]:

@@ -9,10 +9,12 @@ import torch
 
 from workbench.engine.worker import arithmetic, memory, process_memory, snapshot, sources
 from workbench.engine.worker.clock import clock_for
+from workbench.engine.worker.evaluation import evaluate
 from workbench.engine.worker.training import Training, mean_loss, select_device
 from workbench.experiment.observations import DeviceUsage, OperatorTime, OrtReport
 from workbench.experiment.protocol import Job, Started
-from workbench.experiment.samples import Arithmetic, Curve, MemoryPoint, Peaks, Steps
+from workbench.experiment.samples import Arithmetic, Curve, Evaluation, MemoryPoint, Peaks, Steps
+from workbench.words import advice_on_nan
 
 
 class DivergedError(ArithmeticError):
@@ -38,11 +40,7 @@ class Measurer:
 
     def start(self) -> Started:
         """Wrap the model and take the first step, in which it is exported or compiled."""
-        job, sharing = self._job, None
-        if job.export_dir and job.variant.backend == "ort":
-            from workbench.engine.bridge.export import reuse
-
-            sharing = reuse.share(self._training.module, job.export_dir / str(self._training.rank), not job.cold)
+        sharing = self._training.share_export()
         self._memory.restart_peak()
         began = time.perf_counter()
         self._training.attach_backend()
@@ -85,10 +83,10 @@ class Measurer:
             tokens += sum(batch.tokens or 0 for batch in batches)
             losses.append(mean_loss(parts))
             if not math.isfinite(losses[-1]):
-                raise DivergedError(
-                    f"The loss became {'NaN' if math.isnan(losses[-1]) else 'infinite'} at step {self._steps_done}. "
-                    + ("Try a lower learning rate." if self._steps_done else "Check the model's inputs and its loss.")
-                )
+                # Another backend may be at fault itself, which the check finds out.
+                advice = advice_on_nan(self._steps_done) if self._job.experiment.is_reference(self._job.variant) else ""
+                kind = "NaN" if math.isnan(losses[-1]) else "infinite"
+                raise DivergedError(f"The loss became {kind} at step {self._steps_done}. {advice}".strip())
             self._steps_done += 1
         steps = Steps(
             step_ms=tuple(step_ms),
@@ -99,6 +97,9 @@ class Measurer:
             tokens=tokens or None,
         )
         return steps, Curve(losses=(*before.losses, *losses), step_ms=(*before.step_ms, *step_ms))
+
+    def evaluate(self) -> Evaluation:
+        return evaluate(self._training)
 
     def skip_to(self, step: int) -> int:
         """Pass over batches until those of `step` come next, unless they are past. Returns the step that comes next."""

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import psutil
 import torch
@@ -15,6 +16,9 @@ from workbench.engine.worker.faults import WorkloadRefusedError, refusing
 from workbench.engine.workloads import Batch
 from workbench.experiment.protocol import Job
 from workbench.experiment.spec import Experiment
+
+if TYPE_CHECKING:
+    from workbench.engine.bridge.export.reuse import Sharing
 
 _AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -36,7 +40,7 @@ class Training:
         self.module: nn.Module = self.workload.module
         for part in (self.module, self.workload.loss_fn):
             if isinstance(part, nn.Module):
-                part.to(self.device, torch.float64 if job.float64 else None).train()
+                part.to(self.device, torch.float64 if job.float64 else None)
         if job.float64:
             torch.set_default_dtype(torch.float64)
         if self.device.type == "cuda":  # ORT follows. The check does without, since TF32's rounding would hide faults.
@@ -50,6 +54,14 @@ class Training:
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.autocast is torch.float16)
         self.backend: nn.Module = self.module
         self._call: nn.Module = self.module
+
+    def share_export(self) -> "Sharing | None":
+        """Have the next export read from, or written for, the other workers of the job's kind."""
+        if self.job.export_dir is None or self.job.variant.backend != "ort":
+            return None
+        from workbench.engine.bridge.export import reuse
+
+        return reuse.share(self.module, self.job.export_dir / str(self.rank), not self.job.cold)
 
     def attach_backend(self) -> None:
         self.backend = self._call = _backend(self.job, self.module, self.rank)

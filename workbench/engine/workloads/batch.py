@@ -21,6 +21,8 @@ class Batch:
     args: tuple[Any, ...] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     target: Any = None
+    repeated: bool = False
+    """Whether the stream has been through all of its data before."""
 
     def map(self, fn: Callable[[Tensor], Tensor]) -> "Batch":
         """Apply `fn` to every tensor, however deeply nested, the target included."""

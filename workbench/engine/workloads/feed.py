@@ -1,6 +1,8 @@
 """The batches of built-in and pretrained models: generated, or made from the user's data."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, repeat
 from pathlib import Path
 from typing import TypeVar
@@ -34,6 +36,7 @@ class Feed:
         self.class_names: tuple[str, ...] = ()
         """The data's classes in the order of their ids, which may be changed before the first batch."""
         self.notes: list[str] = []
+        self._samples = math.inf
         if spec.data is None:
             return
         if task == "image-classification":
@@ -41,6 +44,7 @@ class Feed:
         else:
             self._data = TextData(Path(spec.data), spec.text_column, spec.label_column, task, spec.encoding)
         summary = self._data.summary()
+        self._samples = summary.rows if summary.complete else math.inf
         self.class_names = self._data.classes
         self.notes = [summary.sentence(), *summary.notes]
         if task in _NEEDS_LABELS and not self.class_names:
@@ -57,7 +61,7 @@ class Feed:
             rows = self._own_text(self._data, vocabulary)
         else:
             rows = generated_text(vocabulary, self._batch_size, self._seq_len, classes, self._rng)
-        return (to_batch(collate(batch), has_target=False) for batch in rows)
+        return self._marking_repeats(to_batch(collate(batch), has_target=False) for batch in rows)
 
     def arrays(
         self,
@@ -71,8 +75,12 @@ class Feed:
         if isinstance(self._data, ImageData):
             shift, scale = (torch.tensor(value, dtype=torch.float32).view(-1, 1, 1) for value in (mean, std))
             pairs = (((pixels - shift) / scale, labels) for pixels, labels in self._own_images(self._data, shape))
-            return _named(name, pairs)
+            return self._marking_repeats(_named(name, pairs))
         return _named(name, generated_arrays(shape, self._batch_size, classes, self._rng))
+
+    def _marking_repeats(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        for number, batch in enumerate(batches, 1):
+            yield replace(batch, repeated=number * self._batch_size > self._samples)
 
     def _own_text(self, data: TextData, vocabulary: Vocabulary) -> Iterator[TextRows]:
         class_ids = {name: index for index, name in enumerate(self.class_names)}

@@ -1,6 +1,7 @@
 """Turns any iterable of batches into an endless, reproducible stream."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
@@ -45,8 +46,8 @@ def _cycled(source: Iterable[Any], has_target: bool) -> Iterator[Batch]:
         restarts = False
         for item in source:
             restarts = True
-            yield to_batch(item, has_target=has_target)
-    yield from cycle(kept)
+            yield replace(to_batch(item, has_target=has_target), repeated=True)
+    yield from cycle([replace(batch, repeated=True) for batch in kept])
 
 
 def _can_restart(source: Any) -> bool:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from workbench.engine.workloads.batch import Batch, describe_value
 from workbench.errors import InputError
 from workbench.experiment.workload import Lengths, Task, WorkloadInfo
+from workbench.words import listing
 
 IGNORED_LABEL = -100
 
@@ -35,6 +36,8 @@ class Workload:
             raise InputError("The model has lazy layers with no weights yet. Call it on one batch before returning it.")
         if not any(parameter.requires_grad for parameter in parameters):
             raise InputError("The model has nothing to train: none of its parameters has requires_grad=True.")
+        if not module.training:
+            module.train()
         first = list(islice(batches, preview))
         self._info = WorkloadInfo(
             description=description,
@@ -42,7 +45,7 @@ class Workload:
             parameters=sum(parameter.numel() for parameter in parameters),
             trainable_parameters=sum(parameter.numel() for parameter in parameters if parameter.requires_grad),
             label_density=self._label_density(first, task),
-            notes=tuple(notes),
+            notes=(*notes, *_evaluating(module)),
             **_padding(first),
         )
         self._batches = chain(first, batches)
@@ -80,6 +83,17 @@ class Workload:
                 counted += int(((labels[:, 1:] if task == "causal-lm" else labels) != ignored).sum())
                 total += labels.numel()
         return counted / total if total else None
+
+
+def _evaluating(module: nn.Module) -> list[str]:
+    """A pretrained part arrives in eval mode whether its user means that or not."""
+    names = [
+        f"{name}.{part}".lstrip(".")
+        for name, parent in module.named_modules()
+        for part, child in parent.named_children()
+        if parent.training and not child.training
+    ]
+    return [f"Left in eval mode, as the model's code set it: {listing(names)}."] if names else []
 
 
 def _find_loss(output: Any) -> Any:

@@ -21,7 +21,9 @@ OUTCOMES = {
 }
 """The statuses that are faults, in words."""
 _SAFE = dict(RECIPES["safe"])
-_OTHER_CAUSES = re.compile(r"crashed with|ended early|DistributedDataParallel|\bdisk\b|space left|sparse gradients")
+_OTHER_CAUSES = re.compile(
+    r"crashed with|ended early|DistributedDataParallel|\bdisk\b|space left|sparse gradients|PyTorch's side|loss became"
+)
 
 
 def has_fault(variant: VariantResult) -> bool:
@@ -103,7 +105,7 @@ def _is_repairable(record: Record, variants: list[VariantResult], index: int) ->
         return False
     # Any other error is ORT's only if PyTorch ran the same model without it.
     eager = [other.status == "ok" for other in variants if other.backend == "eager"]
-    return variant.message.startswith(ORT_FAULT) or (bool(eager) and all(eager) and not record.reference.failure)
+    return variant.message.startswith(ORT_FAULT) or (bool(eager) and all(eager))
 
 
 def _spoiling_switches(record: Record, variants: list[VariantResult], index: int) -> tuple[int, str] | None:

@@ -7,7 +7,7 @@ from pydantic import Field, computed_field
 from workbench.experiment.base import Frozen, Value
 from workbench.experiment.observations import Stage
 from workbench.experiment.record import Status
-from workbench.experiment.samples import MemoryPoint
+from workbench.experiment.samples import Evaluation, MemoryPoint
 from workbench.experiment.spec import Backend
 
 Verdict = Literal["faster", "slower", "same", "inconclusive"]
@@ -83,8 +83,12 @@ class Parity(Frozen):
     """Parameters that get a gradient of zeros where eager gives none, so that the optimizer does not skip them."""
     reason: str = ""
     """The verdict in words."""
+    caveat: str = ""
+    """For a match: in a few words, what it does not cover."""
     causes: tuple[str, ...] = ()
-    """For a mismatch: likely causes, the likeliest first."""
+    """For a mismatch: what was shown to cause it."""
+    module: str | None = None
+    """For a mismatch without such a cause: the first module whose output or gradient departs."""
     steps: int = 0
     dropout_off: bool = False
     """Whether the model has dropout, which was turned off for the check."""
@@ -128,6 +132,7 @@ class VariantResult(Frozen):
     trace: str | None
     weights: str | None
     device_share: DeviceShare | None = None
+    evaluation: Evaluation | None = None
     ort_share: float | None = None
     """ORT's part of the step's matrix and convolution arithmetic. None for other backends."""
     provisional_ratio: float | None = None

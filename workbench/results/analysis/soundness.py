@@ -83,4 +83,4 @@ def _mismatch(variant: VariantResult) -> str:
         errors = [d.error for d in found.gradients if d.name in found.parameters and d.error is not None]
         most = f", by up to {percent(max(errors))}" if errors else ""
         text += f" It affects {listing(found.parameters)}{most}."
-    return f"{text} Likely cause: {found.causes[0].removesuffix('.')}." if found.causes else text
+    return f"{text} Cause: {found.causes[0].removesuffix('.')}." if found.causes else text

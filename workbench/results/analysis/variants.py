@@ -83,6 +83,7 @@ def variant_results(record: Record, folder: Folder, rounds: dict[int, tuple[Roun
                 log=_if_present(folder.log(index)),
                 trace=_if_present(folder.trace(index)),
                 weights=measured.weights_file,
+                evaluation=measured.evaluation,
                 device_share=_device_share(measured),
                 ort_share=measured.ort.ort_share if measured.ort else None,
                 provisional_ratio=provisional,

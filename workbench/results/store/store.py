@@ -19,6 +19,7 @@ from workbench.errors import InputError, cause_of, did_you_mean
 from workbench.experiment.base import Frozen
 from workbench.experiment.record import FORMAT, Record, State
 from workbench.results.store.files import Folder, write_atomically
+from workbench.results.store.migrations import migrate
 from workbench.words import printable
 
 MAX_LABEL = 500
@@ -108,7 +109,7 @@ class Store:
                     f"Comparison {id} has format {version}, and this release reads up to {FORMAT}. "
                     "Upgrade ort-workbench to open it."
                 )
-            record = Record.model_validate(data | {"id": id})
+            record = Record.model_validate(migrate(data) | {"id": id})
             if len(record.variants) != len(record.experiment.variants):
                 raise ValueError("The measurements are not those of the experiment's variants.")
         except InputError:

@@ -104,17 +104,15 @@ def method(analysis: Analysis) -> dict[str, str]:
             f" Warm-up is left out. Each step time rests on at least {words.count(steps, 'step')} from "
             f"{words.count(processes, 'process', 'processes')}."
         )
-    gauge = "a float64 run" if record.reference.rounding_method == "float64" else "a run with slightly moved weights"
     return {
         "Timing": "Every variant trained in processes of its own, from the same weights and batches, through forward, "
         f"backward and the optimizer. {order} {length}",
         "Verdicts": f"Intervals are {CONFIDENCE:.0%} and allow for the bias of each process. A speed-up is the "
         f"baseline's step time over the variant's. It is same when its interval lies within ±{SAME_BAND:.0%}, "
         "faster or slower when the interval excludes 1, and inconclusive otherwise.",
-        "Parity": f"Over {words.count(len(record.reference.steps), 'step')}, the loss, every gradient and every buffer "
-        "were compared with eager PyTorch's, from the same weights and with dropout off. Tolerances come from how far "
-        f"eager itself lies from {gauge}."
-        if record.reference.steps
+        "Parity": "The loss, every gradient and every buffer were compared with eager's, from the same weights, "
+        "with dropout off and with the same noise. Beyond a floor, tolerances come from eager's own rounding error."
+        if any(measured.check for measured in record.variants)
         else "",
         "Memory and profiles": "They were measured apart from the timed steps, so that they do not disturb them.",
     }

@@ -1,0 +1,69 @@
+"""Compares a variant's whole loss curve with eager's.
+
+Rounding builds up, and training can magnify it without limit, so a gap between two curves proves nothing. The curves
+only say which steps to check again from the same weights.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.experiment.check import Check
+from workbench.experiment.record import Record
+from workbench.results.analysis.parity.tolerances import limits_of
+
+NOTICEABLE, WIDE = 5, 50
+"""Gaps between the curves, as multiples of the floor of the tolerances."""
+JUMP = 20
+"""Rounding seldom widens the gap by this factor in one step."""
+SPREAD = 8
+
+
+@dataclass(frozen=True)
+class Curves:
+    steps: int
+    together: int
+    """The number of steps before the first noticeable gap."""
+    gap: float
+    """What counts as noticeable, as a share of the loss."""
+    unexamined: list[int]
+    """The steps that are still to be checked from the same weights."""
+
+
+def is_random(check: Check) -> bool:
+    return any(step.had_dropout or step.had_noise or step.drew_random_numbers for step in check.steps)
+
+
+def is_repeatable(check: Check) -> bool:
+    """Whether two backends should give the same curve."""
+    return check.rules > 1 and check.complete and not is_random(check)
+
+
+def eager_losses(record: Record) -> tuple[float, ...]:
+    """The longest curve of an eager variant."""
+    pairs = zip(record.experiment.variants, record.variants, strict=True)
+    curves = (measured.curve.losses for variant, measured in pairs if record.experiment.is_reference(variant))
+    return max(curves, key=len, default=())
+
+
+def compare_curves(record: Record, index: int) -> Curves | None:
+    check, losses = record.variants[index].check, record.variants[index].curve.losses
+    if check is None or not is_repeatable(check):
+        return None
+    reference = eager_losses(record) or check.eager_losses
+    if not (length := min(len(losses), len(reference))):
+        return None
+    ours, theirs = np.array(losses[:length]), np.array(reference[:length])
+    # A loss that passes through zero has no relative error to speak of.
+    sizes = np.maximum(np.minimum(abs(ours), abs(theirs)), max(1e-3 * abs(theirs[0]), 1e-30))
+    gaps, floor = abs(ours - theirs) / sizes, limits_of(check, record.experiment.device).floor
+    noticeable = np.flatnonzero(gaps > NOTICEABLE * floor)
+    widest_before = np.concatenate(([0.0], np.maximum.accumulate(gaps)[:-1]))
+    jumps = noticeable[gaps[noticeable] > JUMP * widest_before[noticeable]]
+    # A wrong gradient shows in the loss a step later.
+    suspects = {*jumps, *np.maximum(jumps - 1, 0), *np.flatnonzero(gaps > WIDE * floor)[:1]}
+    if check.frozen and len(noticeable):  # Once the curves have parted, they would hide a frozen value's effect.
+        suspects |= {*np.linspace(noticeable[0], length - 1, SPREAD, dtype=int)}
+    examined = {step.step for step in check.steps if not step.skipped_to}
+    together = int(noticeable[0]) if len(noticeable) else length
+    return Curves(length, together, NOTICEABLE * floor, sorted(map(int, suspects - examined)))
