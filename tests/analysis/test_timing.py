@@ -71,3 +71,41 @@ def test_one_process_gives_no_interval():
     rounds = Rounds([[series([10] * 5)], [series([5] * 5)]])
     assert rounds.speedup(1) is None
     assert rounds.timing(0).step_low_ms is None
+
+
+def long_steps(rng, count, rounds, bias):
+    return [[noisy_series(rng, 600, rounds, bias, noise=0.083, bursts=0) for _ in range(count)] for _ in range(2)]
+
+
+def test_with_long_steps_few_processes_give_a_narrow_interval_that_still_holds():
+    rng = np.random.default_rng(4)
+    samples = [long_steps(rng, 4, 12, bias=0.015) for _ in range(100)]
+    pooled, by_series = ([Rounds(each, pooled).speedup(1) for each in samples] for pooled in (True, False))
+    assert sum(speedup.low <= 1 <= speedup.high for speedup in pooled) >= 97
+    widths = [np.median([np.log(speedup.high / speedup.low) for speedup in found]) for found in (pooled, by_series)]
+    assert widths[0] < 0.65 * widths[1]
+
+
+def test_the_interval_widens_where_processes_differ_and_that_is_noticed():
+    rng = np.random.default_rng(5)
+    found = [Rounds(long_steps(rng, 6, 8, bias=0.1)) for _ in range(100)]
+    assert sum(rounds.speedup(1).low <= 1 <= rounds.speedup(1).high for rounds in found) >= 95
+    assert sum(rounds.estimate(1, 0).processes_differ for rounds in found) >= 85
+    assert sum(Rounds(long_steps(rng, 6, 8, bias=0)).estimate(1, 0).processes_differ for _ in range(100)) <= 15
+
+
+def test_refining_until_something_shows_raises_few_false_alarms():
+    rng = np.random.default_rng(6)
+    alarms = 0
+    for _ in range(100):
+        variants = [[noisy_series(rng, 10, rounds=2, bias=0.1) for _ in range(50)] for _ in range(2)]
+        looks = (Rounds([each[: 5 + 5 * n] for each in variants], refinements=n).speedup(1) for n in range(10))
+        alarms += any(not look.low <= 1 <= look.high for look in looks)
+    assert alarms <= 3
+    first, ninth = (Rounds(variants, refinements=n).speedup(1) for n in (0, 9))
+    assert ninth.low < first.low < first.high < ninth.high
+
+
+def test_pairs_are_quotients_of_the_ratios_to_the_baseline():
+    rounds = Rounds([[series([ms] * 4)] * 3 for ms in (40, 20, 25)])
+    assert (rounds.speedup(2, 1).ratio, rounds.speedup(2, 1).verdict) == (pytest.approx(0.8), "slower")

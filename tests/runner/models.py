@@ -3,8 +3,10 @@
 import ctypes
 import itertools
 import os
+import queue
 import random
 import sys
+import threading
 import time
 
 import torch
@@ -296,3 +298,17 @@ def warms_up_longer_the_second_time():
 
 def bad_twentieth_batch():
     return Regressor(), [*pairs(20), None]
+
+
+def reads_from_an_open_file():
+    print("built")
+    file = open(__file__, "rb", buffering=0)  # noqa: SIM115
+    rows = (torch.tensor([list(file.read(12))]) / 100 for _ in range(300))
+    return Regressor(), ((x, x[:, :1]) for x in rows)
+
+
+def fetches_in_a_thread():
+    print("built")
+    fetched, batches = queue.Queue(1), pairs()
+    threading.Thread(target=lambda: [fetched.put(batch) for batch in itertools.cycle(batches)], daemon=True).start()
+    return Regressor(), iter(fetched.get, None)

@@ -87,6 +87,8 @@ class Record(Frozen):
     """Present when `tune` chose the variants."""
     fingerprint: str = ""
     """Of the workload as it was built: its sources, weights, batches and settings, and the software."""
+    batches_digest: str | None = None
+    """Of many more batches than the fingerprint covers, if they were quick to read."""
     sources: dict[str, str] = {}
     """The SHA-256 of each of the user's files that the workload read, by path."""
     timing_rule: Literal["by_series", "pooled"] = "by_series"

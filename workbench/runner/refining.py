@@ -51,7 +51,8 @@ def _check_record(record: Record) -> None:
 def _check_workload(run: Run) -> None:
     stored = run.record
     built = run.build()
-    if not built or run.source.fingerprint != stored.fingerprint:
+    other_batches = len({run.source.batches, stored.batches_digest} - {None}) > 1
+    if not built or other_batches or run.source.fingerprint != stored.fingerprint:
         reason = "its fingerprint has changed, with its weights, its data, an environment variable or a package"
         raise _refusal(stored, reason if built else f"its model cannot be built ({run.measured(0).message})")
     run.record = stored
