@@ -312,3 +312,13 @@ def fetches_in_a_thread():
     fetched, batches = queue.Queue(1), pairs()
     threading.Thread(target=lambda: [fetched.put(batch) for batch in itertools.cycle(batches)], daemon=True).start()
     return Regressor(), iter(fetched.get, None)
+
+
+def slow_unless_it_stops_spinning():
+    """The loss function runs outside ORT's graph, so its sleep is in every step."""
+
+    def loss_fn(output, target):
+        time.sleep(0.01 if "allow_spinning=false" in os.environ["ORT_WORKBENCH_VARIANT"] else 0.1)
+        return functional.mse_loss(output, target)
+
+    return nn.Linear(12, 1), pairs(), loss_fn

@@ -18,9 +18,10 @@ def outcomes(result):
     return {candidate.name: candidate.outcome for candidate in result.record.search.candidates}
 
 
-def test_a_search_skips_twins_and_confirms_beside_the_baselines(compare, monkeypatch):
+def test_a_search_skips_twins_and_finds_a_planted_winner(compare, monkeypatch):
     with_moves(monkeypatch, {"enable_label_sparse_optimizer": False}, {"allow_spinning": False})
-    result = compare(":ordinary", runner=tuner(), budget=300)
+    monkeypatch.setattr("workbench.runner.tuning.tuning.DEFAULT_BUDGET_S", 1.5)
+    result = compare(":slow_unless_it_stops_spinning", runner=tuner(), budget=300)
     assert outcomes(result) == {
         "ort": "measured",
         "ort:enable_label_sparse_optimizer=false": "duplicate",
@@ -28,8 +29,15 @@ def test_a_search_skips_twins_and_confirms_beside_the_baselines(compare, monkeyp
     }
     assert [variant.name for variant in result.variants] == ["eager", "ort", "ort:allow_spinning=false"]
     assert result.ok
-    assert result.to_dict()["best"] in [variant.name for variant in result.variants]
+    assert result.to_dict()["best"] == "ort:allow_spinning=false"
     assert Store().ids() == [result.record.id]
+
+
+def test_the_search_starts_from_the_repair_where_stock_ort_does_not_match(compare, monkeypatch):
+    with_moves(monkeypatch)
+    result = compare(":branches_on_third_batch", runner=tuner(), budget=300)
+    assert outcomes(result) == {"ort:recipe=safe": "measured"}
+    assert [variant.parity.verdict for variant in result.variants] == ["match", "mismatch", "match"]
 
 
 def test_a_candidate_that_trains_something_else_is_dropped(compare, monkeypatch):

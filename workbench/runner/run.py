@@ -83,7 +83,9 @@ class Run:
         for log in self._logs:
             log.add("building the model", self.source.log)
         known = self.source.fingerprint
-        self.update(fingerprint=known, batches_digest=self.source.batches, sources=self.record.sources | self.source.files)
+        self.update(
+            fingerprint=known, batches_digest=self.source.batches, sources=self.record.sources | self.source.files
+        )
         self.cache = Cache(
             self.store.home / "cache" / known[:32] if known else self.scratch / "cache", self._prepared.fresh
         )

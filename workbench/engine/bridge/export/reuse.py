@@ -5,7 +5,6 @@ it reads. Those are noted as they are read, and kept with it. Users' own trainin
 """
 
 import contextlib
-import copy
 import hashlib
 import os
 import pickle
@@ -52,6 +51,8 @@ def exported(export: Callable[[], Any], setup: Setup, arguments: Mapping[str, An
         return export()
     sharing.outcome = "traced"
     plain = {name: value for name, value in arguments.items() if isinstance(value, int | str)}
+    # `wrap` reads some switches before the export, and changes the module by them.
+    plain |= {"parts": [name for name, _ in setup.module.named_modules()], "loss": setup.switches["loss_as_submodule"]}
     folder = sharing.folder / _hash(plain)
     inspector = arguments["runtime_inspector"]
     if sharing.may_read and (found := _read(folder, setup)):
@@ -63,10 +64,7 @@ def exported(export: Callable[[], Any], setup: Setup, arguments: Mapping[str, An
         sharing.outcome = "read"
         return result
 
-    switches = setup.switches
-    before = {
-        name: copy.copy(value) if isinstance(value, list | dict | set) else value for name, value in vars(setup).items()
-    }
+    switches, before = setup.switches, dict(vars(setup))
     setup.switches = noted = _Noted(switches)
     try:
         result = export()
@@ -74,7 +72,8 @@ def exported(export: Callable[[], Any], setup: Setup, arguments: Mapping[str, An
         setup.switches = switches
     # The call of a custom Function holds the user's own objects, and a copy of those would not follow the model.
     if all(isinstance(call.function, partial) for call in calls_of(setup)):
-        fields = {name: value for name, value in vars(setup).items() if _differs(value, before.get(name))}
+        fields = {name: value for name, value in vars(setup).items() if _may_have_changed(value, before.get(name))}
+        fields.pop("switches", None)  # The reader keeps its own.
         densities = {name: getattr(inspector, name) for name in _DENSITY_MAPS}
         if _write(folder / _hash(noted.read), noted.read, (result, fields, calls_of(setup), densities), setup):
             sharing.outcome = "written"
@@ -96,8 +95,8 @@ class _Noted(Mapping[str, Any]):
         return len(self._switches)
 
 
-def _differs(now: object, before: object) -> bool:
-    return now is not before and not (isinstance(now, list | dict | set) and not now and not before)
+def _may_have_changed(now: object, before: object) -> bool:
+    return now is not before or isinstance(now, list | dict | set)
 
 
 def _hash(values: Mapping[str, Any]) -> str:
