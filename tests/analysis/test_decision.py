@@ -53,7 +53,7 @@ def compared(monkeypatch):
 
         monkeypatch.setattr(parity, "judge", judge)
         fields |= {"experiment": build_experiment(model, variants, device="cpu"), "variants": tuple(variants.values())}
-        return Analysis(record((1, 1, 1)).model_copy(update=fields), Folder(Path("nowhere")))
+        return Analysis(record((1, 1, 1)).model_copy(update={"fingerprint": "f"} | fields), Folder(Path("nowhere")))
 
     return make
 
@@ -115,6 +115,15 @@ def test_a_speed_up_beside_unchecked_carries_that_word_and_is_not_recommended(co
         flat = " ".join(re.sub(r"<[^>]+>", " ", text).split())
         after = re.findall(r"(?<!–)[24]\.00×(?=(.{0,90}))", flat)
         assert after and all("unchecked" in rest for rest in after), after
+
+
+def test_measuring_more_is_offered_in_the_form_that_can_work(compared):
+    undecided = {"eager": ran(100), "ort": ran((70, 95, 130))}
+    (offered,) = follow_ups(compared(undecided))
+    assert (offered.label, offered.advised, offered.experiment.budget_s) == ("Measure more", True, 120)
+    assert compared(undecided, model="callable:f").recommendation.paste.startswith("workbench.refine('2026")
+    released = compared(undecided, fingerprint="")
+    assert released.recommendation.paste.startswith("ort-workbench compare mlp") and not follow_ups(released)
 
 
 def test_drifting_buffers_never_read_as_the_same_model(compared):

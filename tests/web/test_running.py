@@ -50,6 +50,10 @@ def test_pick_a_model_toggle_a_switch_and_compare(app, page):
     assert not [
         part.path for part in psutil.Process(app.pid).memory_maps() if re.search("libtorch|onnxruntime", part.path)
     ]
+
+    press(page.locator("#verdict"), "Measure more")
+    expect(page.locator("#progress tbody tr").last).to_contain_text("match")
+    assert cancel(page, app.store).id == record.id
     go_to(page, "Experiment")
     expect(page.locator("#variants li")).to_have_count(2)
     expect(page.get_by_role("checkbox", name="enable_label_sparse_optimizer")).not_to_be_checked()

@@ -18,7 +18,7 @@ from workbench.results.analysis import analyse
 from workbench.results.store import Store
 from workbench.runner import background, run_experiment
 from workbench.ui.comparison import Comparison
-from workbench.ui.forms import PRESETS, Draft, Preset, stored_choices, tuning
+from workbench.ui.forms import PRESETS, Draft, Preset, stored_choices, tuning, warming
 
 
 class Panel(controls.Part):
@@ -31,6 +31,7 @@ class Panel(controls.Part):
         self._sources: dict[str, str] = {}
         """For each comparison made here, the form's name of its model: two functions may have the same name."""
         self._running_model = ""
+        self._warm_for: tuple[str, str] | None = None
         self._notice, self._runner = controls.Notice(), Runner(self._finished)
         self._results = Results(_run=lambda *run: self._guarded(partial(self._follow_up, *run)))
         self._history = controls.styled(widgets.Dropdown(description="Stored comparisons"), "field", "wide")
@@ -59,6 +60,7 @@ class Panel(controls.Part):
             self._results,
         )
         self._form.watch(self._mark_presets)
+        self._form.watch(self._warm_up)
 
     def run(self) -> None:
         """Start the experiment in the form, and return at once."""
@@ -91,9 +93,12 @@ class Panel(controls.Part):
             self._enable(not self._runner.running)
             raise
 
-    def _follow_up(self, experiment: Experiment, runner: background.RunFunction = run_experiment) -> None:
+    def _follow_up(
+        self, experiment: Experiment, make_runner: Callable[[], background.RunFunction] | None = None
+    ) -> None:
         """Run what the comparison on show led to. If that is another experiment, the form takes it over."""
         model = self._sources.get(self.result.id if self.result else "", experiment.workload.model)
+        runner = make_runner() if make_runner else run_experiment
         self._launch(experiment, model, runner)
         if runner is run_experiment:
             self._form.set(Draft.from_experiment(experiment).with_model(model))
@@ -109,6 +114,11 @@ class Panel(controls.Part):
     def _mark_presets(self, draft: Draft) -> None:
         for preset, button in zip(PRESETS, self._presets, strict=True):
             controls.mark(button, "selected", preset.is_asked_by(draft))
+
+    def _warm_up(self, draft: Draft) -> None:
+        if warming.needs(draft) != self._warm_for and not self._runner.running:
+            self._warm_for = warming.needs(draft)
+            warming.warm_up(draft)
 
     def _finished(self, comparison: Comparison | None) -> None:
         try:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from workbench import words
 from workbench.errors import InputError
 from workbench.experiment.record import Record
-from workbench.experiment.spec import Experiment, Variant
+from workbench.experiment.spec import DEFAULT_BUDGET_S, MAX_SECONDS, MAX_VARIANTS, Experiment, Variant
 from workbench.experiment.switches.exporting import wrap_arguments
-from workbench.inputs.preparing import name_variants
+from workbench.inputs import catalog
+from workbench.inputs.preparing import name_variants, with_more_time
 from workbench.inputs.reproduce import one_line_to_run
 from workbench.results.analysis import memory, repair, speeds
 from workbench.results.analysis.schema import Pair, Recommendation, Speedup, VariantResult
@@ -121,11 +122,8 @@ class _Decision:
         if not (open_ and self.plain) or self.record.search:
             return None
         variant, speedup = max(open_, key=lambda rival: rival[1].ratio)
-        return Recommendation(
-            advice=f"Measure more. So far, {variant.name} is {speeds.against(speedup, variant, self.plain)}.",
-            paste=f"ort-workbench refine {self.record.id} --budget {speedup.budget_to_settle_s}",
-            next_step="refine",
-        )
+        so_far = f"So far, {variant.name} is {speeds.against(speedup, variant, self.plain)}."
+        return self._refine(so_far, speedup.budget_to_settle_s or self.experiment.budget_s)
 
     def _stay(self) -> Recommendation | None:
         plain = self.plain
@@ -159,24 +157,30 @@ class _Decision:
             advice = "Run again with a smaller batch. Gradient accumulation gives a large batch in parts."
             return Recommendation(advice=advice)
         if any(variant.status == "timed_out" for variant in faulty):
-            longer = experiment.model_copy(update={"timeout_s": 4 * experiment.timeout_s})
+            longer = experiment.model_copy(update={"timeout_s": min(4 * experiment.timeout_s, MAX_SECONDS)})
             return _run("Run again with a longer time-out, unless the model hangs.", longer)
         if eager := next((variant for variant in faulty if variant.backend == "eager"), None):
             return Recommendation(advice=f"Get the model to train in plain PyTorch first. {_fault_of(eager)}")
         if self.record.state != "complete":
             return _run(f"Run it again. The comparison was {self.record.state} before it could decide.", experiment)
         if "eager" not in backends:
-            added = name_variants(["eager", *experiment.variants[:15]])
+            added = name_variants(["eager", *experiment.variants[: MAX_VARIANTS - 1]])
             return _run(
                 "Run it beside eager, to see what it changes.", experiment.model_copy(update={"variants": added})
             )
         if backends == {"eager"}:
             added = name_variants([experiment.variants[0], "ort"])
             return _run("Add ort, to see what ORTModule changes.", experiment.model_copy(update={"variants": added}))
-        paste = f"ort-workbench refine {self.record.id}"
-        return Recommendation(
-            advice="Measure more. Too few steps were timed for a verdict.", paste=paste, next_step="refine"
-        )
+        return self._refine("Too few steps were timed for a verdict.", max(self.experiment.budget_s, DEFAULT_BUDGET_S))
+
+    def _refine(self, why: str, seconds: float) -> Recommendation:
+        record, advice, seconds = self.record, f"Measure more. {why}", min(seconds, MAX_SECONDS)
+        if not (record.fingerprint and record.stored):  # Nothing can be added to it.
+            return _run(advice, with_more_time(self.experiment, seconds))
+        paste = f"ort-workbench refine {record.id} --budget {seconds:g}"
+        if catalog.model_kind(self.experiment.workload.model) == "callable":
+            paste = f"workbench.refine({record.id!r}, budget={seconds:g})"
+        return Recommendation(advice=advice, paste=paste, next_step="refine")
 
     def _use(self, variant: VariantResult, advice: str) -> Recommendation:
         if self.rivals and (wrong := [v.name for v in self.variants if v.parity.verdict == "mismatch"]):

@@ -1,14 +1,17 @@
 """The runs that a result offers with one click."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from workbench.experiment.spec import Experiment
+from workbench.inputs.preparing import with_more_time
 from workbench.results.analysis import Analysis, repair
-from workbench.runner import run_experiment
+from workbench.runner import refiner, run_experiment
 from workbench.runner.background import RunFunction
 
-MOST_ADDED_S = 120.0
-"""One click never takes longer than this, however much time a verdict would need."""
+MOST_ADDED_S = 120
+"""A verdict can need hours of timing. One click adds no more than this, or than the comparison's own budget."""
 
 
 @dataclass(frozen=True)
@@ -19,19 +22,41 @@ class FollowUp:
     advised: bool
     """Whether it is the recommendation's next step."""
     experiment: Experiment
-    runner: RunFunction
+    runner: Callable[[], RunFunction]
+    """Called at the click, since it may refuse: the model's file can have changed by then."""
 
 
 def follow_ups(analysis: Analysis) -> list[FollowUp]:
-    record, variants, advised = analysis.record, analysis.variants, analysis.recommendation.next_step
-    offered: list[FollowUp] = []
-    if record.state == "running":
-        return offered
-    if repair.to_repair(record, variants):
-        help = "Runs the same comparison with recipe=safe, which leaves to PyTorch what ORT cannot run as written."
-        repaired = repair.repaired_experiment(record, variants)
-        offered.append(
-            FollowUp("repair", "Run again with the repair", help, advised == "repair", repaired, run_experiment)
-        )
-    # REFINE
-    return offered
+    if analysis.record.state == "running":
+        return []
+    return [found for found in (_repair(analysis), _measure_more(analysis)) if found]
+
+
+def _repair(analysis: Analysis) -> FollowUp | None:
+    if not repair.to_repair(analysis.record, analysis.variants):
+        return None
+    return FollowUp(
+        "repair",
+        "Run again with the repair",
+        "Runs the same comparison with recipe=safe, which leaves to PyTorch what ORT cannot run as written.",
+        analysis.recommendation.next_step == "repair",
+        repair.repaired_experiment(analysis.record, analysis.variants),
+        lambda: run_experiment,
+    )
+
+
+def _measure_more(analysis: Analysis) -> FollowUp | None:
+    record = analysis.record
+    compared = analysis.pairs or any(variant.provisional_ratio for variant in analysis.variants)
+    if not (compared and record.fingerprint and record.stored):
+        return None
+    needed_s = max((pair.budget_to_settle_s or 0 for pair in analysis.pairs), default=0)
+    seconds = max(record.experiment.budget_s, min(needed_s, MOST_ADDED_S))
+    return FollowUp(
+        "refine",
+        "Measure more",
+        f"Adds {seconds:g} s of timed steps to this comparison, to narrow its intervals.",
+        analysis.recommendation.next_step == "refine",
+        with_more_time(record.experiment, seconds),
+        partial(refiner, record),
+    )

@@ -11,7 +11,7 @@ from workbench.errors import InputError
 from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S
 from workbench.experiment.switches import import_switches
 from workbench.inputs.preparing import MAX_EXPERIMENT_BYTES, parse_experiment
-from workbench.ui.forms import PRESETS, Draft, device_for, first_draft, in_form_words, tuning
+from workbench.ui.forms import PRESETS, Draft, device_for, first_draft, in_form_words, tuning, warming
 from workbench.ui.web.events import Updates, action, fragment, listen, notice, render
 from workbench.ui.web.jobs import Jobs
 from workbench.ui.web.variant_editor import VariantEditor
@@ -97,7 +97,7 @@ class ExperimentScreen:
             return self.show(replace(form, query=query)) if form else self._start_again()
 
         def click(form: Form | None, event: gr.EventData) -> Updates:
-            return self.show(replace(form, draft=_clicked(form.draft, action(event)))) if form else self._start_again()
+            return self._change(form, _clicked(form.draft, action(event))) if form else self._start_again()
 
         def run(form: Form | None) -> Updates:
             return self._start(form, watch, lambda draft: self._jobs.start(draft.to_experiment()))
@@ -129,9 +129,14 @@ class ExperimentScreen:
         def edit(form: Form | None, *values: Any) -> Updates:
             if form is None:
                 return self._start_again()
-            return self.show(replace(form, draft=change(form.draft, *values)), sources[0] if typed else None)
+            return self._change(form, change(form.draft, *values), sources[0] if typed else None)
 
         listen(trigger, edit, [self.form, *sources], self.outputs)
+
+    def _change(self, form: Form, draft: Draft, typed_in: Any = None) -> Updates:
+        if warming.needs(draft) != warming.needs(form.draft):
+            self._jobs.warm_up(draft)
+        return self.show(replace(form, draft=draft), typed_in)
 
     def _start(self, form: Form | None, watch: Callable[[str], Updates], start: Callable[[Draft], str]) -> Updates:
         if form is None:

@@ -1,12 +1,15 @@
 """The comparisons that the app started. They belong to the server, so they outlive a page."""
 
+import contextlib
 import secrets
 import threading
 
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
+from workbench.inputs.preparing import build_experiment
 from workbench.runner import run_experiment
 from workbench.runner.background import BackgroundRun, RunFunction
+from workbench.ui.forms import Draft, warming
 from workbench.ui.views.so_far import so_far
 from workbench.ui.web.permissions import Permissions
 
@@ -34,6 +37,13 @@ class Jobs:
             key = f"run-{secrets.token_hex(6)}"
             self._runs[key] = BackgroundRun(prepared, self.store, runner=runner, on_change=_derive_figures)
         return key
+
+    def warm_up(self, draft: Draft) -> None:
+        """Not for a model that a browser may not run, and not while something is measured."""
+        if not self.unfinished():
+            with contextlib.suppress(InputError):
+                self.permissions.check(build_experiment(draft.model))
+                warming.warm_up(draft)
 
     def find(self, key: str) -> BackgroundRun | None:
         """The job with this key, or the unfinished one that makes the comparison with this id."""

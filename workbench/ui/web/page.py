@@ -83,6 +83,7 @@ class Page:
 
     def _load(self, request: gr.Request) -> Updates:
         key, draft = dict(request.query_params).get("show", ""), self._experiment.first
+        self._jobs.warm_up(draft)
         if not key:
             return self._experiment.edit(draft) | {self._elsewhere: render("elsewhere", runs=self._jobs.unfinished())}
         with contextlib.suppress(InputError):
@@ -102,7 +103,7 @@ class Page:
             case "repair" | "refine":
                 for offered in follow_ups(self._analyse(id)):
                     if offered.key == action:
-                        return self._go_to(self._jobs.start(offered.experiment, offered.runner))
+                        return self._go_to(self._jobs.start(offered.experiment, offered.runner()))
             case "across":
                 return {self._tabs: gr.update(selected="across")}
         return {}
