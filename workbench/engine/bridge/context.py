@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from workbench.experiment.observations import Mend, TraceNote
+from workbench.experiment.observations import InPyTorch, Mend, TraceNote
 
 
 class RunningStatistics(NamedTuple):
@@ -31,6 +31,10 @@ class Setup:
     training: bool
     graph_dir: Path | None = None
     profile_prefix: Path | None = None
+    capture: Any = None
+    """With `capture=guarded`, the `Capture` that runs the module in place of ORT's own forward."""
+    input_axes: Mapping[str, dict[int, str]] | None = None
+    """For a stretch of a guarded module, the only dimensions of its inputs that vary, with their names."""
 
     input_shapes: dict[str, list[int]] = field(default_factory=dict)
     """The shapes of the batch that was traced, by graph input."""
@@ -43,6 +47,10 @@ class Setup:
     label_density: float | None = None
     recompute_log: str = ""
     fallback_reason: str | None = None
+    flops: int = 0
+    """The matrix and convolution arithmetic of a forward pass on the batch that was traced."""
+    called_flops: Mapping[InPyTorch, int] = field(default_factory=dict)
+    """The part of it for which the graph calls PyTorch."""
 
     def add_mend(self, mend: Mend) -> None:
         """Record a mend, in place of any of its name."""

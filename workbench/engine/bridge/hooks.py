@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 
 import onnx
 
+from workbench.engine.bridge.capture import counting
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.cuda import optional_kernels
 from workbench.engine.bridge.export import grad_mode, half_types, module_state, static_shapes, symbolics, trace_notes
@@ -42,10 +43,12 @@ AROUND_EXPORT: list[Callable[[Setup], AbstractContextManager[None]]] = [
     module_state.leaving_module_untouched,
     symbolics.registered_symbolics,
     trace_notes.refusing_tensor_hooks,
+    counting.counting_trial_run,
 ]
 """Around both runs of the user's forward: ORT's trial run on a copy, and the trace. Outermost first."""
 
 AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
+    counting.not_counting,
     trace_notes.taking_notes,
     own_modes.keeping_modes,
     grad_mode.following_grad_mode,

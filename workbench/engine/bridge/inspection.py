@@ -6,13 +6,17 @@ from typing import Any
 import torch
 
 from workbench.engine.bridge import managers, settings
+from workbench.engine.bridge.capture import share
 from workbench.errors import InputError
 from workbench.experiment.observations import STAGES, OrtReport, Stage
 
 
 def graph_files(wrapped: torch.nn.Module) -> dict[Stage, Path]:
     """Return the graphs that exist under `graph_dir`."""
-    folder = _training_manager(wrapped).setup.graph_dir
+    setup = _training_manager(wrapped).setup
+    if setup.capture:
+        setup.capture.sessions.write_graphs(setup.capture.ledger.stretches())
+    folder = setup.graph_dir
     files = {stage: folder / f"{stage}.onnx" for stage in STAGES} if folder else {}
     return {stage: file for stage, file in files.items() if file.exists()}
 
@@ -20,24 +24,38 @@ def graph_files(wrapped: torch.nn.Module) -> dict[Stage, Path]:
 def end_profiling(wrapped: torch.nn.Module) -> Path:
     """Stop ORT's profiler and return its file."""
     manager = _training_manager(wrapped)
-    if manager.setup.profile_prefix is None or manager._execution_agent is None:
+    if manager.setup.profile_prefix is None or not _running(manager):
         raise InputError("There is no profile: wrap the module with a profile_prefix and run a training step first.")
+    if capture := manager.setup.capture:
+        return Path(capture.sessions.end_profiling(capture.ledger.stretches()))
     return Path(manager._execution_agent._inference_session.end_profiling())
 
 
 def report(wrapped: torch.nn.Module) -> OrtReport:
-    """Return the evidence from the training manager."""
+    """Return the evidence from the training manager, and for a guarded module from those of its stretches."""
     manager = _training_manager(wrapped)
-    setup = manager.setup
+    setup, running = manager.setup, _running(manager)
+    setups = [each.setup for each in running] if setup.capture else [setup]
+    densities = [each.label_density for each in setups if each.label_density is not None]
+    session = _manager_settings(manager) | (_session_settings(running[0]._execution_agent) if running else {})
     return OrtReport(
-        fallback_reason=setup.fallback_reason,
-        mends=tuple(setup.mends),
+        mends=tuple({mend.name: mend for each in setups for mend in each.mends}.values()),
         trace_notes=tuple(setup.trace_notes),
-        session=_manager_settings(manager) | _session_settings(manager._execution_agent),
-        label_density=setup.label_density,
-        has_loss_submodule=any(isinstance(module, torch.nn.CrossEntropyLoss) for module in setup.module.modules()),
-        recompute_log=setup.recompute_log,
+        session=session | {"capture": setup.switches["capture"]},
+        label_density=min(densities, default=None),
+        has_loss_submodule=any(
+            isinstance(module, torch.nn.CrossEntropyLoss) for each in setups for module in each.module.modules()
+        ),
+        recompute_log="\n".join(each.recompute_log for each in setups if each.recompute_log),
+        **(setup.capture.ledger.fields() if setup.capture else share.of_trace(setup, bool(running))),
     )
+
+
+def _running(manager: managers.Training) -> list[Any]:
+    """The managers whose sessions have run the training steps."""
+    if capture := manager.setup.capture:
+        return [stretch.manager for stretch in capture.ledger.stretches()]
+    return [] if manager._execution_agent is None else [manager]
 
 
 def _training_manager(wrapped: Any) -> managers.Training:
@@ -63,8 +81,6 @@ def _manager_settings(manager: Any) -> dict[str, str]:
 
 
 def _session_settings(agent: Any) -> dict[str, str]:
-    if agent is None:
-        return {}
     session = agent._inference_session
     options = session.get_session_options()
     names = ("intra_op_num_threads", "enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse")

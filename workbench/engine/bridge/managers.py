@@ -15,6 +15,7 @@ from onnxruntime.training.ortmodule._training_manager import TrainingManager
 from onnxruntime.training.ortmodule._utils import get_device_from_module_and_inputs
 
 from workbench.engine.bridge import backward, hooks, randomness, settings
+from workbench.engine.bridge.capture import counting
 from workbench.engine.bridge.context import Setup, setting_up
 from workbench.engine.bridge.cuda import provider
 from workbench.engine.bridge.export import saved_graphs, static_shapes
@@ -152,6 +153,8 @@ class _Configured:
             self._execution_agent.run_forward = randomness.seeded(self._execution_agent.run_forward, self._device)
             plans = self._runtime_options.memory_optimizer_config_file_path if self.setup.training else ""
             self.unfinished = backward.Unfinished() if plans and "Dropout" in Path(plans).read_text() else None
+        if self.setup.training:
+            counting.count_callbacks(self._execution_agent, self.setup)
         for profile in self._profiles() - earlier_profiles:
             if profile.stat().st_size:  # from the session that ORT makes, and drops, to look for recompute plans
                 profile.unlink()

@@ -26,12 +26,18 @@ def wrap(
         if item.source == "default" and item.detail:
             warnings.warn(f"{item.detail}.", stacklevel=4)
     values = {name: item.value for name, item in effective.items()}
-    if values["loss_as_submodule"]:
+    if values["loss_as_submodule"] and values["capture"] == "trace":
         from workbench.engine.bridge.export.loss_submodule import apply_loss_submodule
 
         apply_loss_submodule(module)
     training = Setup(module, values, True, _absolute(graph_dir), _absolute(profile_prefix))
-    return build(training, Setup(module, values, False))
+    wrapped = build(training, Setup(module, values, False))
+    if values["capture"] == "guarded":
+        from workbench.engine.bridge.capture.guarding import Capture
+
+        training.capture = Capture(module, values, training.graph_dir, training.profile_prefix)
+        wrapped.run_through(training.capture)
+    return wrapped
 
 
 def build(training: Setup, inference: Setup) -> Wrapped:

@@ -31,16 +31,16 @@ def read_ort_profile(profile_json: Path, graph: Graph, steps: int, trace_path: P
         raise InputError(f"{profile_json} is not a finished ONNX Runtime profile. Profile the model again.") from error
     nodes = {node.name: node for node in graph.nodes}
     forward = {name for name, node in nodes.items() if not node.backward}
-    is_forward = [any(kernel["name"] in forward for kernel in kernels) for _, kernels in runs]
+    passes = _passes(runs, forward)
     # A forward pass with no backward pass after it is not a training step.
-    starts = [index for index, pair in enumerate(pairwise(is_forward)) if pair == (True, False)]
+    starts = [index for index, pair in enumerate(pairwise(phase for phase, _ in passes)) if pair == _PHASES]
     if not 0 < steps <= len(starts):
         raise InputError(f"{profile_json} holds {len(starts)} training steps of this graph, not the {steps} asked for.")
 
     durations: dict[tuple[str, str, Literal["forward", "backward"]], list[int]] = defaultdict(list)
     trace: list[_Event] = []
     for step, start in enumerate(starts[-steps:]):
-        for phase, (run, kernels) in zip(_PHASES, runs[start : start + 2], strict=True):
+        for phase, (run, kernels) in passes[start : start + 2]:
             trace.append(_span(run, f"{phase} pass", {"step": step}))
             for kernel in kernels:
                 node = nodes.get(kernel["name"])
@@ -74,6 +74,18 @@ def _runs(events: list[_Event]) -> list[_Run]:
             ):
                 inside.append(kernel | {"name": kernel["name"].removesuffix(_KERNEL)})
     return runs
+
+
+def _passes(runs: list[_Run], forward: set[str]) -> list[tuple[Literal["forward", "backward"], _Run]]:
+    """Each graph of a guarded variant is a run of its own. Those in a row that share a phase are one pass."""
+    passes: list[tuple[Literal["forward", "backward"], _Run]] = []
+    for run, kernels in runs:
+        phase = _PHASES[not any(kernel["name"] in forward for kernel in kernels)]
+        if passes and passes[-1][0] == phase and run.get("merged"):
+            first, earlier = passes.pop()[1]
+            run, kernels = first | {"dur": _end(run) - first["ts"]}, earlier + kernels
+        passes.append((phase, (run, kernels)))
+    return passes
 
 
 def _end(event: _Event) -> int:

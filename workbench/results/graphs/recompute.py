@@ -15,20 +15,28 @@ def recompute_plans(log: str) -> list[RecomputePlan]:
 
     The savings are ORT's estimates, each for that plan alone. They need not add up when plans are combined.
     """
-    plans = []
+    plans: dict[str, RecomputePlan] = {}
     for row in _ROW.finditer(log):
         saved, formula = re.split(r"\s{2,}", row["saving"].strip() + "  ")[:2]
-        plans.append(
-            RecomputePlan(
-                id=plan_id(row["plan"]),
-                subgraph=", ".join(map(_operators, row["plan"].split(","))),
-                count=int(row["count"]),
-                saved_bytes=int(saved.replace(",", "")) if _BYTES.fullmatch(saved) else None,
-                saved_formula=formula,
-                active=row["state"] == "ON",
-            )
+        plan = RecomputePlan(
+            id=plan_id(row["plan"]),
+            subgraph=", ".join(map(_operators, row["plan"].split(","))),
+            count=int(row["count"]),
+            saved_bytes=int(saved.replace(",", "")) if _BYTES.fullmatch(saved) else None,
+            saved_formula=formula,
+            active=row["state"] == "ON",
         )
-    return sorted(plans, key=lambda plan: -(plan.saved_bytes or 0))
+        plans[plan.id] = _added(plans[plan.id], plan) if plan.id in plans else plan
+    return sorted(plans.values(), key=lambda plan: -(plan.saved_bytes or 0))
+
+
+def _added(first: RecomputePlan, second: RecomputePlan) -> RecomputePlan:
+    """A variant with several graphs has a table for each, and a plan applies to them all."""
+    saved = None if first.saved_bytes is None or second.saved_bytes is None else first.saved_bytes + second.saved_bytes
+    formula = f"{first.saved_formula} + {second.saved_formula}"
+    return first.model_copy(
+        update={"count": first.count + second.count, "saved_bytes": saved, "saved_formula": formula}
+    )
 
 
 def _operators(plan: str) -> str:

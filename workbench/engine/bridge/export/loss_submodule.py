@@ -43,12 +43,17 @@ def _exporting_for_training() -> bool:
 
 
 def _drop_token_logits(module: nn.Module, args: Any, output: Any) -> Any:
+    return without_token_logits(output) if _exporting_for_training() else None
+
+
+def without_token_logits(output: Any) -> Any:
     """The gain comes from never computing the logits of unlabelled tokens, which ORT must if it is to return them."""
-    if not _exporting_for_training() or not isinstance(output, sys.modules["transformers.utils"].ModelOutput):
-        return None
-    if "loss" in output and isinstance(output.get("logits"), torch.Tensor) and output["logits"].dim() == 3:
-        return dataclasses.replace(output, logits=None)
-    return None
+    if not (dataclasses.is_dataclass(output) and isinstance(output, dict) and "loss" in output):  # no ModelOutput
+        return output
+    logits = output.get("logits")
+    return (
+        type(output)(**{**output, "logits": None}) if isinstance(logits, torch.Tensor) and logits.dim() == 3 else output
+    )
 
 
 def _start_routing(module: nn.Module, args: Any) -> None:

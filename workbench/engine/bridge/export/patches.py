@@ -83,6 +83,7 @@ def _hide_output(stock: Callable[..., Any], **kwargs: Any) -> AbstractContextMan
 def _export_model(setup: Setup, stock: Callable[..., Any], **kwargs: Any) -> Any:
     inputs = kwargs["model_info_for_export"]
     setup.input_shapes = dict(zip(inputs.onnx_graph_input_names, inputs.onnx_graph_input_shapes, strict=True))
+    inputs.onnx_graph_input_dynamic_axes_map.update(setup.input_axes or {})
 
     def export() -> Any:
         setup.mends, setup.trace_notes, setup.label_density = [], [], None

@@ -1,0 +1,193 @@
+"""Calls the model under TorchDynamo, and gives each graph that comes of it to a `Program`."""
+
+import itertools
+import logging
+import re
+import types
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch import Tensor, fx, nn
+from torch.utils._pytree import tree_leaves
+
+from workbench.engine.bridge.capture import counting, reading
+from workbench.engine.bridge.capture.ledger import Call, Ledger
+from workbench.engine.bridge.capture.ops import Graph
+from workbench.engine.bridge.capture.program import Program
+from workbench.engine.bridge.capture.sessions import Sessions
+from workbench.engine.bridge.export.loss_submodule import without_token_logits
+from workbench.experiment.observations import InPyTorch
+
+RECOMPILE_LIMIT = 64
+_DYNAMO = {
+    "allow_unspec_int_on_nn_module": True,  # or a counter in the model is a new graph on each step
+    "skip_nnmodule_hook_guards": False,  # or a hook that is added later never runs
+    "recompile_limit": RECOMPILE_LIMIT,
+    "suppress_errors": True,  # PyTorch runs what Dynamo fails on, and so raises the model's own errors
+    "optimize_ddp": False,
+}
+_active: ContextVar[tuple["Capture", Call] | None] = ContextVar("workbench_capture", default=None)
+_serial = itertools.count()
+
+
+class Capture:
+    """Stands in for the module's `forward`."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        switches: Mapping[str, Any],
+        graph_dir: Path | None = None,
+        profile_prefix: Path | None = None,
+    ) -> None:
+        self.module = module
+        self.sessions, self.ledger = Sessions(switches, graph_dir, profile_prefix), Ledger()
+        self._weights: dict[int, tuple[str, Tensor]] = {}
+        self._programs: dict[tuple[_Captured, tuple[str | None, ...], bool], Program] = {}
+        # Dynamo keeps its graphs, its limit on them and what it has seen change with the code, under its name.
+        code = _call.__code__.replace(co_name=f"call_{next(_serial)}")
+        self._compiled = torch.compile(types.FunctionType(code, globals()), backend=_backend)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy captures the model afresh."""
+        return Capture, (self.module, self.sessions.switches)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        in_training = self.module.training and torch.is_grad_enabled()
+        if not self.sessions.switches["use_static_shape"]:
+            _expect_changes((args, kwargs))
+        drop_logits = in_training and self.sessions.switches["loss_as_submodule"]
+        with self.ledger.recording(in_training) as call, torch._dynamo.config.patch(_DYNAMO):
+            token = _active.set((self, call))
+            try:
+                return self._compiled(self.module, args, kwargs, drop_logits)
+            finally:
+                _active.reset(token)
+
+    def weight_names(self, args: Sequence[Any]) -> tuple[str | None, ...]:
+        """For each of a graph's arguments, its name if it is one of the module's weights."""
+        if any(type(arg) is nn.Parameter and id(arg) not in self._weights for arg in args):
+            earlier = self._weights
+            self._weights = {id(weight): (name, weight) for name, weight in self.module.named_parameters()}
+            replaced = {name for key, (name, _) in earlier.items() if key not in self._weights}
+            self._drop([key for key in self._programs if not replaced.isdisjoint(key[1])])
+        return tuple(self._weights.get(id(arg), (None,))[0] for arg in args)
+
+    def program(self, captured: "_Captured", args: Sequence[Any], in_training: bool) -> Program:
+        """Layers of one class may share a graph, but each has its own sessions and its own names in them."""
+        names = self.weight_names(args)
+        key = (captured, names, in_training)
+        if key not in self._programs:
+            graph = captured.read()
+            self._drop([other for other in self._programs if _supersedes(key, other)])
+            weights = {value: name for value, name in zip(graph.inputs, names, strict=True) if name}
+            modules = _renamed({op.module for op in graph.ops}, captured.weight_names, names)
+            self._programs[key] = Program(graph, weights, modules, captured.ended_by, self.sessions)
+        return self._programs[key]
+
+    def _drop(self, keys: Sequence[Any]) -> None:
+        for key in keys:
+            self.ledger.forget(self._programs.pop(key))
+
+
+def _call(module: nn.Module, args: Any, kwargs: Any, drop_logits: bool) -> Any:
+    output = module(*args, **kwargs)
+    return without_token_logits(output) if drop_logits else output
+
+
+def _backend(captured: fx.GraphModule, example_inputs: Sequence[Any]) -> "_Captured":
+    """One backend for all modules, as Dynamo keeps a graph for good and reuses it wherever its guards hold."""
+    active = _active.get()
+    assert active is not None
+    return _Captured(captured, active[0].module, active[0].weight_names(example_inputs))
+
+
+class _Captured:
+    """One graph from Dynamo. It holds no weight and no session."""
+
+    def __init__(self, captured: Any, module: nn.Module, weight_names: tuple[str | None, ...]) -> None:
+        self.weight_names = weight_names
+        self.ended_by = _ended_by(captured.compile_subgraph_reason)
+        self._captured = captured
+        self._module_names = {id(part): name for name, part in module.named_modules()}
+        self._graph: Graph | None = None
+
+    def read(self) -> Graph:
+        """Not before the first run: until Dynamo has made its guards, a size may still turn out to be fixed."""
+        self._graph = self._graph or reading.read(self._captured, self._module_names)
+        return self._graph
+
+    def __call__(self, *args: Any) -> Any:
+        active = _active.get()
+        assert active is not None
+        capture, call = active
+        program = capture.program(self, args, call.in_training)
+        call.programs.append(program)
+        return program.run(args, call)
+
+
+def _expect_changes(inputs: Any) -> None:
+    """Make the batch size and the length of token sequences dynamic at once. Others become so when they change."""
+    for tensor in tree_leaves(inputs):
+        if type(tensor) is Tensor and tensor.dim():
+            is_sequence = tensor.dim() == 2 and not tensor.is_floating_point()
+            torch._dynamo.maybe_mark_dynamic(tensor, [0, 1] if is_sequence else [0])
+
+
+def _supersedes(new: tuple[_Captured, Any, bool], old: tuple[_Captured, Any, bool]) -> bool:
+    """Whether a graph is an earlier one with more sizes dynamic. The sessions of that one only hold on to memory."""
+
+    def outline(captured: _Captured, names: Any, in_training: bool) -> object:
+        ops = [op for op in captured.read().ops if any(value.dtype for value in op.results)]
+        return in_training, set(names) - {None}, [(op.name, op.file, op.line, op.grad_enabled) for op in ops]
+
+    return len(new[0].read().symbols) > len(old[0].read().symbols) and outline(*new) == outline(*old)
+
+
+def _renamed(modules: set[str], then: Sequence[str | None], now: Sequence[str | None]) -> dict[str, str]:
+    """The modules' names in the layer that runs now, where the graph was captured in another one."""
+    for old, new in zip(then, now, strict=True):
+        if old and new and old != new:
+            old_path, new_path = old.split("."), new.split(".")
+            while old_path and new_path and old_path[-1] == new_path[-1]:
+                old_path.pop()
+                new_path.pop()
+            paths = {name: name.split(".") for name in modules}
+            size = len(old_path)
+            return {name: ".".join(new_path + path[size:]) for name, path in paths.items() if path[:size] == old_path}
+    return {}
+
+
+def _ended_by(reason: Any) -> InPyTorch | None:
+    if not reason.graph_break:
+        return None
+    cause = reason.reason.strip().partition("\n")[0].rstrip(".")
+    text = f"TorchDynamo ends its graph here ({cause})"
+    if re.search("generic_jump|Data-dependent branching", cause):
+        text = "a Python branch depends on a tensor"
+    elif "Tensor.item" in cause:
+        text = "a tensor becomes a Python number"
+    frames = [frame for frame in reason.user_stack if not frame.filename.startswith(torch.__path__[0] + "/")]
+    return counting.place(text, file=frames[-1].filename, line=frames[-1].lineno) if frames else counting.place(text)
+
+
+def _keep_for_report(record: logging.LogRecord) -> bool:
+    """Dynamo's warnings advise on settings that are not the user's here. What they mean goes into the report."""
+    active = _active.get()
+    if active is None or record.levelno != logging.WARNING:
+        return True
+    message, notes = record.getMessage(), active[0].ledger.notes
+    if found := re.search(r"function: '.*' \((.+):(\d+)\)\s+last reason: (?:\d+/\d+: )?(.*)", message):
+        reason = f"TorchDynamo gave up after {RECOMPILE_LIMIT} graphs of this function (last: {found[3][:200]})"
+        notes[counting.place(reason, file=found[1], line=int(found[2]))] = None
+    elif found := re.search(r"WON'T CONVERT \S+ (.+) line (\d+)", message):
+        notes[counting.place("TorchDynamo fails on this function", file=found[1], line=int(found[2]))] = None
+    return False
+
+
+for _name in ("convert_frame", "variables.tensor"):
+    logging.getLogger(f"torch._dynamo.{_name}").addFilter(_keep_for_report)

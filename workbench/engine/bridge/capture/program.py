@@ -1,0 +1,109 @@
+"""Runs one of Dynamo's graphs, for one set of weights, as stretches and single operators."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from workbench.engine.bridge.capture import rules
+from workbench.engine.bridge.capture.checking import FaultError
+from workbench.engine.bridge.capture.counting import not_counting, place
+from workbench.engine.bridge.capture.narrowing import Narrowing
+from workbench.engine.bridge.capture.ops import Graph, Op, Value, Values, filled, found_in
+from workbench.engine.bridge.capture.planning import Part, plan
+from workbench.engine.bridge.capture.stretch import FOR_CHECKS, Stretch
+from workbench.engine.bridge.capture.traceable import Layout
+from workbench.experiment.observations import InPyTorch
+
+if TYPE_CHECKING:
+    from workbench.engine.bridge.capture.ledger import Call
+    from workbench.engine.bridge.capture.sessions import Sessions
+
+
+class Program:
+    """The steps change whenever a stretch turns out to have a fault."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        weight_names: Mapping[Value, str],
+        modules: Mapping[str, str],
+        ended_by: InPyTorch | None,
+        sessions: "Sessions",
+    ) -> None:
+        self.graph, self._modules, self._ended_by, self._sessions = graph, modules, ended_by, sessions
+        self._written = frozenset(value.storage for op in graph.ops for value in op.writes)
+        self._weight_names = {value: name for value, name in weight_names.items() if value.storage not in self._written}
+        self._narrowing = Narrowing()
+        self._narrowing.stays |= rules.staying(graph)
+        self._narrowing.cuts |= dict.fromkeys(rules.after_hooked_tensors(graph), "a hook needs the tensor before it")
+        self._stretches: dict[Part, Stretch] = {}
+        self._places: dict[Op, InPyTorch] = {}
+        self._steps: list[Op | Part] = []
+        self._plan(0, graph.ops)
+
+    def places(self) -> list[InPyTorch]:
+        """Where this graph leaves work to PyTorch, or ends before the model does."""
+        found = [place for op, place in self._places.items() if rules.is_worth_reporting(op)]
+        return found + ([self._ended_by] if self._ended_by else [])
+
+    def run(self, args: Sequence[Any], call: "Call") -> Any:
+        graph = self.graph
+        values: Values = graph.constants | dict(zip(graph.inputs, args, strict=True))
+        for symbol, (position, dimension) in graph.symbols.items():
+            values[symbol] = args[position] if dimension is None else args[position].shape[dimension]
+        index = 0
+        while index < len(self._steps):
+            step = self._steps[index]
+            if isinstance(step, Op):
+                with call.at(self._places.get(step)):
+                    step.run(values)
+            else:
+                with not_counting() if call.counting else nullcontext():
+                    if not self._run_stretch(index, step, values, call):
+                        continue
+            for value in self._finished[index]:
+                del values[value]
+            index += 1
+        torch._C._set_grad_enabled(graph.leaves_grad_enabled)
+        return filled(graph.outputs, values)
+
+    def _run_stretch(self, index: int, part: Part, values: Values, call: "Call") -> bool:
+        """Run the part; or put other steps in its place, and return False."""
+        try:
+            if part not in self._stretches:
+                parts = sum(isinstance(step, Part) for step in self._steps)
+                alone = parts == 1 and not self._ended_by and not call.runs
+                stretch = self._sessions.open(self._layout(part), values, self._written, call.in_training, alone)
+                self._stretches[part] = stretch
+            call.runs.append((self._stretches[part], self._stretches[part].run(values)))
+        except FaultError as fault:
+            self._stretches.pop(part, None)
+            switches = {**self._sessions.switches, **FOR_CHECKS}
+            if self._sessions.is_full():
+                self._narrowing.stays |= dict.fromkeys(part.ops, str(fault))
+            else:
+                self._narrowing.narrow(
+                    part, values, fault, lambda probed: Stretch(self._layout(probed), switches, call.in_training)
+                )
+            self._plan(index, part.ops)
+            return False
+        return True
+
+    def _layout(self, part: Part) -> Layout:
+        return Layout(part, self._weight_names, self._modules)
+
+    def _plan(self, index: int, ops: Sequence[Op]) -> None:
+        """Replace the step at `index` by steps for these operators."""
+        returned = set(found_in(self.graph.outputs, Value))
+        needed = self._steps[index].outputs if self._steps else returned  # type: ignore[union-attr]
+        steps, reasons = plan(ops, needed, self._narrowing.stays, self._narrowing.cuts)
+        self._steps[index : index + 1] = steps
+        cuts = {op: reason for op, reason in self._narrowing.cuts.items() if op in ops}
+        for op, reason in (cuts | reasons).items():
+            self._places[op] = place(reason, op.name, self._modules.get(op.module, op.module), op.file, op.line)
+        last_use = {value: position for position, step in enumerate(self._steps) for value in step.inputs}
+        self._finished: list[list[Value]] = [[] for _ in self._steps]
+        for value in last_use.keys() - returned:
+            self._finished[last_use[value]].append(value)

@@ -1,0 +1,210 @@
+"""One stretch under ORT."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses import FakeTensorMode
+
+from workbench.engine.bridge import wrapping
+from workbench.engine.bridge.capture import rules
+from workbench.engine.bridge.capture.checking import FaultError, Outcome, compare
+from workbench.engine.bridge.capture.counting import Counting
+from workbench.engine.bridge.capture.ops import Value, Values
+from workbench.engine.bridge.capture.traceable import Layout, Traceable
+from workbench.engine.bridge.context import Setup
+from workbench.errors import InputError
+
+Shapes = tuple[torch.Size | int, ...]
+"""For each argument of a stretch: its shape, or the number that it is."""
+
+# These keep state from one step to the next, or write gradients past autograd, so a check must not use them.
+_STATEFUL = ("enable_grad_acc_optimization", "enable_mem_efficient_grad_management")
+FOR_CHECKS = dict.fromkeys(_STATEFUL, False) | {
+    **dict.fromkeys(("enable_cpu_mem_arena", "allow_spinning", "save_onnx"), False),
+    **dict.fromkeys(("print_input_density", "print_memory_stat_by_step"), False),
+    "log_level": "FATAL",
+}
+_OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|bad_alloc|can't allocate memory", re.IGNORECASE)
+
+
+class _Session:
+    """An ORTModule for one stretch."""
+
+    def __init__(self, module: Traceable, layout: Layout, switches: Mapping[str, Any], trains: bool, *paths: Any):
+        self._trains = trains
+        setups = [Setup(module, switches, True, *paths), Setup(module, switches, False)]
+        for setup in setups:
+            setup.input_axes = layout.axes
+        self._wrapped: Any = wrapping.build(*setups)
+        self.manager = self._wrapped._torch_module._execution_manager(trains)
+
+    def __call__(self, **arguments: Tensor) -> Any:
+        with torch.set_grad_enabled(self._trains):
+            outputs = self.manager.forward(**arguments)
+        # ORT would keep the inputs, and so the activations before them, until the next step.
+        held = self.manager._graph_transition_manager._post_export_processed_model_info._buffer_for_ort_runs
+        held.update(dict.fromkeys(held.keys() & arguments.keys()))
+        return outputs
+
+
+class Stretch:
+    """It is built on its first run. That run is checked against PyTorch, as is the first in which a size differs."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        switches: Mapping[str, Any],
+        in_training: bool,
+        written: frozenset[object] = frozenset(),
+        graph_dir: Path | None = None,
+        profile_prefix: Path | None = None,
+    ) -> None:
+        """`written` holds the storages that any operator of the whole graph changes in place."""
+        self.layout, self._switches, self._paths = layout, switches, (graph_dir, profile_prefix)
+        part = layout.part
+        self._drops = any(map(rules.drops, part.ops))
+        self._differentiable = any(value.requires_grad for value in part.outputs)
+        # ORT's graphs for evaluation leave out dropout and the running statistics.
+        self._trains = in_training or self._differentiable or self._drops or any(op.updates for op in part.ops)
+        self._overwritten = [name for name, item in layout.passed.items() if getattr(item, "storage", None) in written]
+        makers = [value.op.name if value.op else "" for value in part.outputs]
+        self._copied = [v.storage in written or name == "clone" for v, name in zip(part.outputs, makers, strict=True)]
+        self._session: _Session | None = None
+        self._twin: tuple[_Session, dict[Value, Tensor]] | None = None
+        self._first_sizes: dict[Any, int] = {}
+        """The dynamic sizes that have had one value so far."""
+        self._forms: list[tuple[bool, tuple[int, ...] | None]] = []
+        """Whether each output has a gradient in PyTorch, and its order in memory unless it is contiguous."""
+        self._flops: dict[Shapes, int] = {}
+        self.checked_ns: list[tuple[int, int]] = []
+        """When each check began and ended, so that a profile can leave it out."""
+
+    @property
+    def manager(self) -> Any:
+        assert self._session is not None
+        return self._session.manager
+
+    def run(self, values: Values) -> Shapes:
+        """Add the outputs to `values`. On a `FaultError`, nothing has changed."""
+        arguments = self.layout.arguments(values)
+        if self._session is None or any(values[symbol] != size for symbol, size in self._first_sizes.items()):
+            self.check(values)
+        assert self._session is not None
+        if self._differentiable:  # backward may read an input whose copy ORT has optimised away
+            arguments |= {name: arguments[name].clone() for name in self._overwritten}
+        with _faults():
+            outputs = self._session(**arguments)
+        taken = {tensor.data_ptr() for tensor in (*arguments.values(), *map(values.get, self.layout.weights))}  # type: ignore[union-attr]
+        with torch.set_grad_enabled(self._differentiable):
+            for value, output, copied, (differentiable, order) in zip(
+                self.layout.part.outputs, outputs, self._copied, self._forms, strict=True
+            ):
+                output = output if differentiable else output.detach()
+                # ORT may return an input, or one tensor twice, where the model has made a copy to change in place.
+                output = output.clone() if copied or output.data_ptr() in taken else output
+                taken.add(output.data_ptr())
+                values[value] = output if order is None else _in_order(output, order)
+        return self.layout.shapes(values)
+
+    def check(self, values: Values) -> None:
+        """Raise `FaultError` unless ORT builds and runs the stretch, with PyTorch's results and gradients."""
+        began, is_first, device = time.time_ns(), self._session is None, self.layout.device
+        arguments, weights = self.layout.arguments(values), {value: values[value] for value in self.layout.weights}
+        with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad(), _faults():
+            expected = self._in_pytorch(arguments, weights)
+            session = self._session or self._build(weights, self._switches, True, *self._paths)
+            has_hooks = any(weight._backward_hooks for weight in weights.values())
+            backward_shows = has_hooks or any(self._switches[name] for name in _STATEFUL)
+            if self._drops or backward_shows:
+                if self._twin is None:
+                    stand_ins = _stand_ins(weights)
+                    self._twin = self._build(stand_ins, {**self._switches, **FOR_CHECKS}, False), stand_ins
+                actual = Outcome(self._twin[0], arguments, list(self._twin[1].values()))
+            else:
+                actual = Outcome(session, arguments, list(weights.values()))
+            half = any(value.dtype in (torch.float16, torch.bfloat16) for value in self.layout.values())
+            compare(actual, expected, partial(self._in_pytorch, arguments, weights), half)
+            if is_first and backward_shows:
+                session(**{name: tensor.clone() for name, tensor in arguments.items()})
+            elif is_first and self._drops:
+                Outcome(session, arguments, list(weights.values()))
+        if is_first:
+            self._session = session
+            self._forms = [
+                (differentiable, None if result.is_contiguous() else result.dim_order())
+                for differentiable, result in zip(expected.differentiable, expected.results, strict=True)
+            ]
+            self._flops[self.layout.shapes(values)] = session.manager.setup.flops
+            self._first_sizes = {symbol: values[symbol] for symbol in self.layout.symbols()}
+        self._first_sizes = {symbol: size for symbol, size in self._first_sizes.items() if values[symbol] == size}
+        if not self._first_sizes:
+            self._twin = None
+        self.checked_ns.append((began, time.time_ns()))
+
+    def _build(
+        self, weights: Mapping[Value, Tensor], switches: Mapping[str, Any], dropout: bool, *paths: Any
+    ) -> _Session:
+        module = Traceable(self.layout, weights, dropout=dropout, every_loss=switches["loss_as_submodule"])
+        return _Session(module, self.layout, switches, self._trains, *paths)
+
+    def _in_pytorch(self, arguments: dict[str, Tensor], weights: Mapping[Value, Tensor], nudge: float = 0) -> Outcome:
+        stand_ins, state = _stand_ins(weights), _random_state(self.layout.device)
+        module = Traceable(self.layout, stand_ins, dropout=False)
+        outcome = Outcome(module, arguments, list(stand_ins.values()), nudge)
+        if not torch.equal(state, _random_state(self.layout.device)):
+            raise FaultError("it draws random numbers")
+        return outcome
+
+    def flops(self, shapes: Shapes) -> int:
+        """Return the arithmetic of a forward pass on arguments of these shapes, without doing it."""
+        if shapes not in self._flops:
+            layout = self.layout
+            with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+                weights = {
+                    value: torch.empty(value.shape, dtype=value.dtype, device=value.device) for value in layout.weights
+                }  # type: ignore[arg-type]
+                module = Traceable(layout, _stand_ins(weights), dropout=False)
+                arguments = layout.blank_arguments(shapes)
+                with Counting() as counting:
+                    module(**arguments)
+            self._flops[shapes] = counting.flops.total()
+        return self._flops[shapes]
+
+
+def _stand_ins(weights: Mapping[Value, Tensor]) -> dict[Value, Tensor]:
+    """Weights on the same memory, without the hooks and gradients of the real ones."""
+    return {value: nn.Parameter(weight.detach(), weight.requires_grad) for value, weight in weights.items()}
+
+
+def _random_state(device: torch.device) -> Tensor:
+    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+
+
+def _in_order(tensor: Tensor, order: tuple[int, ...]) -> Tensor:
+    """ORT's outputs are contiguous, but the model's next `view` may count on PyTorch's layout."""
+    return tensor.permute(order).contiguous().permute([order.index(index) for index in range(len(order))])
+
+
+@contextmanager
+def _faults() -> Iterator[None]:
+    """Any error may come from ORT or the exporter. Lack of memory and refused switches are not the stretch's fault."""
+    try:
+        yield
+    except (FaultError, InputError, MemoryError):
+        raise
+    except Exception as error:
+        if _OUT_OF_MEMORY.search(str(error)):
+            raise
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        causes = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
+        cause = (causes[-1:] or lines or [type(error).__name__])[0]
+        raise FaultError(
+            f"ORT fails on it ({re.sub(r'/onnxruntime_src/.*?[)] ', '', cause)[:200].rstrip('.')})"
+        ) from error
