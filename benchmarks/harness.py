@@ -9,6 +9,7 @@ from workbench.inputs.preparing import build_experiment, prepare
 from workbench.results.analysis import Analysis, analyse
 from workbench.results.store import Store
 from workbench.runner import Watch, run_experiment
+from workbench.runner.background import RunFunction
 
 MODELS = Path(__file__).with_name("models.py")
 
@@ -19,9 +20,11 @@ def comparing() -> Iterator[Callable[..., Analysis]]:
     with tempfile.TemporaryDirectory() as home:
         store = Store(Path(home))
 
-        def compare(model: str, *variants: str, watch: Watch | None = None, **settings: object) -> Analysis:
-            prepared = prepare(build_experiment(model, variants, device="cpu", **settings))
-            return analyse(run_experiment(prepared, store, watch or Watch()), store)
+        def compare(
+            model: str, *variants: str, watch: Watch | None = None, runner: RunFunction = run_experiment, **settings: object
+        ) -> Analysis:
+            prepared = prepare(build_experiment(model, variants or None, device="cpu", **settings))
+            return analyse(runner(prepared, store, watch or Watch()), store)
 
         yield compare
 

@@ -1,4 +1,4 @@
-"""Workloads with a known answer. A worker's ORT_WORKBENCH_VARIANT holds the name of its variant."""
+"""Workloads with a known answer. A worker's ORT_WORKBENCH_VARIANT holds its variant's name, once it trains."""
 
 import os
 import time
@@ -55,12 +55,14 @@ def planted_activations() -> tuple[nn.Module, object]:
 def bert_mlm_gathered_by_hand() -> tuple[nn.Module, object]:
     """The built-in bert-mlm. Under `eager#2`, only the masked positions go through the output layer."""
     module, batches = builtin("bert-mlm")
+    plain = module.forward
 
     def forward(input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Tensor:
+        if os.environ["ORT_WORKBENCH_VARIANT"] != "eager#2":
+            return plain(input_ids, attention_mask, labels)
         hidden = module.model.bert(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
         masked = labels != -100
         return module.loss(module.model.cls(hidden[masked]), labels[masked])
 
-    if os.environ["ORT_WORKBENCH_VARIANT"] == "eager#2":
-        module.forward = forward
+    module.forward = forward
     return module, batches

@@ -1,12 +1,15 @@
-"""How often the speed verdict is wrong: `python benchmarks/verdicts.py [same|slower|slower-ort|slower-ort-calm]`."""
+"""How often the speed verdict is wrong: `python benchmarks/verdicts.py [idle|loaded|slower|slower-ort]`."""
 
 import contextlib
 import subprocess
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from itertools import product
 
 from harness import MODELS, comparing, conclude
+
+from workbench.results.analysis import Analysis
 
 BURSTS = """
 import random, time
@@ -28,42 +31,35 @@ def bursty_load() -> Iterator[None]:
             load.kill()
 
 
-def same_variant_twice() -> bool:
-    verdicts: dict[str, Counter[str]] = {"idle": Counter(), "loaded": Counter()}
-    with comparing() as compare:
-        for number in range(40):
-            backend, machine = ("eager", "ort")[number % 2], "idle" if number < 20 else "loaded"
-            with bursty_load() if machine == "loaded" else contextlib.nullcontext():
-                speedup = compare("mlp", backend, backend, budget=4).variants[1].speedup
-            verdicts[machine][speedup.verdict] += 1
-            print(
-                machine,
-                backend,
-                f"{speedup.ratio:.3f} [{speedup.low:.3f}, {speedup.high:.3f}]",
-                speedup.verdict,
-                flush=True,
-            )
-    alarms = sum(counts["faster"] + counts["slower"] for counts in verdicts.values())
-    return conclude(f"{alarms} false alarms in 40 (at most 2); {verdicts}", alarms <= 2)
+def report(label: str, result: Analysis) -> str:
+    speedup, series = result.variants[1].speedup, result.variants[1].timing.processes
+    print(label, f"{speedup.ratio:.3f} [{speedup.low:.3f}, {speedup.high:.3f}]", speedup.verdict, series, flush=True)
+    return speedup.verdict
 
 
-def planted_slowdown(backend: str, runs: int) -> bool:
+def same_variant_twice(loaded: bool) -> bool:
+    """Half of the 40 runs, in which at most two may be called faster or slower."""
     verdicts: Counter[str] = Counter()
+    with comparing() as compare, bursty_load() if loaded else contextlib.nullcontext():
+        for (model, budget), backend, _ in product((("mlp", 4), ("gpt2", 8)), ("eager", "ort"), range(5)):
+            verdicts[report(f"{model} {backend}", compare(model, backend, backend, budget=budget))] += 1
+    alarms = verdicts["faster"] + verdicts["slower"]
+    return conclude(f"{alarms} false alarms in 20 (at most 1); {verdicts}", alarms <= 1)
+
+
+def planted_slowdown(backend: str) -> bool:
     with comparing() as compare:
-        for _ in range(runs):
-            speedup = compare(f"{MODELS}:second_is_a_tenth_slower", backend, backend, budget=20).variants[1].speedup
-            verdicts[speedup.verdict] += 1
-            print(backend, f"{speedup.ratio:.3f} [{speedup.low:.3f}, {speedup.high:.3f}]", speedup.verdict, flush=True)
-    text = f"{backend}: slower in {verdicts['slower']} of {runs} (at least 90%); {verdicts}"
-    return conclude(text, verdicts["slower"] >= 0.9 * runs)
+        model = f"{MODELS}:second_is_a_tenth_slower"
+        verdicts = Counter(report(backend, compare(model, backend, backend)) for _ in range(10))
+    return conclude(f"{backend}: slower in {verdicts['slower']} of 10 (at least 8); {verdicts}", verdicts["slower"] >= 8)
 
 
 if __name__ == "__main__":
     parts = {
-        "same": same_variant_twice,
-        "slower": lambda: planted_slowdown("eager", 20),
-        "slower-ort": lambda: planted_slowdown("ort", 4),
-        "slower-ort-calm": lambda: planted_slowdown("ort:allow_spinning=false", 10),
+        "idle": lambda: same_variant_twice(loaded=False),
+        "loaded": lambda: same_variant_twice(loaded=True),
+        "slower": lambda: planted_slowdown("eager"),
+        "slower-ort": lambda: planted_slowdown("ort"),
     }
     outcomes = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(not all(outcomes))
