@@ -21,7 +21,11 @@ def comparing() -> Iterator[Callable[..., Analysis]]:
         store = Store(Path(home))
 
         def compare(
-            model: str, *variants: str, watch: Watch | None = None, runner: RunFunction = run_experiment, **settings: object
+            model: str,
+            *variants: str,
+            watch: Watch | None = None,
+            runner: RunFunction = run_experiment,
+            **settings: object,
         ) -> Analysis:
             prepared = prepare(build_experiment(model, variants or None, device="cpu", **settings))
             return analyse(runner(prepared, store, watch or Watch()), store)

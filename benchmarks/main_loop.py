@@ -92,7 +92,8 @@ def narrow() -> bool:
         clock = Stopwatch()
         twin = compare("gpt2", "eager", "eager", budget=60).variants[1]
     margin = twin.speedup.high / twin.speedup.ratio - 1
-    text = f"{clock.seconds:.0f} s (120) for ±{margin:.1%} (6%), from {twin.timing.steps} steps in {twin.timing.processes} series"
+    basis = f"{twin.timing.steps} steps in {twin.timing.processes} series"
+    text = f"{clock.seconds:.0f} s (120) for ±{margin:.1%} (6%), from {basis}"
     return conclude(text, clock.seconds <= 120 and margin <= 0.06)
 
 

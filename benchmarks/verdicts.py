@@ -51,7 +51,9 @@ def planted_slowdown(backend: str) -> bool:
     with comparing() as compare:
         model = f"{MODELS}:second_is_a_tenth_slower"
         verdicts = Counter(report(backend, compare(model, backend, backend)) for _ in range(10))
-    return conclude(f"{backend}: slower in {verdicts['slower']} of 10 (at least 8); {verdicts}", verdicts["slower"] >= 8)
+    return conclude(
+        f"{backend}: slower in {verdicts['slower']} of 10 (at least 8); {verdicts}", verdicts["slower"] >= 8
+    )
 
 
 if __name__ == "__main__":
