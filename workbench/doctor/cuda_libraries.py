@@ -14,7 +14,7 @@ LIBRARIES = (
     "libcudnn.so.8",
 )
 INSTALL_FIX = "Install the extra `cuda`: pip install 'ort-workbench[cuda]', or in a checkout pip install -e '.[cuda]'."
-_WHEEL_FOLDERS = ("cuda_runtime", "cublas", "cufft", "curand", "cudnn")
+_WHEEL_FOLDERS = ("cuda_runtime", "cublas", "cufft", "curand", "cudnn", "cu13")  # torch brings a cuRAND that will do
 _SYSTEM_FOLDERS = ("/usr/local/cuda-11.8/lib64", "/usr/local/cuda/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib64")
 
 

@@ -4,7 +4,7 @@ import re
 
 from workbench.doctor.cuda_libraries import INSTALL_FIX
 from workbench.doctor.diagnosis import Check
-from workbench.doctor.inventory import CPU_BUILD, GPU_BUILD, Machine, read_machine
+from workbench.doctor.inventory import CLASHING_WHEELS, CPU_BUILD, GPU_BUILD, Machine, read_machine
 from workbench.errors import InputError, did_you_mean
 
 NEWEST_COMPILED_CAPABILITY = (8, 9)
@@ -55,6 +55,17 @@ def cuda_checks(machine: Machine, device: str) -> list[Check]:
         )
         return [Check(name="rocm", ok=False, detail=detail, fix="Use --device cpu, or a machine with an NVIDIA GPU.")]
     return [_gpu(machine, _index(device)), _ort_build(machine), _torch_build(machine), _libraries(machine)]
+
+
+def clash_check(machine: Machine) -> Check:
+    """Return whether wheels for CUDA 11 are installed that take the place of torch's own."""
+    found = " ".join(name for name in CLASHING_WHEELS if name in machine.versions)
+    if not found or not machine.torch_cuda:
+        return Check(name="cuda_clash", ok=True, detail="no wheel for CUDA 11 takes the place of one of torch's")
+    fix = f"Run: pip uninstall -y {found}, then install the extra `cuda` again."
+    if machine.torch_cuda.startswith("12.") and "curand" in found:  # both own one file, which the first step removes
+        fix += " Then reinstall torch's nvidia-curand-cu12, at the version that `pip list` shows."
+    return Check(name="cuda_clash", ok=False, detail=f"torch can load {found} in place of its own", fix=fix)
 
 
 def _index(device: str) -> int:

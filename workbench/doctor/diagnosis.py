@@ -1,6 +1,6 @@
 """The result of `doctor`."""
 
-from pydantic import computed_field
+from pydantic import Field, computed_field
 
 from workbench.experiment.base import Frozen
 
@@ -13,6 +13,8 @@ class Check(Frozen):
     detail: str
     fix: str = ""
     """What to do. A check that passes may have one too, for something optional such as a GPU."""
+    log: str = Field("", exclude=True)
+    """The whole output of a failure, for the report."""
 
 
 class Diagnosis(Frozen):

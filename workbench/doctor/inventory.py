@@ -13,6 +13,7 @@ from workbench.doctor.cuda_libraries import find_libraries
 
 GPU_BUILD, CPU_BUILD = "onnxruntime-training", "onnxruntime-training-cpu"
 PACKAGES = ("ort-workbench", "torch", "onnx", "transformers", "numpy", "gradio")
+CLASHING_WHEELS = ("nvidia-cuda-nvrtc-cu11", "nvidia-curand-cu11")
 INFERENCE_BUILDS = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-rocm", "onnxruntime-openvino")
 
 
@@ -49,7 +50,7 @@ class Machine:
 def read_machine() -> Machine:
     """Look at this machine. Starts no CUDA context, so a fork may follow."""
     versions = {}
-    for name in (*PACKAGES, GPU_BUILD, CPU_BUILD, *INFERENCE_BUILDS):
+    for name in (*PACKAGES, GPU_BUILD, CPU_BUILD, *INFERENCE_BUILDS, *CLASHING_WHEELS):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     driver, driver_cuda, driver_error, gpus = _ask_driver()

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from workbench.doctor.diagnosis import Check
 
-REPORT_FIX = "Mend any check that failed above. If none did, report this output as a bug."
+REPORT_FIX = "Mend any check that failed above. If none did, report a bug, and attach the file named below."
+CRASH_FILE = "crash.txt"
 
 
 def training_checks(device: str, timeout_s: float, module: str = "workbench.engine.bridge.selftest") -> list[Check]:
@@ -19,8 +20,9 @@ def training_checks(device: str, timeout_s: float, module: str = "workbench.engi
     # As this process finds its packages, and not in the working directory, where a `torch.py` may lie.
     environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
     with tempfile.TemporaryDirectory() as folder:
-        results, log = Path(folder, "results.jsonl"), Path(folder, "log.txt")
+        results, log, crash = (Path(folder, name) for name in ("results.jsonl", "log.txt", CRASH_FILE))
         results.touch()
+        crash.touch()
         command = [sys.executable, "-P", "-m", module, device, str(results)]
         with log.open("wb") as output:
             try:
@@ -30,12 +32,13 @@ def training_checks(device: str, timeout_s: float, module: str = "workbench.engi
             except subprocess.TimeoutExpired:
                 status = None
         records = [json.loads(line) for line in results.read_text().split("\n")[:-1]]
-        last_words = " ".join(log.read_text(errors="replace").strip().splitlines()[-2:])[-500:]
+        printed, stack = log.read_text(errors="replace"), crash.read_text(errors="replace")
+    last_words = " ".join(printed.strip().splitlines()[-2:])[-500:]
     checks = [Check(**record) for record in records if "ok" in record]
     if status != 0 or not checks:
         stage = records[-1]["name"] if records and "ok" not in records[-1] else "self_test"
         detail = _ending(status, timeout_s) + (f": {last_words}" if last_words else "")
-        checks.append(Check(name=stage, ok=False, detail=detail, fix=REPORT_FIX))
+        checks.append(Check(name=stage, ok=False, detail=detail, fix=REPORT_FIX, log=printed + stack))
     return checks
 
 

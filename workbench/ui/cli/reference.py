@@ -1,5 +1,6 @@
 """The commands that describe the workbench and this machine."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -62,19 +63,23 @@ def models(as_json: flags.Json = False) -> None:
 @app.command()
 def doctor(
     device: Annotated[str, typer.Option(metavar="D", help="The device to test: auto, cpu, cuda or cuda:N.")] = "auto",
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write the report.")] = None,
     as_json: flags.Json = False,
 ) -> None:
     """Check the installation with a real training step, and say how to fix what is wrong.
 
-    Exits with 1 when a check fails.
+    For a GPU, or if a check fails, it writes one file to attach to a bug report. Exits with 1 when a check fails.
     """
-    from workbench.doctor import run_checks
+    from workbench.doctor import run_checks, write_report
+    from workbench.results.store import Store
     from workbench.ui.cli import output
     from workbench.ui.views.terminal import plain, table
 
     diagnosis = run_checks(device)
+    if report is None and (diagnosis.device != "cpu" or not diagnosis.ok):
+        report = Store().home / "doctor-report.txt"
     if as_json:
-        output.show_json(diagnosis.model_dump(mode="json") | {"ok": diagnosis.ok})
+        output.show_json(diagnosis.model_dump(mode="json") | {"ok": diagnosis.ok, "report": report and str(report)})
     else:
         rows = [
             (
@@ -85,4 +90,8 @@ def doctor(
             for check in diagnosis.checks
         ]
         output.show(table(["", "check", "result"], rows, keep_whole=2))
+    if report:  # last, so that a folder that cannot be written to does not cost the results
+        write_report(diagnosis, report)
+        if not as_json:
+            output.show(plain(f"For a bug report, attach {report}"))
     raise typer.Exit(0 if diagnosis.ok else 1)

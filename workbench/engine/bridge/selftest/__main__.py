@@ -4,6 +4,7 @@
 ends, so that the caller can name the stage even if the process dies.
 """
 
+import faulthandler
 import json
 import sys
 import time
@@ -11,7 +12,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from workbench.doctor.training import REPORT_FIX
+from workbench.doctor.training import CRASH_FILE, REPORT_FIX
 from workbench.engine.bridge import install
 
 
@@ -36,8 +37,8 @@ def main(device: str, results: Path) -> None:
         try:
             write(name=name, ok=True, detail=f"{stage(device)} ({time.perf_counter() - start:.1f} s)")
         except Exception as error:
-            cause = " ".join("".join(traceback.format_exception_only(error)).split())
-            write(name=name, ok=False, detail=cause[:1000], fix=REPORT_FIX)
+            cause = " ".join(f"{type(error).__name__}: {error}".split())
+            write(name=name, ok=False, detail=cause[:1000], fix=REPORT_FIX, log=traceback.format_exc())
             continue
         if name == "import":
             from workbench.engine.bridge.selftest.stages import stages_for
@@ -46,4 +47,6 @@ def main(device: str, results: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    with Path(sys.argv[2]).with_name(CRASH_FILE).open("a") as crash:  # not standard error, which ORT diverts
+        faulthandler.enable(crash)
+        main(sys.argv[1], Path(sys.argv[2]))

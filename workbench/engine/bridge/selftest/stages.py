@@ -2,41 +2,17 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import nn
 
 from workbench.engine import bridge
 from workbench.engine.bridge.cuda import provider
+from workbench.engine.bridge.selftest import comparison
+from workbench.engine.bridge.selftest.models import CLASSES, WIDTH, Attention, Layers, Reversal, Text
 
-_CLASSES, _WIDTH = 32, 16
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 3e-2, torch.bfloat16: 1e-1}
-_GPU_FLOAT32_TOLERANCE = 1e-2  # ORT multiplies in TF32 on Ampere and newer
-
-
-class _Text(nn.Module):
-    """Goes through an ATen callback (the embedding), label sparsity and, on CUDA, padding elimination."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.embedding = nn.Embedding(_CLASSES, _WIDTH, padding_idx=0)
-        self.body = nn.Sequential(
-            nn.Linear(_WIDTH, _WIDTH), nn.LayerNorm(_WIDTH), nn.GELU(), nn.Linear(_WIDTH, _CLASSES)
-        )
-        self.loss = nn.CrossEntropyLoss()
-
-    def forward(self, ids: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return self.loss(self.body(self.embedding(ids)).view(-1, _CLASSES), labels.view(-1))
-
-
-class _Image(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.body = nn.Sequential(nn.Conv2d(3, 8, 3), nn.Tanh(), nn.AvgPool2d(2))
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.body(images).square().mean()
 
 
 def stages_for(device: str) -> list[tuple[str, Callable[[str], str]]]:
@@ -45,38 +21,67 @@ def stages_for(device: str) -> list[tuple[str, Callable[[str], str]]]:
         return [("training", _training)]
     return [
         ("cuda_runtime", _cuda_runtime),
-        ("training", _training),
-        ("convolution", lambda device: _compare(_Image(), (torch.randn(4, 3, 16, 16),), device)),
-        ("fp16", lambda device: _training(device, torch.float16)),
-        ("bf16", _bfloat16),
+        ("torch_compiler", _torch_compiler),
+        *MODEL_STAGES.items(),
         ("allocator", _allocator),
         ("streams", _streams),
+        ("comparison", partial(comparison.compare, ranks=1)),
+        ("two_ranks", _two_ranks),
     ]
-
-
-def _text_batch(rows: int = 4) -> tuple[torch.Tensor, torch.Tensor]:
-    ids = torch.randint(1, _CLASSES, (rows, 8))
-    ids[:, 6:] = 0
-    return ids, ids.masked_fill(ids == 0, -100)
 
 
 def _training(device: str, precision: torch.dtype = torch.float32, rows: int = 4) -> str:
     torch.manual_seed(0)
-    return _compare(_Text(), _text_batch(rows), device, precision)
+    ids = torch.randint(1, CLASSES, (rows, 8))
+    ids[:, 6:] = 0
+    return _compare(Text(), (ids, ids.masked_fill(ids == 0, -100)), device, precision)
+
+
+def _convolution(device: str) -> str:
+    layers = Layers(nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.Tanh(), nn.AvgPool2d(2))
+    return _compare(layers, (torch.randn(4, 3, 16, 16),), device)
+
+
+def _between_linears(
+    layer: Callable[[], nn.Module], device: str, precision: torch.dtype = torch.float32, **switches: bool
+) -> str:
+    layers = Layers(nn.Linear(WIDTH, WIDTH), layer(), nn.Linear(WIDTH, WIDTH))
+    return _compare(layers, (torch.randn(4, 8, WIDTH),), device, precision, **switches)
+
+
+MODEL_STAGES: dict[str, Callable[[str], str]] = {
+    "training": _training,
+    "convolution": _convolution,
+    "fp16": partial(_training, precision=torch.float16),
+    "bf16": partial(_training, precision=torch.bfloat16),
+    "relu_bf16": partial(_between_linears, nn.ReLU, precision=torch.bfloat16),
+    "custom_function": partial(_between_linears, Reversal),
+    "attention": partial(_between_linears, Attention, aten_sdpa_fallback=True),
+    "attention_fp16": partial(_between_linears, Attention, precision=torch.float16, aten_sdpa_fallback=True),
+}
+"""Those that can run on the CPU too."""
 
 
 def _compare(
-    module: nn.Module, batch: tuple[torch.Tensor, ...], device: str, precision: torch.dtype = torch.float32
+    module: nn.Module,
+    batch: tuple[torch.Tensor, ...],
+    device: str,
+    precision: torch.dtype = torch.float32,
+    **switches: bool,
 ) -> str:
+    kind = torch.device(device).type
+    if precision == torch.bfloat16 and kind == "cpu":
+        switches["torch_fallback"] = True
+    elif precision == torch.bfloat16 and torch.cuda.get_device_capability(device) < (8, 0):
+        return "skipped: this GPU has no bfloat16"
     eager = copy.deepcopy(module.to(device))
-    wrapped = bridge.wrap(module, {"log_level": "ERROR"})
+    wrapped = bridge.wrap(module, {"log_level": "ERROR", **switches})
     for model in (wrapped, eager):
-        with nullcontext() if precision == torch.float32 else torch.autocast(torch.device(device).type, precision):
+        with torch.autocast(kind, precision, enabled=precision != torch.float32):
             loss = model(*(tensor.to(device) for tensor in batch))
         loss.backward()
     ours, theirs = (torch.cat([weight.grad.flatten() for weight in model.parameters()]) for model in (module, eager))  # type: ignore[union-attr]
-    error = float((ours - theirs).norm() / theirs.norm())
-    tolerance = max(_TOLERANCES[precision], 0 if device == "cpu" else _GPU_FLOAT32_TOLERANCE)
+    error, tolerance = float((ours - theirs).norm() / theirs.norm()), _TOLERANCES[precision]
     if not error <= tolerance:
         raise RuntimeError(f"gradients differ from eager's by {error:.1e}, over the tolerance of {tolerance:.0e}")
     provider = bridge.report(wrapped).session["providers"].split(",")[0]
@@ -85,18 +90,19 @@ def _compare(
 
 def _cuda_runtime(device: str) -> str:
     provider.prepare(torch.device(device).index or 0)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False  # for the stages that follow
     return f"CUDA 11 loads beside torch's CUDA {torch.version.cuda}, on {torch.cuda.get_device_name(device)}"
 
 
-def _bfloat16(device: str) -> str:
-    if torch.cuda.get_device_capability(device) < (8, 0):
-        return "skipped: this GPU has no bfloat16"
-    return _training(device, torch.bfloat16)
+def _torch_compiler(device: str) -> str:
+    """PyTorch compiles some kernels, such as this one, on first use. CUDA 11's compiler beside its own breaks that."""
+    torch.special.i0e(torch.ones(4, device=device)).cpu()
+    return "torch's run-time compiler works"
 
 
 def _allocator(device: str) -> str:
     """Only the loss leaves ORT, so any more memory that torch counts after forward is ORT's activations."""
-    wrapped = bridge.wrap(_Image().to(device), {"log_level": "ERROR"})
+    wrapped = bridge.wrap(Layers(nn.Conv2d(3, 8, 3), nn.Tanh()).to(device), {"log_level": "ERROR"})
     images = torch.randn(64, 3, 66, 66, device=device)
     wrapped(images).backward()
     before = torch.cuda.memory_allocated(device)
@@ -111,3 +117,9 @@ def _allocator(device: str) -> str:
 def _streams(device: str) -> str:
     with torch.cuda.stream(torch.cuda.Stream(device)):
         return f"on a side stream, {_training(device, rows=4096)}"
+
+
+def _two_ranks(device: str) -> str:
+    if (torch.device(device).index or 0) + 2 > torch.cuda.device_count():
+        return "skipped: each rank needs a GPU of its own"
+    return comparison.compare(device, ranks=2)
