@@ -29,6 +29,8 @@ class Job:
     """Whether its set-up is measured, and must therefore take nothing from other workers."""
     graph_dir: Path | None = None
     profile_prefix: Path | None = None
+    profiled: bool = False
+    """Whether a profile may be asked for. On a GPU that slows the worker, so it must not be timed."""
     float64: bool = False
     trace: Literal["timed", "same_draws", "tapped"] = "timed"
     """Other than `timed`: with dropout off and shared noise, and with that returning each module's output."""

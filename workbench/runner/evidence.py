@@ -55,7 +55,10 @@ def _inspect(run: Run, index: int) -> None:
         worker = None
         with run.optional(index, "The memory split"):
             worker = _split_memory(run, index)
-        with run.optional(index, "The operator profile"), worker or run.start(index, "profiling")[0] as worker:
+        with (
+            run.optional(index, "The operator profile"),
+            worker or run.start(index, "profiling", profiled=True)[0] as worker,
+        ):
             run.show(index, stage="profiling")
             worker.call("skip_to", PROFILE_STEP)
             run.update_variant(index, operators=worker.call("profile_torch", steps, trace))
@@ -72,10 +75,11 @@ def _count_arithmetic(run: Run, index: int) -> None:
 
 def _split_memory(run: Run, index: int) -> Worker:
     variant = run.variant(index)
-    # The arena would hide ORT's tensors from malloc's count.
-    if variant.backend == "ort" and not run.experiment.device.startswith("cuda"):
-        variant = variant.model_copy(update={"switches": variant.switches | {"enable_cpu_mem_arena": False}})
-    worker, _ = run.start(index, "splitting memory", variant)
+    if variant.backend == "ort":  # A pool of ORT's own would hide its tensors from malloc's count, or from torch's.
+        on_cuda = run.experiment.device.startswith("cuda")
+        counted = {"use_external_gpu_allocator": True} if on_cuda else {"enable_cpu_mem_arena": False}
+        variant = variant.model_copy(update={"switches": variant.switches | counted})
+    worker, _ = run.start(index, "splitting memory", variant, profiled=True)
     if run.experiment.device == "ort":
         run.update_variant(index, device_usage=worker.call("device_usage"))
     else:
@@ -87,7 +91,7 @@ def _split_memory(run: Run, index: int) -> Worker:
 
 def _profile_ort(run: Run, index: int, steps: int) -> None:
     folder = Path(tempfile.mkdtemp(dir=run.scratch))
-    worker, _ = run.start(index, "profiling", graph_dir=folder, profile_prefix=folder / "profile")
+    worker, _ = run.start(index, "profiling", graph_dir=folder, profile_prefix=folder / "profile", profiled=True)
     with worker:
         worker.call("skip_to", PROFILE_STEP)
         worker.call("passes", steps + 1)

@@ -145,6 +145,7 @@ class _Configured:
             callbacks.raising_kept(self._stock._create_execution_agent)()
         saved_graphs.collect(self.setup)
         if self._device.type == "cuda":
+            torch.cuda.empty_cache()  # before long-lived tensors settle in the blocks that the trace has left
             for name in ("run_forward", "run_backward") if self.setup.training else ("run_forward",):
                 run = provider.on_default_stream(getattr(self._execution_agent, name), self._device)
                 setattr(self._execution_agent, name, run)

@@ -1,6 +1,7 @@
 """Memory probes that see ORT's allocations as well as torch's."""
 
 import ctypes
+import gc
 from collections.abc import Iterable
 
 import torch
@@ -42,6 +43,9 @@ class CudaMemory(HostMemory):
     """torch's pool, from which ORT allocates too."""
 
     def restart_peak(self) -> None:
+        # The peak starts from what the pool holds, which would include all that an export or a compilation left there.
+        gc.collect()
+        torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
 
     def peak_bytes(self) -> int:

@@ -4,13 +4,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import torch
 from torch import Tensor, nn
-from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from workbench.experiment.observations import OperatorTime
@@ -45,20 +42,18 @@ def profile_torch(
     """Profile `steps` steps, after one that is not counted. The slowest operators come first.
 
     An operator is one that the model calls, such as `aten::linear`. Its time includes whatever it calls in turn, and
-    no time is counted twice. Backward work goes under the forward operator that caused it. On a GPU, times are those
-    of the kernels. A compiled model has no modules left, and its generated code counts as "compiled kernels".
+    no time is counted twice. Backward work goes under the forward operator that caused it. A compiled model has no
+    modules left, and its generated code counts as "compiled kernels". Times are the host's, as in ORT's profile, so
+    on a GPU both need CUDA_LAUNCH_BLOCKING.
     """
-    on_gpu = any(tensor.is_cuda for tensor in chain(module.parameters(), module.buffers()))
 
     def record(count: int) -> profile:
-        with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu], acc_events=True) as profiler:
+        with profile(activities=[ProfilerActivity.CPU], acc_events=True) as profiler:
             for _ in range(count):
                 with record_function("forward pass"):
                     loss = forward()
                 with record_function(_BACKWARD_PASS):
                     backward(loss)
-            if on_gpu:
-                torch.cuda.synchronize()
         return profiler
 
     # Hooks could make Dynamo compile again, so find out first whether it is there.
@@ -68,8 +63,8 @@ def profile_torch(
     trace_path.parent.mkdir(parents=True, exist_ok=True)
     profiler.export_chrome_trace(str(trace_path))
 
-    tally = _Tally({name: type(part).__name__ for name, part in module.named_modules()}, on_gpu)
-    roots = [event for event in profiler.events() if event.cpu_parent is None and event.device_type == DeviceType.CPU]
+    tally = _Tally({name: type(part).__name__ for name, part in module.named_modules()})
+    roots = [event for event in profiler.events() if event.cpu_parent is None]
     for event in sorted(roots, key=lambda event: event.time_range.start):
         tally.visit(event, "", "forward", None)
     return tally.per_step(steps)
@@ -100,9 +95,8 @@ def _marking_modules(root: nn.Module) -> Iterator[None]:
 
 
 class _Tally:
-    def __init__(self, classes: dict[str, str], on_gpu: bool) -> None:
+    def __init__(self, classes: dict[str, str]) -> None:
         self._classes = classes
-        self._clock = "self_device_time_total" if on_gpu else "self_cpu_time_total"
         self._microseconds: dict[tuple[str, str, _Phase], float] = defaultdict(float)
         self._calls: set[tuple[_Call, _Phase]] = set()
         self._causes: dict[int, _Call] = {}
@@ -125,7 +119,7 @@ class _Tally:
             elif not event.is_user_annotation and not name.startswith(_WRAPPERS):
                 call = inner = _Call(self._operator(name, module), module, event.id)
         if call is not None:
-            self._microseconds[call.operator, call.module, phase] += getattr(event, self._clock)
+            self._microseconds[call.operator, call.module, phase] += event.self_cpu_time_total
             self._calls.add((call, phase))
             # Operators share a sequence number until one of them makes the backward node that takes it.
             if phase == "forward" and event.sequence_nr >= 0:

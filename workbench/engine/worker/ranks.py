@@ -15,6 +15,7 @@ import torch.distributed
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
+from workbench.engine.bridge.patching import replaced
 from workbench.engine.worker.training import select_device
 from workbench.experiment.protocol import Fault, Job
 
@@ -46,22 +47,25 @@ def serve(job: Job, channel: Connection, responder: Responder) -> None:
 def _launch(job: Job, links: list[Connection], responder: Responder) -> Fault:
     """Returns only when a rank has died."""
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ["TORCH_NCCL_ENABLE_MONITORING"] = "0"  # It would take a worker that waits, stopped, for a hung one.
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    config = LaunchConfig(
-        min_nodes=1,
-        max_nodes=1,
-        nproc_per_node=job.experiment.nproc,
-        run_id="workbench",
-        rdzv_backend="static",
-        rdzv_endpoint=f"127.0.0.1:{port}",
-        rdzv_configs={"rank": 0},
-        local_addr="127.0.0.1",
-        max_restarts=0,
-        monitor_interval=0.25,
-        start_method="fork",
-    )
+    # The configuration asks whether there is a GPU, which can start CUDA, and the ranks could then not be forked.
+    with replaced(torch.cuda, "is_available", lambda: False):
+        config = LaunchConfig(
+            min_nodes=1,
+            max_nodes=1,
+            nproc_per_node=job.experiment.nproc,
+            run_id="workbench",
+            rdzv_backend="static",
+            rdzv_endpoint=f"127.0.0.1:{port}",
+            rdzv_configs={"rank": 0},
+            local_addr="127.0.0.1",
+            max_restarts=0,
+            monitor_interval=0.25,
+            start_method="fork",
+        )
     try:
         elastic_launch(config, _rank)(job, links, responder)
     except ChildFailedError as error:

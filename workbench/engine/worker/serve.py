@@ -1,6 +1,7 @@
 """A worker's main loop: answer the runner's requests, and turn exceptions into faults."""
 
 import contextlib
+import os
 import resource
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -17,6 +18,8 @@ from workbench.experiment.protocol import Job
 
 def serve(job: Job, channel: Connection) -> None:
     snapshot.enter(job)
+    if job.profiled:  # ORT's profiler reads the host's clock, which would otherwise see only each kernel's launch.
+        os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
     _spare_the_machine(job)
     if job.experiment.nproc > 1:
         from workbench.engine.worker import ranks

@@ -113,6 +113,8 @@ def _memory(measured: VariantRecord) -> Memory:
     if not measured.peaks:
         return Memory()
     highest = max(measured.peaks, key=lambda peaks: peaks.steady_bytes)
+    if measured.ort and measured.ort.session.get("external_allocator") == "False":  # torch's peak misses ORT's pool
+        return Memory(device_bytes=highest.device_bytes, activation_bytes=held, timeline=measured.timeline)
     return Memory(
         peak_bytes=highest.steady_bytes,
         setup_peak_bytes=max(peaks.setup_bytes for peaks in measured.peaks),

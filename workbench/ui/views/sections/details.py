@@ -91,7 +91,8 @@ def memory(analysis: Analysis) -> str:
         row("Optimizer state", "", part("optimizer_bytes")),
     ]
     on_gpu = analysis.record.experiment.device.startswith("cuda")
-    counted = "what torch's pool reserves on the GPU" if on_gpu else "the resident memory of the whole process"
+    pool = "what torch's pool reserves on the GPU (none is given where ORT has a pool of its own)"
+    counted = pool if on_gpu else "the resident memory of the whole process"
     caption = (
         f"Peaks are {counted}, with the variant's own allocator settings: what you would see. Live allocations count "
         "ORT's as well as torch's, and leave out what an allocator keeps in reserve."
