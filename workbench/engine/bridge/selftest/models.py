@@ -25,7 +25,7 @@ class Layers(nn.Sequential):
     """Any layers, with the mean square of their result as the loss."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x).float().square().mean()
+        return super().forward(x).square().mean(dtype=torch.float32)
 
 
 class Attention(nn.Module):
