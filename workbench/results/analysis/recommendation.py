@@ -1,6 +1,7 @@
 """The decision that a comparison ends in: what to use, or else the one thing to run next."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -87,7 +88,7 @@ class _Decision:
                 r for r in self.checked if r[1].verdict == "same" and memory.peak_change(r[0], plain) < _WORTH_SAVING
             ]
         best = min(equals, key=lambda rival: len(rival[0].switches), default=None)
-        smallest = min(equals, key=lambda rival: rival[0].memory.peak_bytes or 0, default=None)
+        smallest = min(equals, key=lambda rival: rival[0].memory.peak_bytes or math.inf, default=None)
         return smallest if best and smallest and memory.peak_change(smallest[0], best[0]) < _WORTH_SAVING else best
 
     def _repair(self) -> Recommendation | None:
@@ -136,7 +137,7 @@ class _Decision:
             subject = f"The fastest of the others, {variant.name}," if len(self.rivals) > 1 else variant.name
             advice += f" {subject} is {speeds.against(speedup, variant, plain)}"
             advice += f", and uses {used}." if (used := memory.use(variant, plain)) else "."
-            small = min(self.checked, key=lambda rival: rival[0].memory.peak_bytes or 0, default=None)
+            small = min(self.checked, key=lambda rival: rival[0].memory.peak_bytes or math.inf, default=None)
             if small and small[0] is not variant and memory.peak_change(small[0], plain) < _WORTH_SAVING:
                 advice += f" If memory is short, {small[0].name} uses {memory.use(small[0], plain)}."
         else:
