@@ -10,7 +10,7 @@ from tests.analysis.records import record, series
 from workbench.experiment.graph import GraphSummary
 from workbench.experiment.observations import InPyTorch, OperatorTime, OrtReport, TraceNote
 from workbench.experiment.record import VariantRecord
-from workbench.experiment.samples import Arithmetic, Curve, MemoryPoint, Peaks
+from workbench.experiment.samples import Arithmetic, Curve, Evaluation, MemoryPoint, Peaks
 from workbench.inputs.preparing import build_experiment
 from workbench.results.analysis import Analysis, parity
 from workbench.results.analysis.schema import Parity
@@ -131,6 +131,15 @@ def test_drifting_buffers_never_read_as_the_same_model(compared):
     assert all("same model" not in text and "drifted" in text for text in every_form(analysis))
 
 
+def test_a_match_keeps_its_caveat_and_the_evaluation_is_shown(compared):
+    eager, ort = (
+        ran(ms, evaluation=Evaluation(loss=loss, batches=8, unseen=True)) for ms, loss in ((9, 0.31), (5, 0.32))
+    )
+    analysis = compared({"eager": eager, "ort": ort}, {"ort": Parity(verdict="match", caveat="trace froze m.py:12")})
+    assert "trace froze m.py:12" in analysis.recommendation.text and "trace froze m.py:12" in sections.summary(analysis)
+    assert "on 8 unseen batches, the final loss is 0.31 for eager and 0.32 for ort." in said(analysis)
+
+
 def test_a_slower_variant_is_given_by_how_much_longer_it_takes(compared):
     analysis = compared({"eager": ran(100), "ort": ran(130)})
     assert analysis.headline == "ort 1.30× slower" and "ort is 1.30× slower than eager" in said(analysis)
@@ -220,7 +229,7 @@ def test_every_speed_verdict_has_a_reason(compared, step_ms, operators, why):
 def test_the_limit_is_the_arithmetic_at_the_machines_rate(compared):
     counted = Arithmetic(step_flops=4e9, recomputed_flops=0, flops_per_s=1e11)
     text = said(compared({"eager": ran(100), "ort": ran(80)}, arithmetic=counted))
-    assert "(100 GFLOP/s)" in text and "take 40.0 ms, 40% of eager's step" in text and "about 2.5× as fast" in text
+    assert "(100 GFLOP/s)" in text and "take 40.0 ms, 40% of eager's step" in text and "over 2.5× as fast" in text
 
 
 def test_a_switch_is_judged_against_the_variant_that_lacks_it(compared):

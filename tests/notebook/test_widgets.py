@@ -9,6 +9,7 @@ from tests.views.reading import Page
 from workbench.errors import InputError
 from workbench.notebook import GraphExplorer, ModelPicker, Panel, Results, Runner, VariantEditor
 from workbench.ui.comparison import Comparison, analysis_of
+from workbench.ui.forms import follow_ups
 from workbench.ui.forms.switches import SEARCH_HINT
 
 
@@ -119,6 +120,29 @@ def test_tune_runs_from_the_panel_and_shows_its_search():
     result = panel.wait(300)
     assert result is panel.result and result.best in [variant.name for variant in result.variants]
     assert "The goal was speed" in words(panel) and not find(panel, "Run comparison").disabled
+
+
+def test_a_mismatch_is_repaired_with_a_click_and_measured_further_with_another(monkeypatch):
+    def branching():
+        import torch
+
+        class Net(torch.nn.Linear):
+            def forward(self, x):
+                return super().forward(x).square().mean() * (2 if x.sum() > 0 else 1)
+
+        return Net(4, 4), [torch.full((2, 4), value) for value in (1.0, -1.0, 2.0, -2.0)]
+
+    monkeypatch.setattr(follow_ups, "MOST_ADDED_S", 0)
+    panel = Panel(branching, budget=0.1)
+    panel.run()
+    assert panel.wait(120)["ort"].parity.verdict == "mismatch" and find(panel, "Measure more") is None
+    find(panel, "Run again with the repair").click()
+    repaired = panel.wait(120)
+    assert repaired["ort:recipe=safe"].parity.verdict == "match" and find(panel, "ort:recipe=safe")
+    find(panel, "Measure more").click()
+    refined = panel.wait(120)
+    assert refined.id == repaired.id and refined["eager"].timing.steps > repaired["eager"].timing.steps
+    assert find(panel, "Run again with the repair") is None and "Reused from an earlier comparison" in words(panel)
 
 
 def test_ticked_plans_spell_out_a_variant(comparison):

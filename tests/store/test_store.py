@@ -66,7 +66,7 @@ def test_a_newer_format_is_refused_by_name(store):
     store.folder(saved.id).record.write_text('{"format": 99, "anything": "else"}')
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         store.load(saved.id)
-    assert "format 2" in store.summaries()[0].headline
+    assert "format 99" in store.summaries()[0].headline
 
 
 def test_a_lost_summary_is_rebuilt_and_a_label_is_kept(store):

@@ -18,10 +18,10 @@ def everything(analysis):
 
 
 def test_the_findings_are_all_there_and_in_order(analysis):
-    text = Page(sections.findings(analysis)).text
+    text = Page(sections.grounds(analysis)).text
     places = [text.index(finding.text.replace("`", "")) for finding in analysis.findings]
     assert places == sorted(places)
-    assert text.startswith("Results ort is 2.00× as fast as eager")
+    assert "Results ort is 2.00× as fast as eager" in text
 
 
 def test_only_a_win_opens_in_green(analysis):

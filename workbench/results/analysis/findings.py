@@ -18,6 +18,7 @@ def findings(record: Record, variants: list[VariantResult], pairs: Sequence[Pair
         *_switch_effects(record, variants, pairs),
         *memory.findings(record, variants),
         *soundness.parity(record, variants),
+        *soundness.evaluation(variants),
         *soundness.mends(record, variants),
         *_idle_switches(variants),
         *_circumstances(record),
@@ -49,7 +50,7 @@ def _speed(variants: list[VariantResult]) -> Iterator[Finding]:
         if variant.setup_s and variant.break_even_steps and variant.break_even_steps > 1:
             text += f" Its {variant.setup_s:.1f} s of set-up is paid back after {variant.break_even_steps:,} steps."
         if speedup.budget_to_settle_s:
-            text += f" That is inconclusive, and about {speedup.budget_to_settle_s:,} s of timing should settle it."
+            text += f" Inconclusive: about {speedup.budget_to_settle_s:,} s of timing should settle it."
         yield Finding(kind="result", variant=variant.name, text=text)
     for variant in [] if compared else variants:
         if variant.provisional_ratio:

@@ -116,13 +116,11 @@ def _limit(record: Record, baseline: VariantResult) -> str:
     if not (least_ms and found and baseline.step_ms):
         return ""
     share = least_ms / baseline.step_ms
-    text = (
-        f"At this machine's best rate ({words.number(found.flops_per_s / 1e9)} GFLOP/s), a step's matrix products and "
-        f"convolutions take {words.milliseconds(least_ms)}"
-    )
+    text = f"At this machine's best rate ({words.number(found.flops_per_s / 1e9)} GFLOP/s), a step's matrix products "
+    if share < 0.01:
+        return f"{text}take under 1% of {baseline.name}'s step. Its time goes to other operators and to overhead."
+    text += f"and convolutions take {words.milliseconds(least_ms)}, "
     if share > 0.9:
-        return f"{text}, about all of {baseline.name}'s step. A backend can gain only by doing fewer of them."
-    text += f", {words.percent(share)} of {baseline.name}'s step."
-    if share < 0.05:
-        return f"{text} Nearly all of its time goes to other operators and to overhead."
-    return f"{text} A backend that does them all can be at most about {1 / share:.1f}× as fast."
+        return f"{text}about all of {baseline.name}'s step. A backend can gain only by doing fewer of them."
+    text += f"{words.percent(share)} of {baseline.name}'s step."
+    return f"{text} No backend that does them all can be over {1 / share:.1f}× as fast."

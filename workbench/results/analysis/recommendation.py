@@ -203,6 +203,8 @@ def _run(advice: str, experiment: Experiment) -> Recommendation:
 def _training_of(variant: VariantResult) -> str:
     if drifting := variant.parity.buffers:
         return f"Its loss and gradients match PyTorch's, but {words.count(len(drifting), 'buffer')} drifted."
+    if caveat := variant.parity.caveat:
+        return f"It matched PyTorch in the check, with a caveat: {caveat}."
     return "It trains the same model as PyTorch."
 
 

@@ -35,7 +35,12 @@ def parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
     checked = [v for v, variant in pairs if v.status == "ok" and not record.experiment.is_reference(variant)]
     matching = [v for v in checked if v.parity.verdict == "match"]
     same = {
-        v.name: ("", f" trained the same model as PyTorch. {v.parity.reason}") for v in matching if not v.parity.buffers
+        v.name: (
+            "",
+            f" trained the same model as PyTorch{v.parity.caveat and f' ({v.parity.caveat})'}. {v.parity.reason}",
+        )
+        for v in matching
+        if not v.parity.buffers
     }
     yield from grouped("result", same)
     unchecked = [v for v in checked if v.parity.verdict == "unchecked"]
@@ -62,6 +67,20 @@ def parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
         if v.parity.unused_parameters
     }
     yield from grouped("warning", unused)
+
+
+def evaluation(variants: list[VariantResult]) -> Iterator[Finding]:
+    results = {variant.name: variant.evaluation for variant in variants if variant.evaluation}
+    if losses := {name: found for name, found in results.items() if found.loss is not None}:
+        first = next(iter(losses.values()))
+        batches = count(first.batches, *(("unseen batch", "unseen batches") if first.unseen else ("batch", "batches")))
+        listed = listing([f"{found.loss:.4g} for {name}" for name, found in losses.items()], most=8)
+        seen = "" if first.unseen else " Training had been through those samples already."
+        yield Finding(kind="result", text=f"In plain PyTorch, on {batches}, the final loss is {listed}.{seen}")
+    failures = {
+        name: ("The weights of ", f" could not be evaluated. {f.failure}") for name, f in results.items() if f.failure
+    }
+    yield from grouped("warning", failures)
 
 
 def mends(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:

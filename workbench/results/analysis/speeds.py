@@ -38,7 +38,7 @@ def label(speedup: Speedup, *sides: VariantResult) -> str:
 
 def roughly(ratio: float) -> str:
     """For a ratio that has no interval, and so no verdict."""
-    return f"about {ratio:.{1 if ratio >= 2 else 2}f}× the speed"
+    return f"about {ratio:.{1 if ratio >= 1 else 2}f}× the speed"
 
 
 def provisional(*sides: VariantResult) -> str:
@@ -47,12 +47,12 @@ def provisional(*sides: VariantResult) -> str:
 
 def against(speedup: Speedup, variant: VariantResult, baseline: VariantResult, called: str = "") -> str:
     """What follows "X is"."""
-    name = called or baseline.name
+    name, leaning = called or baseline.name, "faster" if speedup.ratio > 1 else "slower"
     said = {
         "faster": f"{factor(speedup)} as fast as {name}",
         "slower": f"{factor(speedup)} slower than {name}",
         "same": f"as fast as {name}, to within 5%",
-        "inconclusive": f"not clearly faster or slower than {name}, at {factor(speedup)} the speed",
+        "inconclusive": f"not clearly {leaning} than {name}, at {factor(speedup)} the speed",
     }
     return f"{said[speedup.verdict]} ({interval(speedup)}{_caveat((variant, baseline))})"
 

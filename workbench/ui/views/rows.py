@@ -48,6 +48,7 @@ def rows(analysis: Analysis) -> list[dict[str, Any]]:
                 "id": record.id,
                 "label": analysis.label,
                 "ort_share": variant.ort_share,
+                "evaluation_loss": variant.evaluation and variant.evaluation.loss,
                 "recommended": variant.name == analysis.recommendation.variant,
             }
         )

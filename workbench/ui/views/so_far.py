@@ -24,18 +24,22 @@ def so_far(progress: Progress) -> list[SoFar]:
     analysis, found = progress.analysis, {}
     if analysis:
         experiment = analysis.record.experiment
-        for variant, asked in zip(analysis.variants, experiment.variants, strict=True):
-            training = _training(variant, experiment.is_reference(asked))
+        for variant, asked, measured in zip(
+            analysis.variants, experiment.variants, analysis.record.variants, strict=True
+        ):
+            training = _training(
+                variant, experiment.is_reference(asked), bool(measured.check and measured.check.complete)
+            )
             found[variant.name] = SoFar(training, _speed(variant, analysis.variants[0]))
     return [found.get(variant.name, SoFar(Cell(), Cell())) for variant in progress.variants]
 
 
-def _training(variant: VariantResult, is_reference: bool) -> Cell:
+def _training(variant: VariantResult, is_reference: bool, is_checked: bool) -> Cell:
     if variant.status in repair.OUTCOMES:
         return tagged(variant.status, note=variant.message)
     if is_reference:
         return Cell("the reference", style="faint")
-    if variant.parity.verdict == "unchecked" and variant.status != "ok":
+    if variant.parity.verdict == "unchecked" and not is_checked:
         return Cell("not checked yet", style="faint")
     return parity_cell(variant)
 

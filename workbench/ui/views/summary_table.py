@@ -44,7 +44,7 @@ def parity_cell(result: VariantResult) -> Cell:
         return tagged(parity.verdict, note=parity.reason)
     if parity.buffers:
         return Cell(tag="match", tone="warn", note=f"but {words.count(len(parity.buffers), 'buffer')} drifted")
-    return tagged("match")
+    return tagged("match", note=parity.caveat)
 
 
 def speed_cell(speedup: Speedup, variant: VariantResult, baseline: VariantResult) -> Cell:
@@ -90,6 +90,7 @@ def figure_rows(columns: Sequence[Column], *, together: bool = True) -> list[Row
         row("Peak memory", lambda r: r.memory.peak_bytes, words.size, True),
         row("Activations", lambda r: r.memory.activation_bytes, words.size, True),
         Row("Loss", [_loss(result) for result in results]),
+        Row("Evaluation loss", [_evaluation(result) for result in results], "the final weights, in plain PyTorch"),
         Row("Run by ORT", [_ort_share(result, results) for result in results], "of the matrix arithmetic"),
         Row("On ORT's kernels", [_device_share(result) for result in results]),
     ]
@@ -170,6 +171,11 @@ def _setup(result: VariantResult, together: bool) -> Cell:
     steps = result.break_even_steps if together else None
     note = f"paid back after {words.count(steps, 'step')}" if steps else ""
     return Cell(f"{result.setup_s:.1f} s", note=note, style="faint" if fault_of(result) else "")
+
+
+def _evaluation(result: VariantResult) -> Cell:
+    found = result.evaluation
+    return Cell(f"{found.loss:.4g}") if found and found.loss is not None else Cell()
 
 
 def _ort_share(result: VariantResult, results: Sequence[VariantResult]) -> Cell:

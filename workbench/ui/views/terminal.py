@@ -156,4 +156,5 @@ def _figures(variant: VariantResult, baseline: VariantResult) -> dict[str, str]:
         "loss": f"{variant.losses[0]:.4g} → {variant.losses[-1]:.4g} ({len(variant.losses):,} steps)"
         if variant.losses
         else "",
+        "  in evaluation": shown(variant.evaluation.loss if variant.evaluation else None, "{:.4g}".format),
     }

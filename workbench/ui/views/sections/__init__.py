@@ -9,7 +9,6 @@ from workbench.ui.views.sections.details import candidates, left_to_pytorch, mem
 from workbench.ui.views.sections.graph_tables import graph_diff, graphs, recompute_plans
 from workbench.ui.views.sections.profiles import operators
 from workbench.ui.views.sections.verdict import (
-    findings,
     grounds,
     header,
     notice,
@@ -23,7 +22,6 @@ __all__ = [
     "CSS",
     "candidates",
     "environment",
-    "findings",
     "graph_diff",
     "graphs",
     "grounds",

@@ -1,6 +1,7 @@
 """What a reader sees first: what ran, what came out, or how far it has got."""
 
 from workbench.results.analysis import Analysis, repair
+from workbench.results.analysis.schema import Finding
 from workbench.runner import Progress
 from workbench.ui.views import facts, pairs_table
 from workbench.ui.views.palette import Look, looks
@@ -26,8 +27,10 @@ def header(analysis: Analysis) -> str:
 
 
 def grounds(analysis: Analysis) -> str:
-    """What follows the recommendation."""
-    return findings(analysis) + summary(analysis) + pairs(analysis)
+    """What follows the recommendation: any problems, the figures, and then what they mean."""
+    problems = [finding for finding in analysis.findings if finding.kind == "problem"]
+    others = analysis.findings[len(problems) :]
+    return _listed(analysis, problems) + summary(analysis) + _listed(analysis, others) + pairs(analysis)
 
 
 def recommendation(analysis: Analysis) -> str:
@@ -37,11 +40,6 @@ def recommendation(analysis: Analysis) -> str:
         tone = "good"
     decision, stop, rest = found.advice.partition(". ")
     return fragment("recommendation", decision + stop.strip(), rest, found.paste, tone, looks(analysis))
-
-
-def findings(analysis: Analysis) -> str:
-    listed = [(finding.text, _KINDS[finding.kind]) for finding in analysis.findings]
-    return fragment("findings", listed, looks(analysis)) if listed else ""
 
 
 def summary(analysis: Analysis) -> str:
@@ -72,6 +70,11 @@ def progress(progress: Progress) -> str:
         rows,
         progress.analysis and facts.reuse(progress.analysis),
     )
+
+
+def _listed(analysis: Analysis, findings: list[Finding]) -> str:
+    listed = [(finding.text, _KINDS[finding.kind]) for finding in findings]
+    return fragment("findings", listed, looks(analysis)) if listed else ""
 
 
 def _duration(seconds: float) -> str:
