@@ -127,11 +127,22 @@ def load(id: str) -> Comparison:
     return Comparison(analyse(store.load(id), store))
 
 
-def wrap(module: "nn.Module", /, **switches: Any) -> "nn.Module":
-    """An ORTModule around `module`, with these switches and the workbench's mends, for your own training loop."""
+def wrap(module: "nn.Module", /, *, check_every: int | None = None, **switches: Any) -> "nn.Module":
+    """An ORTModule around `module`, with these switches and the workbench's mends, for your own training loop.
+
+    It warns of whatever its trace freezes; `recipe="safe"` freezes nothing. With `check_every=N`, the first training
+    step and every N-th also run in PyTorch, and a difference raises `workbench.errors.MismatchError`.
+    """
     from workbench.engine import bridge
 
-    return bridge.wrap(module, switches)
+    return bridge.wrap(module, switches, check_every=check_every)
+
+
+def install() -> None:
+    """Make `onnxruntime.training` importable and usable, its optimizers included. `wrap` does this too."""
+    from workbench.engine import bridge
+
+    bridge.install()
 
 
 def panel(*models: str | Factory) -> Any:

@@ -11,6 +11,14 @@ class InputError(ValueError):
     """Input that the workbench refuses. The message names the cause and the fix, and is shown as it is."""
 
 
+class MismatchError(RuntimeError):
+    """`check_every` found a step on which ORTModule and PyTorch differ."""
+
+
+class TraceWarning(UserWarning):
+    """A wrapped module's trace froze something, or has to be made again."""
+
+
 def cause_of(error: Exception) -> str:
     """Why a path could not be used, to stand inside a sentence."""
     return getattr(error, "strerror", None) or str(error).rstrip(".")

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.bridge.against_eager import Formula, quick_exports, randn, wrap  # noqa: F401
+from tests.bridge.against_eager import Formula, randn, wrap
 
 
 def dropping(p=0.5):

@@ -120,9 +120,9 @@ def test_a_graph_may_have_no_gradient_at_all():
 
 
 def test_what_is_frozen_under_no_grad_is_noted_at_the_users_line():
-    wrapped = wrap(model(under(torch.no_grad, lambda h, w: h * h.max().item() * len(h))))
+    wrapped = wrap(model(under(torch.no_grad, lambda h, w: h * h.max().item())))
     wrapped(*BATCHES[0])
-    assert [note.file for note in bridge.report(wrapped).trace_notes] == [__file__] * 2
+    assert [note.file for note in bridge.report(wrapped).trace_notes] == [__file__]
 
 
 class Twice(nn.Module):

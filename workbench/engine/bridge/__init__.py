@@ -28,12 +28,13 @@ def wrap(
     *,
     graph_dir: Path | None = None,
     profile_prefix: Path | None = None,
+    check_every: int | None = None,
 ) -> "torch.nn.Module":
     """Return an ORTModule around `module`. A switch that is not given comes from its ORTMODULE_* variable, if set."""
     install()
     from workbench.engine.bridge import wrapping
 
-    return wrapping.wrap(module, switches, graph_dir, profile_prefix)
+    return wrapping.wrap(module, switches, graph_dir, profile_prefix, check_every)
 
 
 def graph_files(wrapped: "torch.nn.Module") -> dict[Stage, Path]:

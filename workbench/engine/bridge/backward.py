@@ -63,7 +63,7 @@ class _Run:
     def __init__(self, manager: Any, inputs: tuple[torch.Tensor, ...]) -> None:
         self._manager, self._agent, self._inputs = manager, manager._execution_agent, inputs
         self._versions = _versions(inputs)
-        self._random_state = randomness.random_state(manager._device)
+        self._random_state = randomness.random_state(manager._device) if manager.may_draw else None
         if manager.unfinished is not None:
             manager.unfinished.add(self)
 
@@ -94,7 +94,8 @@ class _Run:
                 "random numbers or custom autograd Functions might not repeat. Add the losses and call backward once, "
                 f"or {_IN_PYTORCH}."
             )
-        with randomness.drawing_from(self._random_state, manager._device), running(manager.setup):
+        state = self._random_state or randomness.random_state(manager._device)
+        with randomness.drawing_from(state, manager._device), running(manager.setup):
             accumulation = manager._gradient_accumulation_manager
             return manager.execution_session_run_forward(
                 self._agent, model, manager._device, accumulation, *self._inputs

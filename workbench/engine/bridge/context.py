@@ -12,6 +12,16 @@ import torch
 from workbench.experiment.observations import InPyTorch, Mend, TraceNote
 
 
+class FrozenSize(NamedTuple):
+    """A Python value that the trace took from the shapes of tensors."""
+
+    file: str
+    line: int
+    value: object
+    sizes: tuple[int, ...]
+    """Those that it was computed from."""
+
+
 class RunningStatistics(NamedTuple):
     """The two graph inputs that one use of BatchNorm updates."""
 
@@ -22,7 +32,7 @@ class RunningStatistics(NamedTuple):
 
 @dataclass
 class Setup:
-    """Handed to every hook. A module has two: one for training and one for evaluation."""
+    """Handed to every hook. A module has one for each of its graphs."""
 
     module: torch.nn.Module
     """The user's own module. In the graph, its parameters' names start with `_original_module.`."""
@@ -44,6 +54,11 @@ class Setup:
     """In the order in which they run. Read from the exported graph, in `hooks.BEFORE_SHAPES`."""
     mends: list[Mend] = field(default_factory=list)
     trace_notes: list[TraceNote] = field(default_factory=list)
+    frozen_sizes: list[FrozenSize] = field(default_factory=list)
+    attributes_read: dict[tuple[str, str], tuple[str, int]] = field(default_factory=dict)
+    """The file and line at which forward first read each attribute, by the submodule's name and its own."""
+    names_used: set[str] = field(default_factory=set)
+    """Every name in the code that read one."""
     label_density: float | None = None
     recompute_log: str = ""
     fallback_reason: str | None = None

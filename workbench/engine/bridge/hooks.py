@@ -11,7 +11,16 @@ import onnx
 from workbench.engine.bridge.capture import counting
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.cuda import optional_kernels
-from workbench.engine.bridge.export import grad_mode, half_types, module_state, static_shapes, symbolics, trace_notes
+from workbench.engine.bridge.export import (
+    freezes,
+    grad_mode,
+    half_types,
+    module_state,
+    python_state,
+    static_shapes,
+    symbolics,
+    trace_notes,
+)
 from workbench.engine.bridge.functions import lowering, python_ops, running, tracing, weight_gradients
 from workbench.engine.bridge.kernels import exporting, half_precision, slow_operators
 from workbench.engine.bridge.mends import (
@@ -49,7 +58,9 @@ AROUND_EXPORT: list[Callable[[Setup], AbstractContextManager[None]]] = [
 
 AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
     counting.not_counting,
-    trace_notes.taking_notes,
+    freezes.noting_freezes,
+    python_state.noting_python_state,
+    trace_notes.noting_hooks,
     own_modes.keeping_modes,
     grad_mode.following_grad_mode,
     grad_mode.tracing_data,

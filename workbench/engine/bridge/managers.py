@@ -76,6 +76,7 @@ class _Configured:
     _flattened_module: Any
     _logger: Any
     unfinished: backward.Unfinished | None = None
+    may_draw = False
 
     def __init__(self, setup: Setup, flattened: torch.nn.Module, fallback: Any, logger: Any) -> None:
         self.setup = setup
@@ -150,7 +151,9 @@ class _Configured:
                 run = provider.on_default_stream(getattr(self._execution_agent, name), self._device)
                 setattr(self._execution_agent, name, run)
         exported = self._graph_transition_manager._post_export_processed_model_info._post_export_processed_model
-        if randomness.has_dropout(exported):
+        drops = randomness.has_dropout(exported)
+        self.may_draw = drops or any(node.op_type in ("ATen", "PythonOp") for node in exported.graph.node)
+        if drops:
             self._execution_agent.run_forward = randomness.seeded(self._execution_agent.run_forward, self._device)
             plans = self._runtime_options.memory_optimizer_config_file_path if self.setup.training else ""
             self.unfinished = backward.Unfinished() if plans and "Dropout" in Path(plans).read_text() else None

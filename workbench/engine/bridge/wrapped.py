@@ -81,4 +81,9 @@ def wants_gradients(module: torch.nn.Module, args: Any, kwargs: Any) -> bool:
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
     """ORT logs its banner and some remarks that ask for nothing as warnings. `log_level=INFO` shows them."""
-    return logging.getLogger(record.name).level <= logging.INFO or not any(text in str(record.msg) for text in _NOISE)
+    if logging.getLogger(record.name).level <= logging.INFO:
+        return True
+    heading, *printed = str(record.msg).splitlines() or [""]
+    if heading.startswith("[export]"):  # what was printed during the export
+        return not all("tensor density" in line for line in printed)
+    return not any(text in str(record.msg) for text in _NOISE)

@@ -11,16 +11,25 @@ from onnxruntime.training.ortmodule import DebugOptions, LogLevel, ORTModule
 from workbench.engine.bridge import managers, settings
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.patching import ort_environment
+from workbench.engine.bridge.watch.advice import Adviser
+from workbench.engine.bridge.watch.checking import Checked
+from workbench.engine.bridge.watch.graphs import Graphs
 from workbench.engine.bridge.wrapped import Wrapped
 from workbench.errors import InputError
 from workbench.experiment.switches import resolve
 
 
 def wrap(
-    module: torch.nn.Module, switches: Mapping[str, object], graph_dir: Path | None, profile_prefix: Path | None
+    module: torch.nn.Module,
+    switches: Mapping[str, object],
+    graph_dir: Path | None,
+    profile_prefix: Path | None,
+    check_every: int | None,
 ) -> torch.nn.Module:
     """Return an ORTModule whose training and inference managers both follow the switches."""
     _check_module(module)
+    if check_every is not None and (type(check_every) is not int or check_every < 1):
+        raise InputError(f"check_every must be a whole number of steps, 1 or more, not {check_every!r}.")
     effective = resolve(switches, os.environ, _likely_device(module))
     for item in effective.values():
         if item.source == "default" and item.detail:
@@ -30,12 +39,21 @@ def wrap(
         from workbench.engine.bridge.export.loss_submodule import apply_loss_submodule
 
         apply_loss_submodule(module)
-    training = Setup(module, values, True, _absolute(graph_dir), _absolute(profile_prefix))
-    wrapped = build(training, Setup(module, values, False))
-    if values["capture"] == "guarded":
+    wrapped = _watched(Setup(module, values, True, _absolute(graph_dir), _absolute(profile_prefix)), Adviser())
+    if check_every:
+        twin = _watched(Setup(module, values | {"save_onnx": False}, True), Adviser(quiet=True))
+        wrapped.run_through(Checked(wrapped._run, twin._run, module, values, check_every))
+    return wrapped
+
+
+def _watched(training: Setup, adviser: Adviser) -> Wrapped:
+    wrapped = build(training, Setup(training.module, training.switches, False))
+    if training.switches["capture"] == "trace":
+        wrapped.run_through(Graphs(training.module, wrapped._torch_module._execution_manager, adviser))
+    else:
         from workbench.engine.bridge.capture.guarding import Capture
 
-        training.capture = Capture(module, values, training.graph_dir, training.profile_prefix)
+        training.capture = Capture(training.module, training.switches, training.graph_dir, training.profile_prefix)
         wrapped.run_through(training.capture)
     return wrapped
 

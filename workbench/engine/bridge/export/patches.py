@@ -16,11 +16,12 @@ import torch
 from onnxruntime.training.ortmodule import _execution_agent, _logger
 from onnxruntime.training.ortmodule import _graph_transition_manager as transition
 from onnxruntime.training.ortmodule._execution_agent import InferenceAgent, TrainingAgent
+from torch.utils._pytree import tree_map
 
 from workbench.engine.bridge import hooks
 from workbench.engine.bridge.context import Setup, current_setup
 from workbench.engine.bridge.cuda import provider
-from workbench.engine.bridge.export import cache, label_sparsity, reuse
+from workbench.engine.bridge.export import cache, label_sparsity, padding, reuse
 from workbench.engine.bridge.kernels import callbacks
 from workbench.engine.bridge.mends import batch_norm, generation_cache
 from workbench.engine.bridge.patching import Overlay
@@ -84,15 +85,25 @@ def _export_model(setup: Setup, stock: Callable[..., Any], **kwargs: Any) -> Any
     inputs = kwargs["model_info_for_export"]
     setup.input_shapes = dict(zip(inputs.onnx_graph_input_names, inputs.onnx_graph_input_shapes, strict=True))
     inputs.onnx_graph_input_dynamic_axes_map.update(setup.input_axes or {})
+    flattened = kwargs["flattened_module"]
+    flattened._args_schema, flattened._kwargs_schema = tree_map(
+        _keep_flag, (flattened._args_schema, flattened._kwargs_schema)
+    )
 
     def export() -> Any:
         setup.mends, setup.trace_notes, setup.label_density = [], [], None
-        with ExitStack() as stack:
+        setup.frozen_sizes, setup.attributes_read = [], {}
+        with padding.only_where_harmless(setup, flattened, kwargs["flatten_module_inputs"]), ExitStack() as stack:
             for step in hooks.AROUND_EXPORT:
                 stack.enter_context(step(setup))
             return stock(**kwargs | {"ortmodule_cache_dir": ""})  # see export_cache
 
     return reuse.exported(partial(generation_cache.export_without_cache_if_need_be, export, setup), setup, kwargs)
+
+
+def _keep_flag(stub: Any) -> Any:
+    """Upstream fault: a bool argument reaches forward as a tensor, so `flag is True` fails."""
+    return {f"{bool}_{flag}": flag for flag in (False, True)}.get(getattr(stub, "dtype", ""), stub)
 
 
 def _post_process(setup: Setup, stock: Callable[..., Any], *, exported_model_info: Any, **kwargs: Any) -> Any:

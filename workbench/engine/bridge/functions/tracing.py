@@ -10,7 +10,7 @@ from onnxruntime.training.ortmodule._runtime_inspector import FlagAndPrintDensit
 from torch.utils.checkpoint import CheckpointFunction
 
 from workbench.engine.bridge.context import Setup, current_setup
-from workbench.engine.bridge.export.trace_notes import note_at_definition
+from workbench.engine.bridge.export.trace_notes import add_note, note_at_definition
 from workbench.engine.bridge.functions import calls, checkpointing
 from workbench.engine.bridge.functions.arguments import is_size, take_apart
 from workbench.engine.bridge.functions.takeover import applying_with, plain_apply
@@ -132,8 +132,7 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 def _note_symbolic(setup: Setup, function: Any) -> None:
     if setup.training and not function.__module__.startswith("onnxruntime."):
         text = f"{function.__name__} has a `symbolic`, so ORT differentiates that and never runs its backward"
-        if (note := note_at_definition("other", text, function.symbolic)) not in setup.trace_notes:
-            setup.trace_notes.append(note)
+        add_note(setup, note_at_definition("other", text, function.symbolic))
 
 
 @contextmanager
