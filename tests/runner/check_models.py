@@ -123,7 +123,7 @@ def drifting_average():
 
 def teacher_in_eval_mode():
     teacher = nn.Sequential(nn.BatchNorm1d(12), nn.Dropout(0.5)).eval()
-    return Regressor(lambda model, x: model.first(x).sin() + model.teacher(x), teacher=teacher), pairs()
+    return Regressor(lambda model, x: model.first(x).sin() + model.teacher(x.cos()), teacher=teacher), pairs()
 
 
 def rounds_coarsely():

@@ -5,6 +5,7 @@ from statistics import fmean
 
 import torch
 
+from workbench.engine.worker.checking.state import State, numbers, restore
 from workbench.engine.worker.training import Training
 from workbench.engine.workloads import Batch
 from workbench.engine.workloads.randomness import seed_everything
@@ -14,8 +15,13 @@ BATCHES = 8
 
 
 @torch.no_grad()
-def evaluate(training: Training) -> Evaluation:
-    """On the batches that come next, which are the same for all variants after the same number of steps."""
+def evaluate(training: Training, as_built: State) -> Evaluation:
+    """On the batches that come next, which are the same for all variants after the same number of steps.
+
+    A counter in the model moves on under one backend and not under another, so all go back to `as_built` for this.
+    """
+    trained = numbers(training.module)
+    restore(training.module, as_built, training.device)
     modes = {module: module.training for module in training.module.modules()}
     training.module.eval()
     seed_everything(0)
@@ -29,6 +35,7 @@ def evaluate(training: Training) -> Evaluation:
     except Exception as error:  # Some models give a loss only in training mode.
         return Evaluation(failure=f"The model gave no loss in eval mode. {error}".partition("\n")[0])
     finally:
+        restore(training.module, trained, training.device)
         for module, mode in modes.items():
             module.training = mode
     if not math.isfinite(loss):

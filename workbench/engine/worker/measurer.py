@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from workbench.engine.worker import arithmetic, memory, process_memory, snapshot, sources
+from workbench.engine.worker.checking.state import numbers
 from workbench.engine.worker.clock import clock_for
 from workbench.engine.worker.evaluation import evaluate
 from workbench.engine.worker.training import Training, mean_loss, select_device
@@ -37,6 +38,7 @@ class Measurer:
         self._memory, self._clock = memory.memory_of(device), clock_for(device)
         self._idle_bytes = self._memory.peak_bytes() - (0 if device.type == "cuda" else snapshot.added_bytes())
         self._training = Training(self._job)
+        self._as_built = numbers(self._training.module)
 
     def start(self) -> Started:
         """Wrap the model and take the first step, in which it is exported or compiled."""
@@ -99,7 +101,7 @@ class Measurer:
         return steps, Curve(losses=(*before.losses, *losses), step_ms=(*before.step_ms, *step_ms))
 
     def evaluate(self) -> Evaluation:
-        return evaluate(self._training)
+        return evaluate(self._training, self._as_built)
 
     def skip_to(self, step: int) -> int:
         """Pass over batches until those of `step` come next, unless they are past. Returns the step that comes next."""

@@ -1,5 +1,6 @@
 """What a model carries from step to step beside its parameters: buffers, and attributes such as counters."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,15 +10,17 @@ State = dict[tuple[str, str], Any]
 """Values by the module's name and the attribute's."""
 
 
+def numbers(model: nn.Module) -> State:
+    return {key: value for key, value in _attributes(model) if type(value) in (int, float, bool)}
+
+
 def capture(model: nn.Module) -> State:
-    state: State = {}
-    for name, module in model.named_modules():
-        for attribute, value in (vars(module) | module._buffers).items():
-            if isinstance(value, Tensor) and not value.requires_grad:
-                state[name, attribute] = value.to("cpu", copy=True)
-            elif attribute != "training" and (value is None or type(value) in (int, float, bool)):
-                state[name, attribute] = value
-    return state
+    tensors = {
+        key: None if value is None else value.to("cpu", copy=True)
+        for key, value in _attributes(model)
+        if value is None or (isinstance(value, Tensor) and not value.requires_grad)
+    }
+    return numbers(model) | tensors
 
 
 @torch.no_grad()
@@ -36,3 +39,10 @@ def restore(model: nn.Module, state: State, device: torch.device) -> None:
             setattr(modules[name], attribute, value.to(present, copy=True))
         elif not torch.equal(present, value.to(present)):
             present.copy_(value)
+
+
+def _attributes(model: nn.Module) -> Iterator[tuple[tuple[str, str], Any]]:
+    for name, module in model.named_modules():
+        yield from (
+            ((name, key), value) for key, value in (vars(module) | module._buffers).items() if key != "training"
+        )

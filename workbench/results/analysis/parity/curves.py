@@ -26,6 +26,9 @@ class Curves:
     """The number of steps before the first noticeable gap."""
     gap: float
     """What counts as noticeable, as a share of the loss."""
+    widest: float
+    examined_later: bool
+    """Whether a step after the parting was checked from the same weights."""
     unexamined: list[int]
     """The steps that are still to be checked from the same weights."""
 
@@ -66,4 +69,11 @@ def compare_curves(record: Record, index: int) -> Curves | None:
         suspects |= {*np.linspace(noticeable[0], length - 1, SPREAD, dtype=int)}
     examined = {step.step for step in check.steps if not step.skipped_to}
     together = int(noticeable[0]) if len(noticeable) else length
-    return Curves(length, together, NOTICEABLE * floor, sorted(map(int, suspects - examined)))
+    return Curves(
+        steps=length,
+        together=together,
+        gap=NOTICEABLE * floor,
+        widest=float(gaps.max()),
+        examined_later=max(examined) >= together,
+        unexamined=sorted(map(int, suspects - examined)),
+    )

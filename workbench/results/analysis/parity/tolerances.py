@@ -9,7 +9,7 @@ from workbench.experiment.check import CHANGE_IN_FORWARD, Check, Deviation, Refe
 from workbench.results.analysis.schema import Difference
 
 TOO_LOOSE = 0.1
-"""A tolerance above this share of a gradient could hide a real fault."""
+"""If a fault of this share of a gradient could hide in rounding, the check has no verdict."""
 KINK_SIZE = 0.05
 """The most that one activation on the other side of a ReLU's kink is taken to move a gradient."""
 FEW = 16
@@ -116,14 +116,22 @@ class Tolerances:
                 best[deviation.step] = deviation
         return [best[step] for step in sorted(best)]
 
+    def unresolved(self) -> dict[str, float]:
+        """For each parameter, the share of its gradient by which a fault could have hidden in over half of the steps.
+
+        That is its tolerance or, if less, its error and eager's rounding error together.
+        """
+        gauged = {deviation.step: deviation.gradient_errors for deviation in self._check.rounding}
+        shares: dict[str, list[float]] = {}
+        for deviation in self.best_attempts():
+            for name, bound in self.gradients[deviation.step].items():
+                seen = deviation.gradient_errors.get(name, math.inf) + gauged.get(deviation.step, {}).get(name, 0.0)
+                hidden = seen if self._check.rules > 1 and seen < bound.tolerance else bound.tolerance
+                shares.setdefault(name, []).append(_share(hidden, bound.size))
+        return {name: median(values) for name, values in shares.items() if not name.endswith(CHANGE_IN_FORWARD)}
+
     def loose(self) -> dict[str, float]:
-        """The parameters whose tolerance could hide a fault in over half of the steps, with that tolerance."""
-        shares = {
-            name: median(_share(bounds[name].tolerance, bounds[name].size) for bounds in self.gradients.values())
-            for name in self._check.steps[0].gradient_norms
-            if all(name in bounds for bounds in self.gradients.values()) and not name.endswith(CHANGE_IN_FORWARD)
-        }
-        return {name: share for name, share in shares.items() if not share <= TOO_LOOSE}
+        return {name: share for name, share in self.unresolved().items() if not share <= TOO_LOOSE}
 
     def _bounds(
         self, sizes: Callable[[ReferenceStep], dict[str, float]], errors: Callable[[Deviation], dict[str, float]]

@@ -14,6 +14,9 @@ from workbench.results.analysis.parity.tolerances import LOSS, TOO_LOOSE, Tolera
 from workbench.results.analysis.schema import Parity
 from workbench.words import count, listing, percent
 
+NOTEWORTHY = 0.01
+"""A match says so if a fault of more than this share of a gradient could have gone unseen."""
+
 
 def judge(record: Record, index: int) -> Parity:
     measured = record.variants[index]
@@ -134,11 +137,13 @@ def _without_excess(check: Check, tolerances: Tolerances, steps: int) -> dict[st
         name = max(loose, key=lambda name: loose[name])
         return {
             "reason": "Nothing differed by more than rounding, but rounding is so large here that a real fault could "
-            f"hide in it: the tolerance is over {percent(TOO_LOOSE)} for {count(len(loose), 'parameter')}, and "
+            f"hide in it: one of over {percent(TOO_LOOSE)} for {count(len(loose), 'parameter')}, and "
             f"{percent(loose[name])} for {name}. A larger batch or a higher precision usually helps."
         }
     conditions = listing(["dropout off"] * dropout + ["the same noise on both sides"] * noise)
     reason = f"Loss and gradients match eager's over {steps} steps{f', with {conditions}' if conditions else ''}."
+    if (hidden := max(tolerances.unresolved().values(), default=0.0)) > NOTEWORTHY:
+        reason += f" Rounding is large here, so a fault of up to {percent(hidden)} could hide in it."
     if (batches := len({step.batch_digest for step in check.steps})) < 4:
         reason += f" The workload has only {count(batches, 'different batch', 'different batches')}."
     if outcome == "sound":
@@ -162,7 +167,8 @@ def _with_curves(parity: Parity, curves: Curves | None, running: bool) -> Parity
         return _adding(parity, f"The loss curves agree within {percent(curves.gap)} over {curves.steps:,} steps.")
     parting = f"The loss curves part at step {curves.together:,}"
     if not curves.unexamined:
-        return _adding(parity, f"{parting}, as rounding builds up: from the same weights, later steps match too.")
+        again = ", and from the same weights later steps match too" if curves.examined_later else ""
+        return _adding(parity, f"{parting} by up to {percent(curves.widest)}, as when rounding builds up{again}.")
     if running:
         return _adding(parity, f"{parting}, which is checked after timing.", "loss curves part")
     reason = f"The first steps match. {parting}, and the comparison ended before it was known whether that is rounding."
