@@ -72,7 +72,8 @@ def dropout_and_a_stopped_gradient():
 
 def short_batch_at_step_30():
     def twist(model, x):
-        return model.first(x).sin() / len(x)  # the frozen length
+        rows = torch.ones_like(x[:, 0]).sum()
+        return model.first(x).sin() / (rows.clamp(min=10) if torch.jit.is_tracing() else rows)
 
     return Regressor(twist), pairs(30) + pairs(1, rows=3)
 
@@ -169,3 +170,11 @@ def other_batches_in_each_process():
             return iter([(torch.ones(10, 12) * os.getpid(), torch.ones(10, 1))])
 
     return Regressor(), Unseeded()
+
+
+def loss_is_the_batch_number_in_eval_mode():
+    class Numbering(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).sum() if self.training else x[0]
+
+    return Numbering(1, 1), [torch.tensor([float(number)]) for number in range(20)]

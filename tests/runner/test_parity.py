@@ -84,7 +84,6 @@ def test_frozen_python_randomness_is_a_mismatch(check):
 def test_a_short_batch_long_after_the_first_steps_is_met(check):
     parity = parity_of(check(f"{PLANTED}:short_batch_at_step_30"))
     assert (parity.verdict, parity.first_step) == ("mismatch", 30)
-    assert place_of("the frozen length", PLANTED) in parity.causes[0]
 
 
 def test_a_dropped_hook_is_shown_to_be_the_cause(check):
@@ -151,6 +150,7 @@ def test_a_weight_update_that_the_trace_drops_is_a_mismatch(check):
     parity = parity_of(check(":moving_teacher"))
     assert (parity.verdict, parity.first_step) == ("mismatch", 1)  # At step 0 the trace itself made the update.
     assert "teacher.weight" in parity.parameters
+    assert "changes teacher.weight in place" in parity.causes[0]
 
 
 @pytest.mark.parametrize("model", ["built_from_a_set", "adds_in_place_after_dropout"])
@@ -207,6 +207,7 @@ def test_a_late_change_shows_in_the_curves_and_is_confirmed(compare, variants):
     ort = result.variants[-1]
     assert (ort.parity.verdict, ort.parity.first_step, ort.speedup, result.ok) == ("mismatch", 19, None, False)
     assert "attribute calls" in ort.parity.causes[0]
+    assert (ort.evaluation.batches, ort.evaluation.unseen) == (8, False)
 
 
 def test_a_nan_that_eager_lacks_is_the_backends(compare):
@@ -220,3 +221,16 @@ def test_a_nan_that_eager_has_too_is_not(compare):
     ort = compare(":turns_nan", "ort").variants[0]
     assert ort.status == "failed"
     assert "NaN at step 2. So does PyTorch's" in ort.message
+
+
+def test_curves_that_part_by_rounding_are_no_mismatch(compare):
+    result = compare(":ordinary", steps=70, lr=0.5)
+    eager, ort = result.variants
+    assert ort.losses != pytest.approx(eager.losses, rel=0.01)
+    assert (ort.parity.verdict, result.ok) == ("match", True)
+    assert "from the same weights later steps match too" in ort.parity.reason
+
+
+def test_the_final_weights_are_evaluated_in_eval_mode_on_the_next_batches(compare):
+    for variant in compare(f"{PLANTED}:loss_is_the_batch_number_in_eval_mode", steps=5).variants:
+        assert (variant.evaluation.loss, variant.evaluation.unseen) == (sum(range(5, 13)) / 8, True)

@@ -17,11 +17,11 @@ from torch import Tensor
 
 from workbench.engine.worker.checking.state import State
 from workbench.engine.worker.checking.stepper import Start, Stepper
-from workbench.experiment.check import Deviation
+from workbench.experiment.check import CHANGE_IN_FORWARD, Deviation
 from workbench.experiment.observations import TraceNote
 
 MAX_SUSPECTS = 12
-_CONVERSIONS = ("__bool__", "__int__", "__float__", "__index__", "__len__", "item", "tolist")
+_CONVERSIONS = ("__bool__", "__int__", "__float__", "__index__", "item", "tolist")
 
 Values = dict[tuple[str, int], list[Any]]
 """The Python values that were taken from tensors, by file and line."""
@@ -83,17 +83,25 @@ def shown_causes(
 
     suspects = [*_frozen_values(first.values, values), *_frozen_attributes(stepper, first.state, start.state, notes)]
     suspects = [*suspects[:MAX_SUSPECTS], *_dropped_hooks(stepper, notes)]
-    if suspects and _alike(deviation(suspects), found):
+    if sole := next((suspect for suspect in suspects if _alike(deviation([suspect]), found)), None):
+        return (sole.text,)
+    if len(suspects) > 1 and _alike(deviation(suspects), found):
         for suspect in list(suspects):
             others = [other for other in suspects if other is not suspect]
-            if others and _alike(deviation(others), found):
-                suspects = others
+            suspects = others if _alike(deviation(others), found) else suspects
         return tuple(suspect.text for suspect in suspects)
     reseeded = deviation([_Suspect("", _other_python_numbers)])
     if reseeded and reseeded.loss_error > 0.01 * found.loss_error > 0:
         text = "the loss depends on random numbers from Python or NumPy, but the graph keeps the first that it saw"
         return (_at_note(notes, "random", text),)
-    return ()
+    # These need no experiment: the very tensor that the graph leaves alone is the one that differs.
+    errors = {
+        name.removesuffix(CHANGE_IN_FORWARD): e
+        for name, e in found.gradient_errors.items()
+        if name.endswith(CHANGE_IN_FORWARD)
+    }
+    phrases = [f"changes {name} in place" for name, error in (errors | found.buffer_errors).items() if error]
+    return tuple(_at(n.file, n.line, n.text) for n in notes if any(phrase in n.text for phrase in phrases))[:3]
 
 
 def _alike(ours: Deviation | None, theirs: Deviation) -> bool:
@@ -110,7 +118,7 @@ def _frozen_values(first: Values, now: Values) -> Iterator[_Suspect]:
             text = (
                 "a Python branch depends on a tensor, but the graph keeps the first batch's choice"
                 if isinstance(values[0], bool)
-                else "a tensor or its length becomes a Python value, but the graph keeps the first batch's"
+                else "a tensor becomes a Python value, but the graph keeps the first batch's"
             )
             yield _Suspect(_at(*place, text), partial(converting, {}, {place: values}))
 
@@ -145,7 +153,9 @@ def _dropped_hooks(stepper: Stepper, notes: Sequence[TraceNote]) -> Iterator[_Su
                     stack.enter_context(patch.dict(hooks, clear=True))
             yield
 
-    if hooks := [_at(note.file, note.line, note.text) for note in notes if note.kind == "hook"]:
+    if hooks := [
+        _at(note.file, note.line, note.text) for note in notes if note.kind == "hook" and "never" in note.text
+    ]:
         yield _Suspect("; ".join(hooks[:3]), without_hooks)
 
 

@@ -16,6 +16,7 @@ from workbench.experiment.check import Slope
 _CHANGES = (1e-3, 1e-4, 1e-2)
 """By how much to move the loss. Too little drowns in rounding, and too much meets its curvature."""
 _CHANGES_IN_HALF_PRECISION = (3e-2, 1e-1, 1e-2)
+_MOST_SEEDS = 24
 
 
 class OwnForward:
@@ -25,7 +26,7 @@ class OwnForward:
         stepper.fetch(0)
         self._weights, self._state = stepper.weights(), stepper.capture()
         self._attach_each_time = False
-        self._other_loss = self._loss(self._weights, seed=0)  # Also keeps the export's draws out of the other passes.
+        self._losses = {0: self._loss(self._weights, seed=0)}  # Also keeps the export's draws out of the other passes.
 
     def slope(self, seed: int, tolerance: float) -> Slope:
         loss = self._loss(self._weights, seed, backward=True)
@@ -41,7 +42,17 @@ class OwnForward:
                 # Dropout that ORT may recompute has a generator of its own, which only a new session seeds again.
                 self._attach_each_time = True
                 return self.slope(seed, tolerance)
-        return Slope(error=error, varies=loss != self._other_loss)
+        return Slope(error=error, varies=self._varies(seed, loss))
+
+    def _varies(self, seed: int, loss: float) -> bool:
+        """Where little is dropped, most seeds give one loss. So eager must vary every time, and a variant only once."""
+        self._losses[seed] = loss
+        if self._stepper.job.experiment.is_reference(self._stepper.job.variant):
+            return len(set(self._losses.values())) == len(self._losses)
+        while len(set(self._losses.values())) == 1 and len(self._losses) < _MOST_SEEDS:
+            other = max(self._losses) + 100
+            self._losses[other] = self._loss(self._weights, other)
+        return len(set(self._losses.values())) > 1
 
     def _error(self, gradients: dict[str, Tensor], change: float, seed: int) -> float:
         """Every parameter moves by the same distance, so that the largest gradients do not hide the others."""
