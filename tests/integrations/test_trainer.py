@@ -77,3 +77,19 @@ def test_mistakes_are_named_before_training(tmp_path):
     trainer.args.torch_compile = True
     with pytest.raises(InputError, match="Choose one"):
         trainer.train()
+
+
+@pytest.mark.filterwarnings("error::workbench.errors.TraceWarning")
+@pytest.mark.parametrize("recipe", ["stock", "safe"])
+def test_recipe_check_and_orts_optimizer_with_a_hook_on_the_model(tmp_path, recipe):
+    flags = f"--ort --ort_recipe {recipe} --ort_check_every 2 --optim adamw_ort_fused".split()
+    (parsed,) = HfArgumentParser(ORTTrainingArguments).parse_args_into_dataclasses(flags)
+    settings = {name: getattr(parsed, name) for name in ("ort", "ort_switches", "ort_check_every", "optim")}
+    plain = make_trainer(Trainer, "BertForMaskedLM", tmp_path, adam_epsilon=1e-12)
+    ort = make_trainer(ORTTrainer, "BertForMaskedLM", tmp_path, adam_epsilon=1e-12, **settings)
+    for trainer in (plain, ort):
+        trainer.model.register_forward_hook(lambda model, _, output: {"loss": 2 * output.loss})
+        trainer.train()
+    assert losses(ort) == pytest.approx(losses(plain), rel=1e-3)
+    assert type(ort.optimizer.optimizer).__name__ == "FusedAdam"
+    assert (bridge.report(ort._ort_module).ort_share, ort._ort_module._run._step) == (pytest.approx(1), 4)

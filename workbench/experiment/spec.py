@@ -11,7 +11,7 @@ from workbench.experiment.workload import WorkloadSpec
 
 Backend = Literal["eager", "compile", "ort"]
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
-Optimizer = Literal["adamw", "adam", "sgd", "fused_adamw"]
+Optimizer = Literal["adamw", "adam", "sgd", "fused_adamw", "ort_fused_adam"]
 
 MAX_VARIANTS = 16
 MAX_STEPS = 1_000_000

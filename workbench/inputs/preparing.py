@@ -144,7 +144,7 @@ def _check_device(experiment: Experiment, device: str) -> None:
             "torch.compile": any(variant.backend == "compile" for variant in experiment.variants),
             "more than one process": experiment.nproc > 1,
             "mixed precision": experiment.precision != "fp32",
-            "the fused optimizer": experiment.optimizer == "fused_adamw",
+            "the fused optimizer": experiment.optimizer in ("fused_adamw", "ort_fused_adam"),
         }
         if used := [what for what, asked in limits.items() if asked]:
             raise InputError(f"The experimental ort device does not support {used[0]}. Leave it out, or use the CPU.")

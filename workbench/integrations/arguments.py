@@ -1,4 +1,4 @@
-"""Training arguments with `--ort` and `--ort_switches`."""
+"""Training arguments with `--ort` and its settings."""
 
 import warnings
 from dataclasses import dataclass, field
@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from transformers import Seq2SeqTrainingArguments, TrainingArguments
 
 from workbench.experiment.switches import check_switches, parse_variant
+
+ORT_FUSED_ADAM = "adamw_ort_fused"
 
 
 @dataclass
@@ -17,6 +19,16 @@ class ORTTrainingArguments(TrainingArguments):
         default=None,
         metadata={"help": "SWITCH=VALUE,SWITCH=VALUE for --ort. `ort-workbench options` lists the switches."},
     )
+    ort_recipe: str | None = field(default=None, metadata={"help": "The switch `recipe`: stock, safe or fast."})
+    ort_check_every: int | None = field(
+        default=None,
+        metadata={"help": "Repeat the first forward pass and every N-th in PyTorch, and stop on a mismatch."},
+    )
+    # Declared again, since the command line allows only the values of transformers' own list.
+    optim: str = field(
+        default=TrainingArguments.optim,
+        metadata={"help": f"One of transformers' optimizers, or {ORT_FUSED_ADAM} for ORT's FusedAdam."},
+    )
 
     def __post_init__(self) -> None:
         if isinstance(self.ort_switches, str):
@@ -25,9 +37,18 @@ class ORTTrainingArguments(TrainingArguments):
             _, self.ort_switches = parse_variant(settings if settings.partition(":")[0] == "ort" else f"ort:{settings}")
         else:
             self.ort_switches = check_switches(self.ort_switches or {})
-        if self.ort_switches and not self.ort:
-            warnings.warn("ort_switches has no effect without --ort.", stacklevel=3)
-        super().__post_init__()
+        if not self.ort:
+            for name in ("ort_switches", "ort_recipe", "ort_check_every"):
+                if getattr(self, name):
+                    warnings.warn(f"{name} has no effect without --ort.", stacklevel=3)
+        if self.ort_recipe:
+            self.ort_switches = check_switches({**self.ort_switches, "recipe": self.ort_recipe})
+        if self.optim == ORT_FUSED_ADAM:
+            self.optim = "adamw_torch"  # for transformers' own checks
+            super().__post_init__()
+            self.optim = ORT_FUSED_ADAM
+        else:
+            super().__post_init__()
 
 
 @dataclass

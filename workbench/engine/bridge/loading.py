@@ -38,11 +38,12 @@ def install() -> None:
             _enable_function_export()
             importlib.import_module("onnxruntime.training.utils.hooks")  # else each first export imports it, and warns
         _silence_nvtx()
-        from workbench.engine.bridge import hooks, ort_device
+        from workbench.engine.bridge import hooks, optimizers, ort_device
         from workbench.engine.bridge.export import patches
 
         patches.install()
         ort_device.install()
+        optimizers.install()
         for step in hooks.AT_INSTALL:
             step()
         _installed = True

@@ -142,6 +142,10 @@ def _optimizer(experiment: Experiment, parameters: list[nn.Parameter]) -> torch.
     assert experiment.lr is not None
     if experiment.optimizer == "fused_adamw":
         return torch.optim.AdamW(parameters, lr=experiment.lr, fused=True)
+    if experiment.optimizer == "ort_fused_adam":
+        from workbench.engine.bridge.optimizers import fused_adam
+
+        return fused_adam(parameters, lr=experiment.lr)
     kinds = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
     return kinds[experiment.optimizer](parameters, lr=experiment.lr)
 

@@ -34,7 +34,7 @@ Device = Annotated[str | None, _workload("D", "auto, cpu, cuda, cuda:N, or the e
 Precision = Annotated[
     str | None, _workload("P", "fp32, tf32 (GPUs), or mixed precision with fp16 or bf16. [default: fp32]")
 ]
-Optimizer = Annotated[str | None, _workload("O", "adamw, adam, sgd or fused_adamw. [default: adamw]")]
+Optimizer = Annotated[str | None, _workload("O", "adamw, adam, sgd, fused_adamw or ort_fused_adam. [default: adamw]")]
 LearningRate = Annotated[float | None, _workload("X", "The learning rate. [default: one that suits the model]")]
 GradAccum = Annotated[int | None, _workload("N", "Batches in one optimizer step. [default: 1]")]
 Seed = Annotated[int | None, _workload("N", "Seeds the weights and the batches. [default: 0]")]
