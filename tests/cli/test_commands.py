@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from tests.runner.helpers import MODELS
+from workbench.ui.cli import main
 
 RECOMPUTE = "ort:memory_optimization_level=1"
 
@@ -36,6 +37,7 @@ def first_run(tmp_path_factory):
         "ORT_WORKBENCH_HOME": str(folder),
         "ORTMODULE_FALLBACK_POLICY": "FALLBACK_FORCE_TORCH_FORWARD",
     }
+    del environment["OMP_NUM_THREADS"]  # One comparison runs on all cores, as users' do.
     variants = ("-v", "eager", "-v", "ort", "-v", RECOMPUTE)
     return folder, as_json("compare", f"{MODELS}:reports_environment", *variants, "--budget", 0.1, env=environment)
 
@@ -149,11 +151,14 @@ def test_the_reference_commands_print_json():
         (["diff", "missing.onnx", "missing.onnx"], "missing.onnx"),
     ],
 )
-def test_bad_input_gives_status_2_and_one_message(arguments, cause):
-    done = cli(*arguments)
-    assert (done.returncode, done.stdout) == (2, "")
-    assert cause in done.stderr
-    assert "Traceback" not in done.stderr
+def test_bad_input_gives_status_2_and_one_message(arguments, cause, monkeypatch, capfd):
+    monkeypatch.setattr(sys, "argv", ["ort-workbench", *arguments])
+    with pytest.raises(SystemExit) as exited:
+        main()
+    printed = capfd.readouterr()
+    assert (exited.value.code, printed.out) == (2, "")
+    assert cause in printed.err
+    assert "Traceback" not in printed.err
 
 
 def test_help_and_import_stay_light_and_the_public_names_stay():

@@ -9,6 +9,8 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
+from tests.notebook.jupyter import use_own_jupyter
+
 CELLS = [
     """import workbench
 
@@ -25,8 +27,9 @@ panel""",
 
 
 @pytest.fixture
-def lab(own_jupyter, tmp_path):
+def lab(monkeypatch, tmp_path):
     """The address of a notebook in a JupyterLab of its own, which asks nothing of the internet."""
+    use_own_jupyter(monkeypatch, tmp_path)
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in CELLS])
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
     nbformat.write(notebook, tmp_path / "panel.ipynb")

@@ -2,7 +2,10 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from jupyter_client import KernelManager
 from nbclient import NotebookClient
+
+from tests.notebook.jupyter import use_own_jupyter
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 # What each notebook's text promises, as a last cell that checks it.
@@ -24,13 +27,27 @@ assert "ShrunkenGather" in comparison[DENSE].switches["enable_label_sparse_optim
 }
 
 
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    """One for all the notebooks, so that they share its warm workers."""
+    folder, manager = tmp_path_factory.mktemp("kernel"), KernelManager(client_class="jupyter_client.AsyncKernelClient")
+    with pytest.MonkeyPatch.context() as patch:
+        use_own_jupyter(patch, folder)
+        patch.setenv("ORT_WORKBENCH_NOTEBOOK_SIZE", "tiny")
+        manager.start_kernel(cwd=folder)
+    yield manager
+    manager.shutdown_kernel()
+
+
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_runs_and_keeps_its_promises(path, own_jupyter, home, tmp_path, monkeypatch):
-    monkeypatch.setenv("ORT_WORKBENCH_NOTEBOOK_SIZE", "tiny")
+def test_a_notebook_runs_and_keeps_its_promises(path, kernel, home):
     notebook = nbformat.read(path, as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells), "notebooks are stored without outputs"
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(f"%reset -f\n%env ORT_WORKBENCH_HOME={home}"))
     notebook.cells.append(nbformat.v4.new_code_cell(PROMISES[path.stem]))
-    NotebookClient(notebook, timeout=500, resources={"metadata": {"path": tmp_path}}).execute()
+    client = NotebookClient(notebook, km=kernel, timeout=500)
+    client.execute()
+    client.kc.stop_channels()
 
     assert len(nbformat.writes(notebook)) < 3_000_000, "neither Plotly nor Netron is saved with the widgets"
     stored = {file.suffix for file in (home / "comparisons").rglob("*") if file.is_file()}
