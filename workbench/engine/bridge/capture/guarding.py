@@ -3,7 +3,7 @@
 import itertools
 import logging
 import re
-import types
+import warnings
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
@@ -15,6 +15,7 @@ from torch import Tensor, fx, nn
 from torch.utils._pytree import tree_leaves
 
 from workbench.engine.bridge.capture import counting, reading
+from workbench.engine.bridge.capture.layers import Layers, own_copy
 from workbench.engine.bridge.capture.ledger import Call, Ledger
 from workbench.engine.bridge.capture.ops import Graph
 from workbench.engine.bridge.capture.program import Program
@@ -26,6 +27,8 @@ RECOMPILE_LIMIT = 64
 _DYNAMO = {
     "allow_unspec_int_on_nn_module": True,  # or a counter in the model is a new graph on each step
     "skip_nnmodule_hook_guards": False,  # or a hook that is added later never runs
+    "allow_rnn": True,
+    "trace_numpy": False,  # or NumPy's random numbers become torch's
     "recompile_limit": RECOMPILE_LIMIT,
     "suppress_errors": True,  # PyTorch runs what Dynamo fails on, and so raises the model's own errors
     "optimize_ddp": False,
@@ -48,9 +51,8 @@ class Capture:
         self.sessions, self.ledger = Sessions(switches, graph_dir, profile_prefix), Ledger()
         self._weights: dict[int, tuple[str, Tensor]] = {}
         self._programs: dict[tuple[_Captured, tuple[str | None, ...], bool], Program] = {}
-        # Dynamo keeps its graphs, its limit on them and what it has seen change with the code, under its name.
-        code = _call.__code__.replace(co_name=f"call_{next(_serial)}")
-        self._compiled = torch.compile(types.FunctionType(code, globals()), backend=_backend)
+        tag = str(next(_serial))
+        self._layers, self._compiled = Layers(tag), torch.compile(own_copy(_call, f"call_{tag}"), backend=_backend)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy captures the model afresh."""
@@ -61,7 +63,7 @@ class Capture:
         if not self.sessions.switches["use_static_shape"]:
             _expect_changes((args, kwargs))
         drop_logits = in_training and self.sessions.switches["loss_as_submodule"]
-        with self.ledger.recording(in_training) as call, torch._dynamo.config.patch(_DYNAMO):
+        with self.ledger.recording(in_training) as call, torch._dynamo.config.patch(_DYNAMO), self._layers.capturable():
             token = _active.set((self, call))
             try:
                 return self._compiled(self.module, args, kwargs, drop_logits)
@@ -189,5 +191,6 @@ def _keep_for_report(record: logging.LogRecord) -> bool:
     return False
 
 
+warnings.filterwarnings("ignore", "Dynamo (detected a call to a `functools.lru_cache`|does not know how to trace)")
 for _name in ("convert_frame", "variables.tensor"):
     logging.getLogger(f"torch._dynamo.{_name}").addFilter(_keep_for_report)

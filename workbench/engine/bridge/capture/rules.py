@@ -24,11 +24,13 @@ _RANDOM = {
 _RANDOM_IN_TRAINING = {
     *("dropout1d", "dropout2d", "dropout3d", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", "rrelu"),
 }
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 # The name and position of the rate, in the operators whose dropout ORT does itself.
 _DROPOUT_RATE = {
     "dropout": ("p", 1),
     "scaled_dot_product_attention": ("dropout_p", 4),
     "multi_head_attention_forward": ("dropout_p", 10),
+    **dict.fromkeys(_RECURRENT, ("dropout", 5)),
 }
 _ARITHMETIC = {"add", "sub", "mul", "truediv", "div", "pow"}
 _FROM_PYTHON_DATA = {"tensor", "as_tensor", "new_tensor", "scalar_tensor"}
@@ -124,11 +126,14 @@ def staying(graph: Graph) -> dict[Op, str]:
     devices = {value.device for op in graph.ops for value in op.results if value.device}
     device = max(devices, key=lambda device: device.type != "cpu", default=None)
     views: dict[object, list[Value]] = defaultdict(list)
-    found = {}
+    found, transforms = {}, 0
     for index, op in enumerate(graph.ops):
         tensors = [value for value in (*op.inputs, *op.results) if value.dtype is not None]
         others = [view for value in op.writes for view in views[value.storage] if view is not value]
-        if reason := _by_its_kind(op):
+        transforms += op.name.endswith("_increment_nesting") - op.name.endswith("_decrement_nesting")
+        if transforms:
+            found[op] = "it is inside torch.vmap or another function transform"
+        elif reason := _by_its_kind(op):
             found[op] = reason
         elif any(value.device != device for value in tensors):
             found[op] = "it works on another device than the rest"
@@ -154,6 +159,8 @@ def _by_its_kind(op: Op) -> str | None:
         return "it is a custom autograd Function"
     if op.name == "register_hook":
         return "it puts a hook on a tensor"
+    if op.name in _RECURRENT and getattr(op.args[1], "dtype", None) == torch.int64:
+        return "it takes a packed sequence"
     if is_random(op):
         return "it draws random numbers"
     if has_unknown_effects(op) or not (op.results or op.writes) or any(value.dtype is None for value in op.results):

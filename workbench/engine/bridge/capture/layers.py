@@ -1,0 +1,63 @@
+"""Lets Dynamo capture those of torch's own layers that it would pass over, though they hold the arithmetic."""
+
+import types
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses import FakeTensor
+from torch.nn.modules import conv, rnn
+
+from workbench.engine.bridge.patching import Overlay, replaced
+
+_WITH_ARITHMETIC = (
+    *(nn.Linear, conv._ConvNd, nn.Sequential, nn.RNNBase, nn.RNNCellBase),
+    *(nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerDecoderLayer),
+)
+
+
+def own_copy(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """Dynamo keeps its graphs, its limit on them, and the sizes that it has seen change, by a function's code."""
+    return types.FunctionType(function.__code__.replace(co_name=name), function.__globals__)
+
+
+def _call_layer(layer: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    return layer._call_impl(*args, **kwargs)
+
+
+def _recurrent(name: str) -> Callable[..., Any]:
+    """Dynamo would work out the result's shape one time step at a time, and so need a graph for each length."""
+
+    def run(x: Tensor, *args: Any) -> Any:
+        if not isinstance(x, FakeTensor):
+            return getattr(torch, name)(x, *args)
+        is_packed = isinstance(args[0], Tensor) and not args[0].is_floating_point()
+        state, weights, _, _, _, _, bidirectional, *batch_first = args[is_packed:]
+        zero = sum((tensor.sum() for tensor in (x, *weights)), x.new_zeros(()))  # with a gradient if they have one
+        states = [part + zero for part in (state if name == "lstm" else [state])]
+        steps = x.transpose(0, 1) if any(batch_first) else x
+        output = x.new_zeros(*steps.shape[:-1], states[0].shape[-1] * (1 + bidirectional)) + states[0].sum()
+        return output.transpose(0, 1) if any(batch_first) else output, *states
+
+    run.__name__ = run.__qualname__ = name
+    return torch.compiler.allow_in_graph(run)
+
+
+_FUNCTIONS = Overlay(torch._VF, **{name: _recurrent(name) for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")})
+
+
+class Layers:
+    """Dynamo starts no graph in torch's own code. So a layer that a loop with a branch calls would stay in PyTorch."""
+
+    def __init__(self, tag: str) -> None:
+        self._calls = {kind: own_copy(_call_layer, f"call_{kind.__name__}_{tag}") for kind in _WITH_ARITHMETIC}
+
+    @contextmanager
+    def capturable(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(replaced(rnn, "_VF", _FUNCTIONS))
+            for kind, call in self._calls.items():
+                stack.enter_context(replaced(kind, "_compiled_call_impl", call))
+            yield
