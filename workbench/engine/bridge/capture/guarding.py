@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch._dynamo
@@ -35,6 +35,13 @@ _DYNAMO = {
 }
 _active: ContextVar[tuple["Capture", Call] | None] = ContextVar("workbench_capture", default=None)
 _serial = itertools.count()
+_numbers: dict[object, int] = {}
+
+
+class _Key(NamedTuple):
+    graph: int
+    weights: tuple[str | None, ...]
+    in_training: bool
 
 
 class Capture:
@@ -50,7 +57,7 @@ class Capture:
         self.module = module
         self.sessions, self.ledger = Sessions(switches, graph_dir, profile_prefix), Ledger()
         self._weights: dict[int, tuple[str, Tensor]] = {}
-        self._programs: dict[tuple[_Captured, tuple[str | None, ...], bool], Program] = {}
+        self._programs: dict[_Key, Program] = {}
         tag = str(next(_serial))
         self._layers, self._compiled = Layers(tag), torch.compile(own_copy(_call, f"call_{tag}"), backend=_backend)
 
@@ -76,22 +83,21 @@ class Capture:
             earlier = self._weights
             self._weights = {id(weight): (name, weight) for name, weight in self.module.named_parameters()}
             replaced = {name for key, (name, _) in earlier.items() if key not in self._weights}
-            self._drop([key for key in self._programs if not replaced.isdisjoint(key[1])])
+            self._drop([key for key in self._programs if not replaced.isdisjoint(key.weights)])
         return tuple(self._weights.get(id(arg), (None,))[0] for arg in args)
 
     def program(self, captured: "_Captured", args: Sequence[Any], in_training: bool) -> Program:
         """Layers of one class may share a graph, but each has its own sessions and its own names in them."""
-        names = self.weight_names(args)
-        key = (captured, names, in_training)
+        key = _Key(captured.number(), self.weight_names(args), in_training)
         if key not in self._programs:
-            graph = captured.read()
-            self._drop([other for other in self._programs if _supersedes(key, other)])
-            weights = {value: name for value, name in zip(graph.inputs, names, strict=True) if name}
-            modules = _renamed({op.module for op in graph.ops}, captured.weight_names, names)
+            graph = captured.read(self.sessions.switches["allow_autograd_checkpoint"])
+            self._drop([old for old, program in self._programs.items() if _supersedes(key, graph, old, program.graph)])
+            weights = {value: name for value, name in zip(graph.inputs, key.weights, strict=True) if name}
+            modules = _renamed({op.module for op in graph.ops}, captured.weight_names, key.weights)
             self._programs[key] = Program(graph, weights, modules, captured.ended_by, self.sessions)
         return self._programs[key]
 
-    def _drop(self, keys: Sequence[Any]) -> None:
+    def _drop(self, keys: Sequence[_Key]) -> None:
         for key in keys:
             self.ledger.forget(self._programs.pop(key))
 
@@ -116,12 +122,16 @@ class _Captured:
         self.ended_by = _ended_by(captured.compile_subgraph_reason)
         self._captured = captured
         self._module_names = {id(part): name for name, part in module.named_modules()}
-        self._graph: Graph | None = None
+        self._number: int | None = None
 
-    def read(self) -> Graph:
-        """Not before the first run: until Dynamo has made its guards, a size may still turn out to be fixed."""
-        self._graph = self._graph or reading.read(self._captured, self._module_names)
-        return self._graph
+    def number(self) -> int:
+        """The same for graphs that do the same. Until the first run, a size may still turn out to be fixed."""
+        if self._number is None:
+            self._number = _numbers.setdefault(reading.signature(self._captured), len(_numbers))
+        return self._number
+
+    def read(self, keep_checkpoints: bool) -> Graph:
+        return reading.read(self._captured, self._module_names, keep_checkpoints)
 
     def __call__(self, *args: Any) -> Any:
         active = _active.get()
@@ -140,14 +150,14 @@ def _expect_changes(inputs: Any) -> None:
             torch._dynamo.maybe_mark_dynamic(tensor, [0, 1] if is_sequence else [0])
 
 
-def _supersedes(new: tuple[_Captured, Any, bool], old: tuple[_Captured, Any, bool]) -> bool:
+def _supersedes(key: _Key, graph: Graph, old_key: _Key, old_graph: Graph) -> bool:
     """Whether a graph is an earlier one with more sizes dynamic. The sessions of that one only hold on to memory."""
 
-    def outline(captured: _Captured, names: Any, in_training: bool) -> object:
-        ops = [op for op in captured.read().ops if any(value.dtype for value in op.results)]
-        return in_training, set(names) - {None}, [(op.name, op.file, op.line, op.grad_enabled) for op in ops]
+    def outline(key: _Key, graph: Graph) -> object:
+        ops = [(op.name, op.file, op.line, op.grad_enabled) for op in graph.ops if any(v.dtype for v in op.results)]
+        return key.in_training, set(key.weights) - {None}, ops
 
-    return len(new[0].read().symbols) > len(old[0].read().symbols) and outline(*new) == outline(*old)
+    return len(graph.symbols) > len(old_graph.symbols) and outline(key, graph) == outline(old_key, old_graph)
 
 
 def _renamed(modules: set[str], then: Sequence[str | None], now: Sequence[str | None]) -> dict[str, str]:

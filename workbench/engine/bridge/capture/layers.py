@@ -31,9 +31,10 @@ def _recurrent(name: str) -> Callable[..., Any]:
     """Dynamo would work out the result's shape one time step at a time, and so need a graph for each length."""
 
     def run(x: Tensor, *args: Any) -> Any:
-        if not isinstance(x, FakeTensor):
-            return getattr(torch, name)(x, *args)
         is_packed = isinstance(args[0], Tensor) and not args[0].is_floating_point()
+        if not isinstance(x, FakeTensor):
+            function = getattr(torch, name)
+            return _by_parts(function, x, *args) if torch.jit.is_tracing() and not is_packed else function(x, *args)
         state, weights, _, _, _, _, bidirectional, *batch_first = args[is_packed:]
         zero = sum((tensor.sum() for tensor in (x, *weights)), x.new_zeros(()))  # with a gradient if they have one
         states = [part + zero for part in (state if name == "lstm" else [state])]
@@ -43,6 +44,28 @@ def _recurrent(name: str) -> Callable[..., Any]:
 
     run.__name__ = run.__qualname__ = name
     return torch.compiler.allow_in_graph(run)
+
+
+def _by_parts(function: Any, x: Tensor, state: Any, weights: list[Tensor], *settings: Any) -> tuple[Tensor, ...]:
+    """ORT trains a recurrent layer only forwards in time and without dropout, so build the others from that."""
+    has_bias, layers, dropout, training, bidirectional, batch_first = settings
+    if not bidirectional and not (dropout and training):
+        return tuple(function(x, state, weights, *settings))
+    x, directions, finals = x.transpose(0, 1) if batch_first else x, 1 + bidirectional, []
+    each = len(weights) // (layers * directions)
+    for layer in range(layers):
+        x, outputs = nn.functional.dropout(x, dropout, training) if layer and dropout else x, []
+        for backwards in range(directions):
+            at = layer * directions + backwards
+            first = state[at : at + 1] if isinstance(state, Tensor) else [part[at : at + 1] for part in state]
+            own = weights[at * each : (at + 1) * each]
+            output, *final = function(
+                x.flip(0) if backwards else x, first, own, has_bias, 1, 0.0, training, False, False
+            )
+            outputs.append(output.flip(0) if backwards else output)
+            finals.append(final)
+        x = torch.cat(outputs, 2)
+    return x.transpose(0, 1) if batch_first else x, *map(torch.cat, zip(*finals, strict=True))
 
 
 _FUNCTIONS = Overlay(torch._VF, **{name: _recurrent(name) for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")})

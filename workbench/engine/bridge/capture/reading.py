@@ -23,12 +23,30 @@ _ORT_TYPES = (
 _NO_EXAMPLE = object()
 
 
-def read(captured: fx.GraphModule, module_names: Mapping[int, str]) -> Graph:
-    """Call this in the gradient mode in which the graph starts. `module_names` are by `id`."""
-    reader = _Reader(module_names)
+def read(captured: fx.GraphModule, module_names: Mapping[int, str], keep_checkpoints: bool) -> Graph:
+    """Call this in the gradient mode in which the graph starts. `module_names` are by `id`.
+
+    With `keep_checkpoints`, a reentrant checkpoint stays one operator, which PyTorch runs and recomputes.
+    """
+    reader = _Reader(module_names, keep_checkpoints)
     inputs = [reader.add_input(node) for node in captured.graph.find_nodes(op="placeholder")]
     outputs = reader.add_graph(captured)
     return Graph(inputs, reader.symbols, reader.constants, reader.ops, outputs, reader.grad_enabled)
+
+
+def signature(captured: fx.GraphModule) -> object:
+    """Equal for graphs that do the same, as when Dynamo captures one again because some list has grown."""
+    inputs = [node.meta.get("example_value") for node in captured.graph.find_nodes(op="placeholder")]
+    if captured.graph.find_nodes(op="get_attr") or not all(isinstance(x, FakeTensor | torch.SymInt) for x in inputs):
+        return object()
+    storages = [_storage(example) for example in inputs if isinstance(example, FakeTensor)]
+    described = [
+        (x.dtype, x.device, x.requires_grad, x.shape, x.stride()) if isinstance(x, FakeTensor) else x for x in inputs
+    ]
+    autocast = [torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) for device in ("cpu", "cuda")]
+    state = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), *autocast
+    calls = tuple((node.target, repr((node.args, node.kwargs))) for node in captured.graph.nodes)
+    return calls, repr(described), tuple(map(storages.index, storages)), state
 
 
 def _call_method(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -36,13 +54,13 @@ def _call_method(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class _Reader:
-    def __init__(self, module_names: Mapping[int, str]) -> None:
+    def __init__(self, module_names: Mapping[int, str], keep_checkpoints: bool) -> None:
         self.symbols: dict[Any, tuple[int, int | None]] = {}
         self.constants: Values = {}
         self.ops: list[Op] = []
         self.grad_enabled = torch.is_grad_enabled()
         self._autocast: tuple[tuple[Any, ...], ...] = ()
-        self._module_names = module_names
+        self._module_names, self._keep_checkpoints = module_names, keep_checkpoints
         self._meaning: dict[fx.Node, Any] = {}
         self._inputs = 0
 
@@ -84,7 +102,9 @@ class _Reader:
             self._autocast = self._autocast[:-1]
         elif target is operator.getitem and isinstance(args[0], tuple | list) and not found_in(args[1], (Value, Size)):
             return args[0][args[1]]
-        elif getattr(target, "__name__", "") == "tag_activation_checkpoint":
+        elif getattr(target, "__name__", "") == rules.CHECKPOINT and not (
+            self._keep_checkpoints and kwargs.get("use_reentrant")
+        ):
             # As under a trace, the block is ordinary code: what ORT keeps for backward, only ORT can recompute.
             block = self.constants[args[0]]
             self._meaning.update(zip(block.graph.find_nodes(op="placeholder"), args[1:], strict=True))

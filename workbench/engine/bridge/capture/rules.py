@@ -8,6 +8,7 @@ import torch
 
 from workbench.engine.bridge.capture.ops import Graph, Op, Size, Value, found_in
 
+CHECKPOINT = "tag_activation_checkpoint"
 _ASSIGNING = {
     *("setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "imatmul"),
     *("iand", "ior", "ixor", "ilshift", "irshift"),
@@ -157,6 +158,8 @@ def after_hooked_tensors(graph: Graph) -> list[Op]:
 def _by_its_kind(op: Op) -> str | None:
     if op.name == "autograd_function_apply":
         return "it is a custom autograd Function"
+    if op.name == CHECKPOINT:
+        return "allow_autograd_checkpoint hands it to PyTorch"
     if op.name == "register_hook":
         return "it puts a hook on a tensor"
     if op.name in _RECURRENT and getattr(op.args[1], "dtype", None) == torch.int64:

@@ -45,7 +45,8 @@ class Layout:
                 self._note_dimensions(value)
 
     def _pass(self, name: str, item: Value | Size) -> str:
-        name = f"{name}_{len(self.passed)}" if name in self.passed or name in ("", "self") else name
+        name = name if name.isidentifier() and name != "self" else "input"
+        name = f"{name}_{len(self.passed)}" if name in self.passed else name
         self.passed[name] = item
         return name
 
