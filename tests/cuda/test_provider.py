@@ -1,7 +1,6 @@
 """What can be checked of the CUDA path without a GPU, and, marked `gpu`, what cannot."""
 
 import ctypes
-from pathlib import Path
 
 import onnxruntime
 import pytest
@@ -10,8 +9,10 @@ import torch
 from tests.bridge.models import Transformer, executed, tokens
 from workbench.doctor import run_checks
 from workbench.engine import bridge
+from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.cuda import allocator, provider
 from workbench.engine.bridge.kernels import callbacks
+from workbench.engine.worker.memory import HostMemory
 from workbench.errors import InputError
 from workbench.experiment.switches import unavailable_reason
 
@@ -60,14 +61,37 @@ def test_the_allocator_carries_whole_pointers_and_out_of_memory(monkeypatch):
 
 
 def test_freeing_an_output_leaves_a_pending_exception_alone(monkeypatch):
-    header = Path(torch.__file__).parent / "include/torch/csrc/inductor/aoti_torch/c/shim.h"
-    assert f"{allocator.FREE}(void* ptr)" in header.read_text()
     monkeypatch.setattr(allocator, "FREE", "labs")  # a C function that is harmless on any pointer
     free = allocator.ADDRESSES["gpu_caching_allocator_raw_delete_address"]()
     types = ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
     output = ctypes.PYFUNCTYPE(*types)(("PyCapsule_New", ctypes.pythonapi))
     with pytest.raises(ZeroDivisionError):
         print(output(1, None, free), 1 / 0)
+
+
+def test_an_allocators_own_deleter_is_found_and_frees():
+    library, memory, size = ctypes.CDLL(torch._C.__file__), HostMemory(), 64 << 20
+    get_allocator = ctypes.CFUNCTYPE(ctypes.c_void_p)(("_ZN3c1022GetDefaultCPUAllocatorEv", library))
+    address = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("_ZN3c109alloc_cpuEm", library))(size)
+    before = memory.live_bytes()
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(allocator.raw_deleter(ctypes.c_void_p(get_allocator())))(address)
+    assert before - memory.live_bytes() == pytest.approx(size, rel=0.05)
+
+
+def test_a_call_gets_each_input_on_the_device_where_it_was_traced():
+    """On a GPU, ORT hands over every input there, even lengths that PyTorch wants on the CPU."""
+    from workbench.engine.bridge.functions import calls, running
+
+    def function(*inputs):
+        devices.extend(tensor.device.type for tensor in inputs)
+        return inputs[1:]
+
+    devices, setup, floats = [], Setup(torch.nn.Identity(), {}, True), (torch.float32,) * 2
+    call = calls.Call("f", function, floats, floats[:1], ((1,),), input_devices=(torch.device("meta"), None))
+    calls.calls_of(setup).append(call)
+    with running.running(setup):
+        running.python_call(0, [], [], False, torch.ones(1), torch.ones(1))
+    assert devices == ["meta", "cpu"]
 
 
 @pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch, but no GPU")

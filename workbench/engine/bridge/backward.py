@@ -15,6 +15,7 @@ import torch
 from workbench.engine.bridge import randomness
 from workbench.engine.bridge.functions.calls import calls_of
 from workbench.engine.bridge.functions.running import running
+from workbench.engine.bridge.mends.graph import backward_nodes
 
 _IN_PYTORCH = "call `model.module(...)` for that pass, which runs in PyTorch on the same weights"
 _SHARES_MEMORY = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Cast", "Expand"}
@@ -154,15 +155,9 @@ def _refuse_changes(names: set[str]) -> None:
 
 
 def _read_in_backward(graph: onnx.GraphProto) -> set[str]:
-    """Return the values whose memory backward may read. Forward is whatever leads to the YieldOp."""
+    """Return the values whose memory backward may read."""
     makers = {name: node for node in graph.node for name in node.output}
-    forward: set[str] = set()
-    pending = [name for node in graph.node if node.op_type == "YieldOp" for name in node.input]
-    while pending:
-        if (name := pending.pop()) in makers and name not in forward:
-            forward.update(makers[name].output)
-            pending += filter(None, makers[name].input)
-    backward = [node for node in graph.node if forward.isdisjoint(filter(None, node.output))]
+    backward = backward_nodes(graph)
     pending = [name for node in backward if node.op_type not in ("Shape", "Size", "YieldOp") for name in node.input]
     read: set[str] = set()
     while pending:

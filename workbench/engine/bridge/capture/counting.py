@@ -29,9 +29,15 @@ def _recurrent(x: Tensor, weights: list[Tensor]) -> int:
     return 2 * x.numel() // x.shape[-1] * sum(weight.numel() for weight in weights if weight.dim() == 2)
 
 
-# Operators for which torch's own counter has no formula.
+def _attention(query: Tensor, key: Tensor, *_: Any) -> int:
+    return 4 * query.numel() * key.shape[-2]
+
+
+# Operators for which torch's own counter has no formula, or one that fails on grouped queries, as in torch 2.9.
 _FORMULAS: dict[str, Callable[..., int]] = {
-    "_scaled_dot_product_flash_attention_for_cpu": lambda q, k, v, *_: 4 * q.numel() * k.shape[-2],
+    "_scaled_dot_product_flash_attention_for_cpu": _attention,
+    "_scaled_dot_product_flash_attention": _attention,
+    "_scaled_dot_product_cudnn_attention": _attention,
     "mkldnn_rnn_layer": lambda x, *weights: _recurrent(x, list(weights[:2])),
     "_cudnn_rnn": lambda x, weights, *_: _recurrent(x, weights),
     "_grouped_mm": lambda left, right, *_: 2 * left.numel() * right.shape[-1],
@@ -63,10 +69,10 @@ class Counting(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         packet = func.overloadpacket
-        if packet in flop_registry:
-            flops = flop_registry[packet](*args, **(kwargs or {}), out_val=result)
-        elif formula := _FORMULAS.get(packet.__name__):
+        if formula := _FORMULAS.get(packet.__name__):
             flops = formula(*args)
+        elif packet in flop_registry:
+            flops = flop_registry[packet](*args, **(kwargs or {}), out_val=result)
         else:
             return result
         self.flops[self.current or self._caller(packet.__name__.strip("_"))] += flops

@@ -19,6 +19,7 @@ from workbench.engine.bridge.capture.counting import Counting
 from workbench.engine.bridge.capture.ops import Value, Values
 from workbench.engine.bridge.capture.traceable import Layout, Traceable
 from workbench.engine.bridge.context import Setup
+from workbench.engine.bridge.cuda import provider
 from workbench.errors import InputError
 
 Shapes = tuple[torch.Size | int, ...]
@@ -130,6 +131,7 @@ class Stretch:
             else:
                 actual = Outcome(session, arguments, list(weights.values()))
             half = any(value.dtype in (torch.float16, torch.bfloat16) for value in self.layout.values())
+            half |= device.type == "cuda" and provider.torch_uses_tf32(op.name for op in self.layout.part.ops)
             compare(actual, expected, partial(self._in_pytorch, arguments, weights), half)
             if is_first and backward_shows:
                 session(**{name: tensor.clone() for name, tensor in arguments.items()})

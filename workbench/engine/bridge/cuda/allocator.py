@@ -12,6 +12,7 @@ import torch
 from workbench.engine.bridge.kernels import callbacks
 
 FREE = "aoti_torch_cuda_caching_allocator_raw_delete"
+_ALLOCATOR = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"  # for torch 2.9, which lacks that function
 
 
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)
@@ -25,9 +26,21 @@ def allocate(size: int) -> int | None:
 
 
 def free_address() -> int | None:
-    """Return torch's own C function. ORT's outputs are also freed while an exception unwinds the stack, and a Python
-    callback would then replace that exception with a SystemError."""
-    return ctypes.cast(ctypes.CDLL(torch._C.__file__)[FREE], ctypes.c_void_p).value
+    """Return a C function of torch's own.
+
+    ORT's outputs are also freed while an exception unwinds the stack, and a Python callback would then replace that
+    exception with a SystemError.
+    """
+    library = ctypes.CDLL(torch._C.__file__)
+    if hasattr(library, FREE):
+        return ctypes.cast(library[FREE], ctypes.c_void_p).value
+    return raw_deleter(ctypes.c_void_p.in_dll(library, _ALLOCATOR))
+
+
+def raw_deleter(allocator: ctypes.c_void_p) -> int | None:
+    """Call `c10::Allocator::raw_deleter`, which is the fifth entry of its table of virtual methods."""
+    methods = ctypes.cast(allocator, ctypes.POINTER(ctypes.POINTER(ctypes.c_void_p)))[0]
+    return ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(methods[4])(allocator)
 
 
 @ctypes.CFUNCTYPE(None)

@@ -1,7 +1,7 @@
 """Gets ORT's CUDA provider running beside a torch that is built for a newer CUDA, or says why it cannot."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -49,8 +49,19 @@ def prepare(index: int) -> None:
 
 
 def tf32_allowed() -> bool:
-    """Whether torch may multiply float32 in TF32. ORT has one setting for matrix products and convolutions."""
-    return torch.backends.cuda.matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+    """Whether torch may use TF32 in both matrix products and convolutions. ORT has one setting for the two."""
+    return all(_tf32_settings())
+
+
+def torch_uses_tf32(operators: Iterable[str]) -> bool:
+    """Whether torch may round these operators as coarsely as float16. By default it does so in convolutions."""
+    products, convolutions = _tf32_settings()
+    return products or (convolutions and any(name.startswith(("conv", "lstm", "gru", "rnn")) for name in operators))
+
+
+def _tf32_settings() -> tuple[bool, bool]:
+    backends: Any = torch.backends
+    return backends.cuda.matmul.fp32_precision == "tf32", backends.cudnn.conv.fp32_precision == "tf32"
 
 
 def set_provider_options(options: dict[str, str], setup: Setup) -> None:

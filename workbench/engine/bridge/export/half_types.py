@@ -46,7 +46,7 @@ def promoting_to_bfloat16(setup: Setup) -> AbstractContextManager[None]:
                 for index, value in operands.items():
                     if _dtype(value) != torch.bfloat16:
                         values[index] = add_node(g, "Cast", value, to_i=TensorProto.BFLOAT16)
-                _record(_CASTS, setup)
+                setup.add_mend(_CASTS)
         return add_node(g, name, *values, **attributes)
 
     return replaced(jit_utils, "_add_op", add_promoted)
@@ -62,7 +62,8 @@ def export_attention(g: Any, query: torch.Value, *arguments: Any) -> Any:
         value = attributes.get("value_t")
         if value is not None and value.dim() and value.dtype == torch.float32:
             attributes["value_t"] = value.to(_dtype(query))
-            _record(_ATTENTION, current_setup())
+            if setup := current_setup():
+                setup.add_mend(_ATTENTION)
         return g.op(name, *inputs, **attributes)
 
     is_half = _dtype(query) in (torch.float16, torch.bfloat16)
@@ -82,8 +83,3 @@ def _promoted(values: list[Any]) -> torch.dtype:
     floats = [value for value in values if value.type().dtype().is_floating_point]
     deciding = [value for value in floats if value.type().dim() != 0] or floats
     return reduce(torch.promote_types, (value.type().dtype() for value in deciding))
-
-
-def _record(mend: Mend, setup: Setup | None) -> None:
-    if setup and mend not in setup.mends:
-        setup.mends.append(mend)

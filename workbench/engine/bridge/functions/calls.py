@@ -23,6 +23,8 @@ class Call:
     """As they were for the batch that was traced."""
     is_users: bool = False
     """Whether it is a custom Function, which may keep state, and no operator of torch."""
+    input_devices: tuple[torch.device | None, ...] = ()
+    """Where each input was when it was traced, if that is known. ORT puts them all on the device of the node."""
 
 
 _tables = WeakIdKeyDictionary()

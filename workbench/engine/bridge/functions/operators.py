@@ -150,6 +150,7 @@ def _export_call(g: Any, setup: Setup, operator: Operator, values: Sequence[Any]
         tuple(dtype_of(value.type()) or _carried(kind) for value, kind in zip(inputs, kinds or [None], strict=True)),
         tuple(map(_carried, operator.results)),
         tuple(map(_shape, operator.results)),
+        input_devices=tuple(kind.device() if tensor else None for kind, tensor in zip(kinds, tensors, strict=True)),
     )
     results = calls.export(g, setup, call, inputs, ranks)
     for result, kind in zip(tree_leaves(results), operator.results, strict=True):

@@ -27,6 +27,7 @@ _tickets = itertools.count()
 
 class _Handle(np.ndarray):
     root: torch.Tensor
+    devices: list[torch.device]
     sent: list[torch.Tensor | None]
     received: dict[int, torch.Tensor | None]
     blanks: dict[int, tuple[torch.Size, torch.dtype, torch.device]]
@@ -97,7 +98,8 @@ def python_call(number: int, differentiate: list[int], shared: list[int], lend: 
     """
     setup = _running.get()
     call = calls_of(setup)[number]
-    tensors = tuple(tensor.to(dtype) for tensor, dtype in zip(tensors, call.input_types, strict=True))
+    devices = call.input_devices or [None] * len(tensors)
+    tensors = tuple(map(torch.Tensor.to, tensors, devices, call.input_types))
     handle = np.array([next(_tickets)], dtype=np.int64).view(_Handle)
     handle.sent, handle.received = [], {}
     handle.blanks = {
@@ -112,6 +114,7 @@ def python_call(number: int, differentiate: list[int], shared: list[int], lend: 
         outputs = call.function(*inputs)
         _check_ranks(call.name, outputs, call.output_shapes)
         outputs = [output.to(dtype) for output, dtype in zip(outputs, call.output_types, strict=True)]
+        handle.devices = [output.device for output in outputs]
         handle.root = _Exit.apply(handle.sent, *outputs)
     for index in shared:
         if inputs[index]._version:
@@ -126,7 +129,10 @@ def python_call_backward(
 ) -> Any:
     """Return the gradient of each input that `python_call` was told to differentiate. `lent` is not read."""
     handle = _handles[ticket[0]]
-    handle.sent[:] = [None if gradient is None else gradient.clone() for gradient in gradients]
+    handle.sent[:] = [
+        None if gradient is None else gradient.to(device, copy=True)
+        for gradient, device in zip(gradients, handle.devices, strict=True)
+    ]
     if handle.root.requires_grad:
         handle.root.backward(retain_graph=bool(retain))
     handle.sent.clear()

@@ -119,6 +119,7 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
             tuple(tensor.dtype for tensor in outputs),
             tuple(tuple(tensor.shape) for tensor in outputs),
             is_users=True,
+            input_devices=tuple(tensor.device for tensor in inputs),
         )
     if not outputs:
         return result(iter(()))

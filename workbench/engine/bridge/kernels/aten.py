@@ -25,6 +25,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_
 _rename_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, py_object, c_char_p)(("PyCapsule_SetName", ctypes.pythonapi))
 
 _SCALARS: dict[str, Callable[[Any], Any]] = {"IntType": int, "SymIntType": int, "FloatType": float, "BoolType": bool}
+_HOST = torch.device("cpu")
 
 
 class _Kernel(NamedTuple):
@@ -43,7 +44,7 @@ def kernel(function: _Function, host_results: tuple[int, ...] = ()) -> _Function
 
     It gets a tensor, or None, for each input of the node. ORT may reuse their memory afterwards, so it must neither
     keep one nor return a view of one. Parameters annotated as int, float, bool or list[int] get Python values.
-    On a GPU its results are put on the GPU, but for the `host_results`, which stay where they are.
+    Its results are put on the device of the node, but for the `host_results`, which stay where they are.
     """
     kinds = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
     numbers = tuple(index for index, kind in enumerate(kinds) if kind in (int, float, bool, list[int]))
@@ -148,11 +149,11 @@ def _execute(name: bytes, overload: bytes, input_count: int, inputs: Any, output
         tensors = [_take(inputs[index]) for index in range(input_count)]
         if callbacks.failed():
             return
-        # ORT does not look where a result is: its GPU kernels would read a host address.
-        gpu = next((tensor.device for tensor in tensors if tensor is not None and tensor.is_cuda), None)
+        # ORT does not look where a result is, and would read a host address on the GPU, or the reverse.
+        device = next((tensor.device for tensor in tensors if tensor is not None and tensor.is_cuda), _HOST)
         results = _run_kernel(name, tensors) if name in _KERNELS else _run_operator(name, overload, tensors)
         for index, result in enumerate((results if isinstance(results, tuple) else (results,))[:output_count]):
-            outputs[index] = _give(result, gpu if gpu and _on_device(name, overload, index, False) else None)
+            outputs[index] = _give(result, device if _on_device(name, overload, index, False) else None)
     except BaseException as error:
         error.add_note(f"Raised by the PyTorch operator {name.decode()}, which ORT's graph called.")
         callbacks.keep(error)

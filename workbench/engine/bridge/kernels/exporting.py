@@ -8,8 +8,8 @@ from torch.utils._pytree import tree_leaves
 
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.functions.operators import Operator, dtype_of, exporting_with
-from workbench.engine.bridge.kernels.probing import gpu_of
 from workbench.engine.bridge.kernels.support import runs_in_ort
+from workbench.engine.bridge.mends.graph import gpu_of
 from workbench.engine.bridge.mends.wrong_operators import needs_mend
 
 

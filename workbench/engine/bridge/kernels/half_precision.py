@@ -11,8 +11,9 @@ from onnx import NodeProto, TensorProto, numpy_helper
 from onnxruntime.training.ortmodule._fallback_exceptions import ORTModuleONNXModelException
 
 from workbench.engine.bridge.context import Setup
-from workbench.engine.bridge.kernels.probing import gpu_of, probe
+from workbench.engine.bridge.kernels.probing import probe
 from workbench.engine.bridge.mends.editing import Editor
+from workbench.engine.bridge.mends.graph import backward_nodes, gpu_of
 from workbench.experiment.observations import Mend
 
 FLOAT, FLOAT16, BFLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16
@@ -39,7 +40,8 @@ def widen_missing_kernels(model: onnx.ModelProto, setup: Setup) -> Mend | None:
     narrow_types = ({BFLOAT16} if gpu is None else {BFLOAT16, FLOAT16}) & set(edit.types.values())
     if not narrow_types:
         return None
-    backward, widened = _backward_values(model.graph), set()
+    backward = {name for node in backward_nodes(model.graph) for name in node.output} if setup.training else set()
+    widened = set()
     for node in edit.each(*{node.op_type for node in model.graph.node} - _NO_KERNEL_NEEDED):
         outputs = [name for name in node.output if name]
         types = {name: edit.types.get(name, 0) for name in (*node.input, *outputs) if name}
@@ -74,17 +76,6 @@ def _forbids(node: NodeProto, opset: int) -> bool:
     constraints = onnx.defs.get_schema(node.op_type, opset).type_constraints
     allowed = {name for constraint in constraints for name in constraint.allowed_type_strs}
     return "tensor(bfloat16)" not in allowed or node.op_type in _GRADIENT_FORBIDS_BFLOAT16
-
-
-def _backward_values(graph: onnx.GraphProto) -> set[str]:
-    """Return the values that forward, which ends at the YieldOp, does not need."""
-    needed = {name for node in graph.node if node.op_type == "YieldOp" for name in node.input}
-    if not needed:
-        return set()
-    for node in reversed(graph.node):
-        if not needed.isdisjoint(node.output):
-            needed.update(filter(None, (*node.input, *node.output)))
-    return {name for node in graph.node for name in node.output} - needed
 
 
 def _in_float32(node: NodeProto, narrow: int) -> NodeProto:

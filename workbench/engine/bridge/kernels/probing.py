@@ -9,7 +9,6 @@ import onnx
 from onnx import helper
 from onnxruntime import GraphOptimizationLevel, SessionOptions
 
-from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.cuda import provider
 
 _NO_KERNEL = ("NOT_IMPLEMENTED", "Type Error", "assigned to the default CPU EP")
@@ -25,12 +24,6 @@ class Probe:
     whole: bool = True
     """Whether it runs as one kernel, and not spelled out in other operators."""
     output_types: tuple[int, ...] = ()
-
-
-def gpu_of(setup: Setup) -> int | None:
-    """Return the index of the GPU on which the graph will run, or None for the CPU."""
-    tensors = (*setup.module.parameters(), *setup.module.buffers())
-    return next((tensor.device.index or 0 for tensor in tensors if tensor.is_cuda), None)
 
 
 def probe(node: onnx.NodeProto, types: Mapping[str, int], opset: int, gpu: int | None) -> Probe:

@@ -18,9 +18,27 @@ _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BF
 _NO_GRADIENT = {"Shape", "Size", "ConstantOfShape", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 
 
+def gpu_of(setup: Setup) -> int | None:
+    """Return the index of the GPU on which the graph will run, or None for the CPU."""
+    tensors = (*setup.module.parameters(), *setup.module.buffers())
+    return next((tensor.device.index or 0 for tensor in tensors if tensor.is_cuda), None)
+
+
 def on_cpu(setup: Setup) -> bool:
     """Whether the graph will run on the CPU."""
-    return not any(tensor.is_cuda for tensor in (*setup.module.parameters(), *setup.module.buffers()))
+    return gpu_of(setup) is None
+
+
+def backward_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Return the nodes that forward, which is whatever leads to the YieldOp, does not need."""
+    makers = {name: node for node in graph.node for name in node.output}
+    forward: set[str] = set()
+    pending = [name for node in graph.node if node.op_type == "YieldOp" for name in node.input]
+    while pending:
+        if (name := pending.pop()) in makers and name not in forward:
+            forward.update(makers[name].output)
+            pending += filter(None, makers[name].input)
+    return [node for node in graph.node if forward.isdisjoint(filter(None, node.output))]
 
 
 def shapes(model: onnx.ModelProto, setup: Setup) -> dict[str, Shape]:
