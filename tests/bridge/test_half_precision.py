@@ -48,7 +48,7 @@ def test_bfloat16_trains_in_ort_as_in_eager(name):
 
 
 def test_without_the_fallback_bfloat16_gets_a_plain_message():
-    with pytest.raises(Exception, match=r"^ORT cannot compute in bfloat16 on the CPU.*Gemm.*recipe=safe"):
+    with pytest.raises(Exception, match=r"^ORT cannot compute in bfloat16 on the CPU.*recipe=safe"):
         wrap(nn.Linear(4, 4).bfloat16())(torch.ones(2, 4).bfloat16())
 
 

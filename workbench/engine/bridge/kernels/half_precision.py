@@ -18,6 +18,7 @@ from workbench.experiment.observations import Mend
 
 FLOAT, FLOAT16, BFLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16
 _NO_KERNEL_NEEDED = {"ATen", "Constant", "If", "Loop", "PythonOp", "PythonOpGrad", "TritonOp", "YieldOp"}
+_MOST_NAMES = 5
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_type")
 _GRADIENT_FORBIDS_BFLOAT16 = {"BatchNormalization", "LogSoftmax", "Resize"}
 
@@ -61,12 +62,12 @@ def widen_missing_kernels(model: onnx.ModelProto, setup: Setup) -> Mend | None:
         if lacking and output_types:
             _widen(edit, node, narrow, in_backward=outputs[0] in backward)
             widened.add(node.op_type)
-    names = ", ".join(sorted(widened))
     if widened and gpu is None and not setup.switches["torch_fallback"]:
         raise ORTModuleONNXModelException(
-            f"ORT cannot compute in bfloat16 on the CPU: it has no kernel for {names}. Use recipe=safe, which runs "
-            "these in float32, or keep the model in float32 (from_pretrained(..., dtype=torch.float32))."
+            "ORT cannot compute in bfloat16 on the CPU, so use recipe=safe, which runs those operators in float32. "
+            "Or keep the model in float32, as with from_pretrained(..., dtype=torch.float32)."
         )
+    names = ", ".join(sorted(widened)[:_MOST_NAMES]) + (" and more" if len(widened) > _MOST_NAMES else "")
     return edit.mend("half_precision", f"Stock ORTModule has no 16-bit kernel here for {names}. These run in float32.")
 
 
