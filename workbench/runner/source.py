@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from workbench.experiment.protocol import Built, Digests, Job
@@ -17,7 +18,7 @@ from workbench.runner.process import WorkerError
 
 
 class SourceChangedError(Exception):
-    """The user's code changed while workers were still to read it."""
+    """One of the user's files changed while workers were still to read it."""
 
 
 class Source:
@@ -33,8 +34,8 @@ class Source:
         """The hash of each of the user's files that the workload has read."""
         self.read_later: dict[str, str] = {}
         """Those among them that were imported only during a step."""
-        self._unfrozen: dict[str, str] = {}
-        """The code that each worker reads anew, and which must therefore stay as it is."""
+        self._unfrozen: dict[str, int | None] = {}
+        """The files that each worker reads anew, and which must therefore stay as they are, by when they were saved."""
         self.fingerprint = ""
         """Empty if it is unknown."""
         self.batches: str | None = None
@@ -56,10 +57,12 @@ class Source:
         data = self._experiment.workload.data
         self.files = fingerprint.hash_files({*built.code, *built.data, *([data] if data else [])}, self._began_ns)
         self._identify(ForkServer(self._plain) if built.can_fork else self._plain, machine)
+        self._watch([data] if data else [])
         if several or not built.can_fork:
             self.close()
             self._plain = self._enter()
-            self._unfrozen = fingerprint.hash_files(built.code)
+            # What the build itself wrote, it will write again.
+            self._watch({*built.code, *(path for path in built.data if (_saved_ns(path) or 0) < self._began_ns)})
 
     def server(self, backend: str) -> ForkServer:
         """Eager's workers never see ORTModule, which patches torch on import."""
@@ -75,10 +78,11 @@ class Source:
         later = fingerprint.hash_files(files - self.files.keys(), self._began_ns)
         self.files |= later
         self.read_later |= later
-        self._unfrozen |= fingerprint.hash_files(later)
+        self._watch(later)
 
     def check_unchanged(self) -> None:
-        if changed := fingerprint.changed_files(self._unfrozen):
+        saved = (path for path, then in self._unfrozen.items() if _saved_ns(path) != then)
+        if changed := fingerprint.changed_files({path: self.files[path] for path in saved}):
             raise SourceChangedError(
                 f"The source changed while the comparison ran ({changed[0]}), so it stopped rather than mix two "
                 "models. Run it again."
@@ -87,6 +91,9 @@ class Source:
     def close(self) -> None:
         while self._servers:
             self._servers.pop().close()
+
+    def _watch(self, paths: Iterable[str]) -> None:
+        self._unfrozen |= {path: _saved_ns(path) for path in paths if path in self.files}
 
     def _enter(self) -> ForkServer:
         libraries, changes = self._pool.server(self._experiment.workload, self._experiment.device, self._cancel)
@@ -123,3 +130,10 @@ class Source:
 
     def _ask(self, server: ForkServer, method: str, *arguments: object) -> Any:
         return server.ask(method, *arguments, cancel=self._cancel, timeout_s=self._experiment.timeout_s)
+
+
+def _saved_ns(path: str) -> int | None:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return None
