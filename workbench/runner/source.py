@@ -16,6 +16,8 @@ from workbench.runner.fork_server import ForkServer
 from workbench.runner.pool import Pool, load
 from workbench.runner.process import WorkerError
 
+_ORTMODULE = ("workbench.engine.bridge:install", "workbench.engine.bridge.wrapping")
+
 
 class SourceChangedError(Exception):
     """One of the user's files changed while workers were still to read it."""
@@ -70,7 +72,7 @@ class Source:
             return self._plain
         if self._ort is None:
             self._servers.append(server := ForkServer(self._plain))
-            self._ort = server if load(server, ("workbench.engine.bridge:install",), self._cancel) else self._plain
+            self._ort = server if load(server, _ORTMODULE, self._cancel) else self._plain
         return self._ort
 
     def add_code(self, files: frozenset[str]) -> None:

@@ -35,6 +35,7 @@ def install() -> None:
     for name, patch in (
         ("_export_model", _export_model),
         ("_post_export_process", _post_process),
+        ("_infer_shapes", reuse.with_shapes),
         ("_reprocess_check", _gradients_changed),
         ("_add_check_label_sparsity_hook", _watch_labels),
         ("_add_check_embedding_sparsity_hook", _watch_embeddings),

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import cloudpickle
+import onnx
 import torch
 from onnxruntime.training.ortmodule import _custom_autograd_function_exporter as function_exporter
 from onnxruntime.training.ortmodule._runtime_inspector import FlagAndPrintDensity
@@ -78,6 +79,16 @@ def exported(export: Callable[[], Any], setup: Setup, arguments: Mapping[str, An
         if _write(folder / _hash(noted.read), noted.read, (result, fields, calls_of(setup), densities), setup):
             sharing.outcome = "written"
     return result
+
+
+def with_shapes(setup: Setup, infer: Callable[[onnx.ModelProto], onnx.ModelProto], model: onnx.ModelProto) -> Any:
+    """ORT's shape inference, which takes nearly as long as the export, and depends on the graph alone."""
+    if _sharing is None:
+        return infer(model)
+    folder = _sharing.folder / hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()[:32]
+    if not (_sharing.may_read and (inferred := _read(folder, setup))):
+        _write(folder / "shapes", {}, inferred := infer(model), setup)
+    return inferred
 
 
 class _Noted(Mapping[str, Any]):
