@@ -24,7 +24,7 @@ class Cache:
 
     def __init__(self, folder: Path, fresh: bool) -> None:
         self.folder = folder
-        if fresh or fingerprint.changed_files(self._read("code") or {}):
+        if fresh or fingerprint.changed_files(self.read("code") or {}):
             shutil.rmtree(folder, ignore_errors=True)
         with contextlib.suppress(OSError):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -33,11 +33,11 @@ class Cache:
     def depend_on(self, code: Mapping[str, str]) -> None:
         """Code that is imported only during a step is no part of the fingerprint. If it changes, all of this goes."""
         if code:
-            self._write("code", (self._read("code") or {}) | dict(code))
+            self._write("code", (self.read("code") or {}) | dict(code))
 
     def settled(self, name: str, value: Any) -> Any:
         """The value that was first given under this name, so that kept figures and new ones are measured alike."""
-        if (known := self._read(name)) is None:
+        if (known := self.read(name)) is None:
             self._write(name, value)
         return value if known is None else known
 
@@ -47,7 +47,7 @@ class Cache:
     def get(self, variant: Variant, part: str, files_to: Path | None = None) -> dict[str, Any] | None:
         """The fields of a variant's record that `put` kept."""
         place = self.place(variant, part)
-        if not _is_self_contained(variant) or not isinstance(entry := self._read(place.name), dict):
+        if not _is_self_contained(variant) or not isinstance(entry := self.read(place.name), dict):
             return None
         try:
             kept = VariantRecord.model_validate(entry["fields"])
@@ -69,7 +69,7 @@ class Cache:
             dumped = json.loads(VariantRecord(**fields).model_dump_json(include=set(fields)))
             self._write(place.name, {"fields": dumped, "files": {Path(path).name: h for path, h in hashes.items()}})
 
-    def _read(self, name: str) -> Any:
+    def read(self, name: str) -> Any:
         with contextlib.suppress(OSError, ValueError):
             return json.loads((self.folder / f"{name}.json").read_bytes())
         return None

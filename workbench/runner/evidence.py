@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from workbench.experiment.record import Execution
+from workbench.experiment.samples import Arithmetic
 from workbench.experiment.spec import Variant
 from workbench.experiment.switches import SWITCHES
 from workbench.results import graphs
@@ -45,7 +46,7 @@ def _inspect(run: Run, index: int) -> None:
         run.reuse(index, kept, "profile")
         return
     # The same for all variants, so it goes by the first.
-    steps = run.cache.settled("profiled-steps", 3 if next(iter(run.step_s.values())) < 0.5 else 1)
+    steps = run.cache.settled("profiled-steps", 3 if next(iter(run.step_s.values())) < 0.2 else 1)
     if variant.backend == "ort":
         with run.optional(index, "The memory split"):
             _split_memory(run, index).close()
@@ -69,8 +70,10 @@ def _inspect(run: Run, index: int) -> None:
 
 
 def _count_arithmetic(run: Run, index: int) -> None:
-    with run.spawn(index, "counting arithmetic", Variant(name="eager", backend="eager")) as worker:
-        run.update(arithmetic=worker.call("arithmetic"))
+    if (kept := run.cache.read("arithmetic")) is None:
+        with run.spawn(index, "counting arithmetic", Variant(name="eager", backend="eager")) as worker:
+            kept = run.cache.settled("arithmetic", worker.call("arithmetic").model_dump())
+    run.update(arithmetic=Arithmetic.model_validate(kept))
 
 
 def _split_memory(run: Run, index: int) -> Worker:

@@ -39,12 +39,12 @@ class Lineup:
             self._run.step_s.setdefault(index, self._train(index, Pace(0, 1)).step_ms[0] / 1000)
 
     def launch(self, indices: Sequence[int], number: int) -> None:
-        """Start fresh workers, all at once, and warm them up for as long as the first series showed to be needed."""
+        """Start fresh workers, and warm them up for as long as the first series showed to be needed."""
         run, self.number = self._run, number
         limit = run.experiment.steps or math.inf
-        for index, (worker, started) in run.start_together(indices, "timing").items():
+        for index in indices:
             with run.failing(index):
-                self.add(index, worker, started, warm_up=limit > 1 or not self.keeps_curve)
+                self.add(index, *run.start(index, "timing"), warm_up=limit > 1 or not self.keeps_curve)
         if not self.keeps_curve:
             self._warm_up(limit)
 

@@ -206,51 +206,24 @@ class Run:
         return worker
 
     def start(self, index: int, purpose: str, variant: Variant | None = None, **job: Any) -> tuple[Worker, Started]:
-        """A worker that has taken its first step."""
-        worker = self.begin(index, purpose, variant, **job)
-        return worker, self.started(index, worker)
-
-    def start_together(self, variants: Sequence[int], purpose: str) -> dict[int, tuple[Worker, Started]]:
-        """The same for several variants, at once. Those that fail are left out."""
-        workers, started = {}, {}
-        for index in variants:
-            with self.failing(index):
-                workers[index] = self.begin(index, purpose)
-        for index, worker in workers.items():
-            with self.failing(index):
-                started[index] = worker, self.started(index, worker)
-        return started
-
-    def begin(self, index: int, purpose: str, variant: Variant | None = None, **job: Any) -> Worker:
-        """A worker that is taking its first step. `started` waits for that."""
+        """A worker that has taken its first step. Starting several at once is slower, since their idle threads spin."""
         self.show(index, stage=purpose)
-        with self._refusing():
-            worker = self.spawn(index, purpose, variant, **job)
-        worker.send("start")
-        return worker
-
-    def started(self, index: int, worker: Worker) -> Started:
+        began = time.monotonic()
         jit = self.experiment.device.startswith("cuda") and self.variant(index).backend == "ort"
         try:
-            with self._refusing():
-                started: Started = worker.receive(CUDA_JIT_S if jit else 0.0)
+            worker = self.spawn(index, purpose, variant, **job)
+            started: Started = worker.call("start", extra_s=CUDA_JIT_S if jit else 0.0)
+        except RefusedError as error:
+            if self.record.workload is None:
+                raise InputError(str(error)) from None
+            raise
         finally:
             self.source.check_unchanged()
         self.source.add_code(started.code)
         self.cache.depend_on(self.source.read_later)
         self.update(workload=self.record.workload or started.workload, sources=self.record.sources | self.source.files)
-        self.launch_s[index] = time.monotonic() - worker.began
-        return started
-
-    @contextlib.contextmanager
-    def _refusing(self) -> Iterator[None]:
-        """Before anything was measured, bad input refuses the whole comparison."""
-        try:
-            yield
-        except RefusedError as error:
-            if self.record.workload is None:
-                raise InputError(str(error)) from None
-            raise
+        self.launch_s[index] = time.monotonic() - began
+        return worker, started
 
     def _job(self, variant: Variant) -> Job:
         # The variant's name lets the benchmarks plant a difference in one of two that are alike.

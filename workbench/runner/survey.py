@@ -8,7 +8,6 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.experiment.observations import OrtReport
-from workbench.experiment.protocol import Started
 from workbench.results import graphs
 from workbench.runner import plan
 from workbench.runner.lineup import Lineup
@@ -44,18 +43,7 @@ class _Survey:
 
     def measure(self) -> None:
         run = self._run
-        known = [index for index, fields in self._kept.items() if fields]
-        for index in known:
-            run.reuse(
-                index, self._kept[index] or {}, "setup", "memory", *["graphs"] * (run.variant(index).backend == "ort")
-            )
-        waiting = run.live
-        if run.fit_together(dict.fromkeys(known, 1.0)):  # Their set-up is not measured, so they can share the machine.
-            for index, (worker, started) in run.start_together(known, "setting up").items():
-                with run.failing(index):
-                    self._add(index, worker, started)
-            waiting = [index for index in waiting if index not in known]
-        for index in waiting:
+        for index in run.live:
             if self._lineup.workers and not run.has_room_for(1.5):
                 self._make_room()
             with run.failing(index):
@@ -83,22 +71,18 @@ class _Survey:
             self._start(index)
 
     def _start(self, index: int) -> None:
-        run, cold = self._run, not self._kept[index]
-        folder = Path(tempfile.mkdtemp(dir=run.scratch)) if cold and run.variant(index).backend == "ort" else None
-        worker, started = run.start(index, "setting up", cold=cold, graph_dir=folder)
-        if cold:
-            run.update_variant(index, first_step_s=started.first_step_s)
+        run, kept = self._run, self._kept[index]
+        is_ort = run.variant(index).backend == "ort"
+        folder = Path(tempfile.mkdtemp(dir=run.scratch)) if is_ort and not kept else None
+        worker, started = run.start(index, "setting up", cold=not kept, graph_dir=folder)
+        run.update_variant(index, threads=started.threads, first_step_s=started.first_step_s)
+        if kept:
+            run.reuse(index, kept, "setup", "memory", *["graphs"] * is_ort, *["export"] * (started.export == "read"))
         if folder:
             self._keep_graph_files(index, worker)  # Before further steps: a new input shape makes ORT export again.
-        self._add(index, worker, started)
-        if cold:
-            run.update_variant(index, peaks=worker.call("peaks"))
-
-    def _add(self, index: int, worker: Worker, started: Started) -> None:
-        self._run.update_variant(index, threads=started.threads)
-        if started.export == "read":
-            self._run.reuse(index, {}, "export")
         self._lineup.add(index, worker, started)
+        if not kept:
+            run.update_variant(index, peaks=worker.call("peaks"))
 
     def _take_steps(self) -> None:
         run, lineup = self._run, self._lineup

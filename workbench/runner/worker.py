@@ -1,7 +1,6 @@
 """The runner's handle on one worker."""
 
 import signal
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +17,6 @@ class Worker(Process):
     def __init__(self, server: Parent, job: Job, cancel: Cancel, on_close: Callable[["Worker"], None]) -> None:
         super().__init__(server, on_close)
         self.cancel, self._timeout_s = cancel, job.experiment.timeout_s
-        self.began = time.monotonic()
         super().send("work", job)
 
     def call(self, method: str, *arguments: object, extra_s: float = 0.0) -> Any:

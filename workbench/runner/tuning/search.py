@@ -1,15 +1,15 @@
 """A greedy search: each candidate takes turns with the best one so far, and replaces it if it is clearly better."""
 
-import contextlib
 import random
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from typing import Literal
 
 from workbench import machine
+from workbench.experiment.base import Value
 from workbench.experiment.search import Candidate, Search
 from workbench.experiment.spec import DEFAULT_BUDGET_S, Variant
 from workbench.experiment.switches import SWITCHES, format_variant
@@ -25,7 +25,6 @@ ORT = 1
 MOST_ROUNDS, TURN_S = 3, 0.1
 HOPELESS_AFTER = (1.05, 1.0)
 """A candidate whose steps take this much of the leader's time after one round, or after two, gets no more."""
-MOST_AT_ONCE = 4
 
 
 class Searcher:
@@ -43,57 +42,44 @@ class Searcher:
         run.expect(budget_s + 2 * min(budget_s, DEFAULT_BUDGET_S))
         for start in starts:
             if self._best is None:
-                self._try([start])
+                self._try(start)
         if self._best is None:
             return []
         # Memory that must be saved comes before speed.
         goal = "memory" if ranking.excess(self._search, self._best[0]) else self._search.goal
         waiting = moves.moves(run.record, goal, self._has_loss_submodule)
         trial_s = time.monotonic() - began
-        while waiting and (left_s := began + budget_s - time.monotonic()) >= trial_s:
-            room = self._room_beside(self._best[0])
-            if not room:
-                self._best[1].close()
-            # Setting up takes one core, and the first move is the likeliest to change the leader.
-            count = min(room, run.record.environment.cores, MOST_AT_ONCE, int(left_s / trial_s), len(self._trials))
-            started, batch = time.monotonic(), waiting[: max(1, count)]
-            tried = self._try(batch)
-            waiting, trial_s = waiting[tried:], (time.monotonic() - started) / tried
+        while waiting and time.monotonic() + trial_s <= began + budget_s:
+            started = time.monotonic()
+            self._try(moves.apply(self._best[0].variant.switches, waiting.pop(0)))
+            trial_s = time.monotonic() - started
         self._update(untried=len(waiting))
         self._best[1].close()
         trials = ranking.ranked(self._search, self._trials, self._best[0])
         return [trial.variant for trial in trials if trial.variant.switches]
 
-    def _try(self, batch: Sequence[moves.Move]) -> int:
-        """Set these moves up together, and judge them until the leader changes. Returns how many were dealt with."""
-        run, leader = self._run, self._best
-        known = {candidate.name for candidate in self._search.candidates}
-        with contextlib.ExitStack() as stack:
-            started: dict[int, tuple[Variant, Worker]] = {}
-            begun = []
-            for place, move in enumerate(batch):
-                switches = moves.apply(leader[0].variant.switches if leader else {}, move)
-                variant = Variant(name=format_variant("ort", switches), backend="ort", switches=switches)
-                if variant.name not in known:
-                    known.add(variant.name)
-                    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=run.scratch)))
-                    with self._failing(variant):
-                        begun.append((place, variant, folder, run.begin(ORT, "searching", variant, graph_dir=folder)))
-            for place, variant, folder, worker in begun:
-                with self._failing(variant):
-                    # The trace leaves memory behind, and the other candidates' peaks are without it.
-                    if run.started(ORT, worker).export == "written":
-                        worker.close()
-                        worker, _ = run.start(ORT, "searching", variant, graph_dir=folder)
-                    started[place] = variant, worker
-                    stack.callback(self._close_unless_leading, worker)
-            for place, (variant, worker) in started.items():
-                run.announce(f"Trying {variant.name}")
-                with self._failing(variant):
-                    self._judge(variant, worker)
-                if self._best is not leader:
-                    return place + 1
-        return len(batch)
+    def _try(self, switches: dict[str, Value]) -> None:
+        run = self._run
+        variant = Variant(name=format_variant("ort", switches), backend="ort", switches=switches)
+        if any(candidate.name == variant.name for candidate in self._search.candidates):
+            return
+        run.announce(f"Trying {variant.name}")
+        if self._best and not self._room_beside(self._best[0]):
+            self._best[1].close()
+        worker = None
+        try:
+            with tempfile.TemporaryDirectory(dir=run.scratch) as folder:
+                worker, started = run.start(ORT, "searching", variant, graph_dir=Path(folder))
+                # The trace leaves memory behind, and the other candidates' peaks are without it.
+                if started.export == "written" and (self._search.goal == "memory" or self._search.memory_cap_bytes):
+                    worker.close()
+                    worker, _ = run.start(ORT, "searching", variant, graph_dir=Path(folder))
+                self._judge(variant, worker)
+        except WorkerError as error:
+            self._keep(variant, "failed", str(error))
+        finally:
+            if worker and not (self._best and worker is self._best[1]):
+                worker.close()
 
     def _judge(self, variant: Variant, worker: Worker) -> None:
         if twin := self._twin_of(variant, worker):
@@ -107,23 +93,11 @@ class Searcher:
                 self._best[1].close()
             self._best = trial, worker
 
-    @contextlib.contextmanager
-    def _failing(self, variant: Variant) -> Iterator[None]:
-        try:
-            yield
-        except WorkerError as error:
-            self._keep(variant, "failed", str(error))
-
-    def _close_unless_leading(self, worker: Worker) -> None:
-        if self._best is None or worker is not self._best[1]:
-            worker.close()
-
-    def _room_beside(self, leader: Trial) -> int:
-        """For how many more workers of the leader's size."""
+    def _room_beside(self, leader: Trial) -> bool:
         experiment = self._run.experiment
         if (free := machine.available_gpu_bytes(experiment.device)) is None:
             free = machine.available_bytes() // experiment.nproc
-        return int(free / (1.3 * leader.peak_bytes))
+        return 1.3 * leader.peak_bytes < free
 
     def _twin_of(self, variant: Variant, worker: Worker) -> str | None:
         report = worker.call("report")
