@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from workbench.engine.worker import arithmetic, memory, process_memory, snapshot, sources
+from workbench.engine.worker import arithmetic, memory, placement, process_memory, snapshot, sources
 from workbench.engine.worker.checking.state import numbers
 from workbench.engine.worker.clock import clock_for
 from workbench.engine.worker.evaluation import evaluate
@@ -28,6 +28,7 @@ class Measurer:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._steps_done = 0
+        self._cores: set[int] | None = None
 
     def build(self) -> None:
         if self._job.variant.backend == "ort":
@@ -52,6 +53,9 @@ class Measurer:
         self._host_bytes = process_memory.status_bytes("VmHWM")
         self._memory.restart_peak()
         first_step_s = wrap_s + steps.step_ms[0] / 1000
+        # A larger OpenMP pool ends and starts threads as it goes, and those would inherit the main thread's cores.
+        if self._training.device.type != "cuda" and torch.get_num_threads() == 2:
+            self._cores = placement.free_cores()
         workload = self._training.workload.info()
         return Started(
             first_step_s=first_step_s,
@@ -71,11 +75,12 @@ class Measurer:
         samples = tokens = 0
         for _ in range(count):
             batches = training.next_batches()
-            clock.start()
-            parts = training.accumulate(batches, clock.mark)
-            training.update()
-            training.optimizer.zero_grad()
-            spans = clock.stop()
+            with placement.on(self._cores):
+                clock.start()
+                parts = training.accumulate(batches, clock.mark)
+                training.update()
+                training.optimizer.zero_grad()
+                spans = clock.stop()
 
             step_ms.append(round(sum(spans), 5))
             forward_ms += sum(spans[0:-1:2])
