@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 from rich.console import Console
+from typer.testing import CliRunner
 
 from tests.analysis.records import record, series
+from workbench import runner
 from workbench.experiment.graph import GraphSummary
 from workbench.experiment.observations import InPyTorch, OperatorTime, OrtReport, TraceNote
 from workbench.experiment.record import VariantRecord
@@ -16,6 +18,7 @@ from workbench.results.analysis import Analysis, parity
 from workbench.results.analysis.schema import Parity
 from workbench.results.store import Folder
 from workbench.runner import Progress, VariantProgress
+from workbench.ui.cli import app
 from workbench.ui.comparison import Comparison
 from workbench.ui.forms.follow_ups import follow_ups
 from workbench.ui.views import plots, sections, terminal
@@ -79,6 +82,7 @@ def test_the_fastest_sound_variant_is_recommended_with_its_line_before_any_findi
     variants = {"eager": ran(100, 877), "ort": ran(80), CALM: ran(50, 778), "ort:use_static_shape=true": ran(10)}
     analysis = compared(variants, {"ort:use_static_shape=true": "mismatch"})
     advised, line = analysis.to_dict()["recommendation"], "model = workbench.wrap(model, allow_spinning=False)"
+    assert "Do not use ort:use_static_shape=true" in advised["text"]
     assert advised["variant"] == CALM and advised["text"].endswith(f"`{line}`")
     assert "2.00× as fast as eager" in advised["text"] and "11% less memory (778 against 877 MiB)" in advised["text"]
     for text in every_form(analysis):
@@ -171,6 +175,7 @@ def test_the_repair_of_a_function_is_a_python_call(compared):
     ("variants", "cure"),
     [
         ({"ort": broke(NO_KERNEL), SAFE: ran(50)}, f"`recipe=safe` cures it: {SAFE} trains correctly."),
+        ({"ort": broke(NO_KERNEL), f"{CALM},recipe=safe": ran(50)}, f"{CALM},recipe=safe trains correctly."),
         ({"ort": broke(NO_KERNEL), SAFE: broke(NO_KERNEL)}, "these types."),
         ({CALM: broke(NO_KERNEL), "ort": ran(50)}, "Leave out `allow_spinning=false`: ort trains correctly."),
         ({"ort": broke("Use DistributedDataParallel.")}, "Use DistributedDataParallel."),
@@ -218,6 +223,7 @@ def profile(**ms):
         (150, profile(MatMul=60, Gelu=20), "loses time in backward (75.0 against 50.0 ms) and forward"),
         (100, profile(MatMul=40, Gelu=40), "saves time in matrix products (40.0 against 60.0 ms), but loses time in G"),
         (100, profile(MatMul=60, Gelu=20), "spend their time alike, with 60% of it in matrix products."),
+        ((90, 300, 900), profile(MatMul=60, Gelu=20), "Little of that is inside the operators"),
         ((70, 95, 130), (), "within the noise of 15 timed steps"),
     ],
 )
@@ -281,3 +287,12 @@ def test_a_running_comparison_shows_each_figure_as_it_lands(compared, capsys):
                 few,
                 verdict == "mismatch",
             )
+
+
+@pytest.mark.parametrize(
+    ("verdict", "flags", "status"), [("unchecked", [], 0), ("unchecked", ["--strict"], 1), ("match", ["--strict"], 0)]
+)
+def test_strict_takes_unchecked_for_a_failure(compared, monkeypatch, verdict, flags, status):
+    made = compared({"eager": ran(100), "ort": ran(50)}, {"ort": verdict}).record
+    monkeypatch.setattr(runner, "run_experiment", lambda *_: made)
+    assert CliRunner().invoke(app, ["compare", "mlp", *flags], catch_exceptions=False).exit_code == status

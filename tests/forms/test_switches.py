@@ -43,3 +43,11 @@ def test_showing_a_path_switch_does_not_read_its_file(tmp_path):
     config = tmp_path / "config.json"
     config.write_text('{"UseStaticShape": true}')
     assert switch_states({"json_config_path": str(config)}, "cpu")["use_static_shape"].value is False
+
+
+def test_what_a_recipe_sets_can_be_turned_off():
+    draft = Draft.of("mlp").set_switch("recipe", "safe")
+    state = switch_states(draft.current.switches, "cpu")["torch_fallback"]
+    assert state.value is True and not state.locked
+    assert draft.set_switch("torch_fallback", False).current.switches == {"recipe": "safe", "torch_fallback": False}
+    assert draft.set_switch("torch_fallback", True).current.switches == {"recipe": "safe"}

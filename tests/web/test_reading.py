@@ -41,9 +41,11 @@ def test_a_failed_variant_explains_itself_and_its_file_needs_naming_at_launch(ap
     expect(page.locator("#results")).to_contain_text(f"{MARKUP} will not be traced")
     expect(page.locator("#results img")).to_have_count(0)
     expect(page.locator(".ow-paste")).to_contain_text("-v ort:recipe=safe")
-    for refusals, button in enumerate(("Rerun", "Run again with the repair"), 1):
+    for button in ("Rerun", "Run again with the repair"):
         press(page.locator("#verdict"), button)
-        expect(page.get_by_text("named when it started")).to_have_count(refusals)
+        expect(page.get_by_text("named when it started")).to_be_visible()
+        page.locator(".toast-close").click()
+        expect(page.get_by_text("named when it started")).to_have_count(0)
     press(page.locator("#verdict"), "Edit as new")
     press(page, "Run comparison")
     expect(page.locator("#run-bar [role=alert]")).to_contain_text("named when it started")

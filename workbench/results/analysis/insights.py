@@ -26,7 +26,7 @@ def insights(record: Record, variants: list[VariantResult]) -> Iterator[Finding]
 
 def place_of(found: InPyTorch) -> str:
     what = " in ".join(filter(None, [found.operator, found.module]))
-    return " at ".join(filter(None, [what, found.file and f"{found.file}:{found.line}"])) or "part of the model"
+    return f"{what or 'the code'} at {found.file}:{found.line}" if found.file else what or "part of the model"
 
 
 def _left_to_pytorch(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ from workbench import words
 from workbench.experiment.observations import OperatorTime
 from workbench.experiment.record import Record
 from workbench.results.analysis.schema import Finding, Speedup, Timing, VariantResult
+from workbench.results.analysis.timing import SAME_BAND
 
 _OPTIMIZER = "the optimizer"
 _IN_A_SENTENCE = {
@@ -60,17 +61,17 @@ class _Side:
 
 def _why(speedup: Speedup, ours: _Side, theirs: _Side) -> str:
     gap_ms = ours.timing.step_ms - theirs.timing.step_ms
-    decided = speedup.verdict in ("faster", "slower")
+    differ = speedup.verdict in ("faster", "slower") or abs(gap_ms) > SAME_BAND * theirs.timing.step_ms
     least_ms = max(0.15 * abs(gap_ms), 0.02 * theirs.timing.step_ms)
     now, before, ending = ours.phases, theirs.phases, ""
     # A compiled model's profile lumps most kinds of work together.
     if all(side.operators and "compiled kernels" not in side.kinds for side in (ours, theirs)):
         explained_ms = sum(ms for ms in _changes(ours.kinds, theirs.kinds, 0).values() if ms * gap_ms > 0)
-        if decided and explained_ms / gap_ms < 0.5:
+        if differ and explained_ms / gap_ms < 0.5:
             ending = " Little of that is inside the operators, by their profile."
         else:
             now, before = ours.kinds, theirs.kinds
-    changes = _changes(now, before, least_ms) or (_changes(now, before, 0) if decided else {})
+    changes = _changes(now, before, least_ms) or (_changes(now, before, 0) if differ else {})
 
     def told(sign: int, most: int) -> str:
         parts = []
@@ -90,7 +91,7 @@ def _why(speedup: Speedup, ours: _Side, theirs: _Side) -> str:
     if speedup.verdict == "inconclusive":
         steps = words.count(ours.timing.steps, "timed step")
         return f"{text} The difference of {words.milliseconds(abs(gap_ms))} is within the noise of {steps}."
-    return f"{text} In all, that is under 5% of a step." if changes and not decided else text
+    return f"{text} In all, that is under 5% of a step." if changes and speedup.verdict == "same" else text
 
 
 def _called(kind: str) -> str:

@@ -48,7 +48,7 @@ class _Decision:
         self.checked = [(v, found) for v, found in self.rivals if v in known]
 
     def make(self) -> Recommendation:
-        return (
+        found = (
             self._over_the_cap()
             or self._use_the_best()
             or self._repair()
@@ -57,6 +57,11 @@ class _Decision:
             or self._stay()
             or self._get_a_result()
         )
+        wrong = [variant.name for variant in self.variants if variant.parity.verdict == "mismatch"]
+        if wrong and found.next_step != "repair":
+            warning = f"Do not use {words.listing(wrong)}, which failed the check against PyTorch."
+            return found.model_copy(update={"advice": f"{found.advice} {warning}"})
+        return found
 
     def _over_the_cap(self) -> Recommendation | None:
         best, search = winner(self.record, self.variants), self.record.search
@@ -96,7 +101,9 @@ class _Decision:
         if not broken:
             return None
         what = (
-            "trains something else than PyTorch" if broken[0].parity.verdict == "mismatch" else "cannot run this model"
+            "does not train the same model as PyTorch"
+            if broken[0].parity.verdict == "mismatch"
+            else "cannot run this model"
         )
         return Recommendation(
             advice=f"Run again with the repair, `recipe=safe`. Without it, {broken[0].name} {what}.",
@@ -140,12 +147,10 @@ class _Decision:
             small = min(self.checked, key=lambda rival: rival[0].memory.peak_bytes or math.inf, default=None)
             if small and small[0] is not variant and memory.peak_change(small[0], plain) < _WORTH_SAVING:
                 advice += f" If memory is short, {small[0].name} uses {memory.use(small[0], plain)}."
-        else:
-            advice += f" {_fault_of(faulty[0])}"
-        only_stock = [v.backend for v, _ in self.checked if v.backend == "ort"] and not any(
-            v.switches for v in self.variants
-        )
-        if plain.backend == "eager" and only_stock and not self.record.search:
+        elif broken := next((variant for variant in faulty if variant.status in repair.OUTCOMES), None):
+            advice += f" {_failure_of(broken)}"
+        untuned = not self.record.search and not any(variant.switches for variant in self.variants)
+        if plain.backend == "eager" and untuned and any(variant.backend == "ort" for variant, _ in self.checked):
             advice += " Other switches may do better, and tune searches for them."
             return Recommendation(variant=plain.name, advice=advice, paste=one_line_to_run(self.experiment, tune=True))
         return self._use(plain, advice)
@@ -160,8 +165,8 @@ class _Decision:
         if any(variant.status == "timed_out" for variant in faulty):
             longer = experiment.model_copy(update={"timeout_s": min(4 * experiment.timeout_s, MAX_SECONDS)})
             return _run("Run again with a longer time-out, unless the model hangs.", longer)
-        if eager := next((variant for variant in faulty if variant.backend == "eager"), None):
-            return Recommendation(advice=f"Get the model to train in plain PyTorch first. {_fault_of(eager)}")
+        if eager := next((v for v in faulty if v.backend == "eager" and v.status in repair.OUTCOMES), None):
+            return Recommendation(advice=f"Get the model to train in plain PyTorch first. {_failure_of(eager)}")
         if self.record.state != "complete":
             return _run(f"Run it again. The comparison was {self.record.state} before it could decide.", experiment)
         if "eager" not in backends:
@@ -184,8 +189,6 @@ class _Decision:
         return Recommendation(advice=advice, paste=paste, next_step="refine")
 
     def _use(self, variant: VariantResult, advice: str) -> Recommendation:
-        if self.rivals and (wrong := [v.name for v in self.variants if v.parity.verdict == "mismatch"]):
-            advice += f" Do not use {words.listing(wrong)}, which trained something else."
         return Recommendation(variant=variant.name, advice=advice, paste=_line_to_use(self.asked[variant.name]))
 
     def _is_as_fast(self, variant: VariantResult, fastest: VariantResult) -> bool:
@@ -208,10 +211,8 @@ def _training_of(variant: VariantResult) -> str:
     return "It trains the same model as PyTorch."
 
 
-def _fault_of(variant: VariantResult) -> str:
-    if variant.status in repair.OUTCOMES:
-        return f"{variant.name} {repair.OUTCOMES[variant.status]}. {variant.message}"
-    return f"{variant.name} trains something else."
+def _failure_of(variant: VariantResult) -> str:
+    return f"{variant.name} {repair.OUTCOMES[variant.status]}. {variant.message}"
 
 
 def _line_to_use(variant: Variant) -> str:

@@ -86,13 +86,15 @@ def _is_safe(switches: Mapping[str, Value]) -> bool:
 
 
 def _place_of_repair(record: Record, index: int) -> int | None:
-    """Where the repaired variant stands in this comparison. One that is repaired already is its own repair."""
+    """The simplest variant that has this one's switches and the repair. One that has it already is its own."""
     asked = record.experiment.variants
-    wanted = _repaired(asked[index].switches)
-    for place, other in enumerate(asked):
-        if _is_safe(other.switches) and _repaired(other.switches) == wanted:
-            return place
-    return None
+    wanted = _repaired(asked[index].switches).items()
+    places = [
+        place
+        for place, other in enumerate(asked)
+        if _is_safe(other.switches) and wanted <= _repaired(other.switches).items()
+    ]
+    return min(places, key=lambda place: len(asked[place].switches), default=None)
 
 
 def _is_repairable(record: Record, variants: list[VariantResult], index: int) -> bool:
