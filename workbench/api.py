@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Prepared
+from workbench.inputs import factories
 from workbench.inputs.preparing import Factory, build_experiment, prepare, with_more_time
 from workbench.results.analysis import analyse
 from workbench.results.store import Store
@@ -17,10 +18,6 @@ from workbench.ui.views.terminal_progress import live_progress
 
 if TYPE_CHECKING:
     from torch import nn
-
-_factories: dict[str, Factory] = {}
-"""The functions behind this process's last comparisons, by id, since `refine` needs them and the store has none."""
-_MOST_FACTORIES = 16
 
 
 def compare(
@@ -77,7 +74,7 @@ def refine(
     The budget defaults to the comparison's own. Raises `InputError` if the workload or the machine has changed.
     """
     record = Store().load(id)
-    runner, factory = refiner(record), _factories.get(record.id)
+    runner, factory = refiner(record), factories.recall(record.id)
     return _run(runner, prepare(with_more_time(record.experiment, budget), factory), factory, progress, on_update)
 
 
@@ -170,9 +167,7 @@ def _run(
     with live_progress(progress) as show:
         result = Comparison(analyse(runner(prepared, store, Watch(on_progress=report)), store))
     if factory:
-        _factories[result.id] = factory
-        if len(_factories) > _MOST_FACTORIES:
-            del _factories[next(iter(_factories))]
+        factories.remember(result.id, factory)
     if on_update:
         on_update(result)
     return result

@@ -7,6 +7,7 @@ import workbench
 from tests.views import comparisons as made
 from tests.views.reading import Page
 from workbench.errors import InputError
+from workbench.inputs import factories
 from workbench.notebook import GraphExplorer, ModelPicker, Panel, Results, Runner, VariantEditor
 from workbench.ui.comparison import Comparison, analysis_of
 from workbench.ui.forms import follow_ups
@@ -141,6 +142,7 @@ def test_a_mismatch_is_repaired_with_a_click_and_measured_further_with_another(m
     assert repaired["ort:recipe=safe"].parity.verdict == "match" and find(panel, "ort:recipe=safe")
     find(panel, "Measure more").click()
     refined = panel.wait(120)
+    assert factories.recall(refined.id) is branching  # For the `workbench.refine` that the panel offers to paste.
     assert refined.id == repaired.id and refined["eager"].timing.steps > repaired["eager"].timing.steps
     assert find(panel, "Run again with the repair") is None and "Reused from an earlier comparison" in words(panel)
 

@@ -9,6 +9,7 @@ import ipywidgets as widgets
 
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
+from workbench.inputs import factories
 from workbench.inputs.preparing import Factory, build_experiment, prepare
 from workbench.notebook import controls
 from workbench.notebook.plots import Plots
@@ -27,6 +28,7 @@ class Runner(controls.Part):
         self.result: Comparison | None = None
         """The last run's comparison, once it has ended."""
         self._on_done = on_done
+        self._factory: Factory | None = None
         self._run: BackgroundRun | None = None
         self._idle = threading.Event()
         self._idle.set()
@@ -57,7 +59,8 @@ class Runner(controls.Part):
     ) -> None:
         if self.running:
             raise InputError("A comparison is running already. Wait for it, or cancel it.")
-        prepared = prepare(experiment, model if callable(model) else None, weights)
+        self._factory = model if callable(model) else None
+        prepared = prepare(experiment, self._factory, weights)
         self._idle.clear()
         self.result, self._cancel.disabled = None, False
         self._notice.say()
@@ -96,6 +99,8 @@ class Runner(controls.Part):
             self.result = Comparison(run.result) if run.result else None
             if run.result:
                 record = run.result.record
+                if self._factory:
+                    factories.remember(record.id, self._factory)
                 outcome = f"{f'Stored as {record.id}' if record.stored else 'Not stored'}: {run.result.headline}"
                 self._notice.say(outcome, "" if run.result.ok else "warn")
             else:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from workbench.experiment.record import Record
 from workbench.results.analysis.schema import Finding, VariantResult
+from workbench.results.analysis.speeds import is_unchecked
 from workbench.results.analysis.timing import Rounds
 from workbench.words import count, size
 
@@ -45,6 +46,7 @@ def search_findings(record: Record, variants: list[VariantResult]) -> Iterator[F
         text = f"Plain PyTorch is best for {search.goal} here. {tried}, none was shown to be {better}{within}."
     else:
         text = f"{tried}, the best for {search.goal}{within} is {best.name}, confirmed in a fresh comparison."
+        text += " Its training is unchecked." * is_unchecked(best)
     yield Finding(kind="problem" if cap and peak > cap else "result", variant=best.name, text=text)
     if search.untried:
         text = f"The budget left {count(search.untried, 'candidate')} untried. A larger one may find better switches."
