@@ -4,6 +4,7 @@ import ipywidgets
 import pytest
 
 import workbench
+from tests.runner.helpers import MODELS
 from tests.views import comparisons as made
 from tests.views.reading import Page
 from workbench.errors import InputError
@@ -113,13 +114,14 @@ def test_a_run_returns_at_once_and_can_be_cancelled():
     assert "Cancelled before" in words(runner) if result is None else result.variants[0].status == "cancelled"
 
 
-def test_tune_runs_from_the_panel_and_shows_its_search():
-    panel = Panel("mlp", size="tiny", steps=5)
+def test_tune_runs_from_the_panel_and_shows_its_search(monkeypatch):
+    monkeypatch.setattr("workbench.runner.tuning.moves.moves", lambda *_: [])
+    panel = Panel(f"{MODELS}:slow_under_eager", steps=5)
     find(panel, "Search time (s)").value = 1
     find(panel, "Tune").click()
     assert find(panel, "Run comparison").disabled
     result = panel.wait(300)
-    assert result is panel.result and result.best in [variant.name for variant in result.variants]
+    assert result is panel.result and result.best == "ort"
     assert "The goal was speed" in words(panel) and not find(panel, "Run comparison").disabled
 
 

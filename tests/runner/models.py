@@ -314,11 +314,19 @@ def fetches_in_a_thread():
     return Regressor(), iter(fetched.get, None)
 
 
-def slow_unless_it_stops_spinning():
+def slow_where(is_slow):
     """The loss function runs outside ORT's graph, so its sleep is in every step."""
 
     def loss_fn(output, target):
-        time.sleep(0.01 if "allow_spinning=false" in os.environ["ORT_WORKBENCH_VARIANT"] else 0.1)
+        time.sleep(0.06 if is_slow(os.environ["ORT_WORKBENCH_VARIANT"]) else 0.01)
         return functional.mse_loss(output, target)
 
     return nn.Linear(12, 1), pairs(), loss_fn
+
+
+def slow_unless_it_stops_spinning():
+    return slow_where(lambda variant: "allow_spinning=false" not in variant)
+
+
+def slow_under_eager():
+    return slow_where(lambda variant: variant == "eager")

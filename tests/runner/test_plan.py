@@ -8,7 +8,7 @@ from workbench.runner.tuning.ranking import Trial, beats, ranked
 
 def test_a_turn_is_one_long_step_or_many_short_ones_behind_a_lead_in():
     assert plan.pace([0.6, 0.5], 20) == plan.Pace(lead_in=0, timed=1)
-    assert plan.pace([0.008, 0.012], 20) == plan.Pace(lead_in=9, timed=12)
+    assert plan.pace([0.008, 0.012], 20) == plan.Pace(lead_in=5, timed=12)
     assert plan.pace([0.001, 0.001], 0.2) == plan.Pace(lead_in=5, timed=5)
 
 

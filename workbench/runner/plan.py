@@ -9,11 +9,8 @@ from workbench.results.analysis.timing import SHORT_STEP_S
 
 TURN_S = 0.12
 """Short enough that outside load touches all variants alike."""
-LEAD_IN_S = 0.09
-"""A worker that wakes is slow for about this long: its caches are cold, and its threads may share a core at first.
-
-That costs ORT, with two thread pools, more than it costs eager. So each turn begins with untimed steps.
-"""
+LEAD_IN_S = 0.05
+"""A worker that wakes is slow for about this long, while its caches are cold. So a turn begins with untimed steps."""
 LAUNCH_SHARE = 0.4
 """Starting new series may add this much to the budget, or as much again where processes turn out to differ."""
 MOST_SERIES = 40

@@ -9,6 +9,7 @@ import math
 import time
 from collections.abc import Iterator
 from itertools import combinations
+from statistics import median
 
 from workbench.experiment.spec import DEFAULT_BUDGET_S
 from workbench.results.analysis.timing import Rounds
@@ -29,8 +30,8 @@ class Timer:
         self._budget_s = run.experiment.budget_s
         if self._steps:  # The other series then only serve the interval, and take no longer than the training run.
             self._budget_s = min(DEFAULT_BUDGET_S, max(self._steps, 3) * sum(self._step_s))
-        self._launch_s = sum(min(run.launch_s.get(index, 1.0), 1.0) for index in run.live) + 2 * sum(self._step_s)
-        """A guess, until a series has been started."""
+        self._launches_s: list[float] = []
+        self._processes_differ = False
         self._spent_s = 0.0
         self._series = 0
         """How many this timer has taken."""
@@ -65,6 +66,12 @@ class Timer:
     @property
     def _step_s(self) -> list[float]:
         return [self._run.step_s[index] for index in self._run.live or self._run.step_s]
+
+    @property
+    def _launch_s(self) -> float:
+        """What it takes to start a series. The survey's launches were cold, so at first this is a guess."""
+        guess_s = sum(min(self._run.launch_s.get(index, 1.0), 0.5) for index in self._run.live) + 2 * sum(self._step_s)
+        return median(self._launches_s or [guess_s])
 
     def _train(self, lineup: Lineup, share_s: float) -> None:
         run = self._run
@@ -116,7 +123,7 @@ class Timer:
             launch_s += time.monotonic() - began
             yield lineup
             lineup.close()
-        self._launch_s = launch_s
+        self._launches_s.append(launch_s)
 
     def _take_rounds(self, lineup: Lineup, share_s: float, exact: bool = False) -> None:
         """Until the share is spent. A series takes at least one round; with `exact`, it ends at the last step."""
@@ -147,8 +154,9 @@ class Timer:
 
     def _series_count(self) -> int:
         rounds, places = self._rounds(), range(len(comparable(self._run.record)))
-        differ = len(rounds) > 2 and any(rounds.estimate(*pair).processes_differ for pair in combinations(places, 2))
-        return plan.series_count(self._step_s, self._budget_s, self._launch_s, differ)
+        if len(rounds) > 2:
+            self._processes_differ |= any(rounds.estimate(*pair).processes_differ for pair in combinations(places, 2))
+        return plan.series_count(self._step_s, self._budget_s, self._launch_s, self._processes_differ)
 
     def _round_s(self) -> float:
         return sum(self._step_s) * plan.pace(self._step_s, self._budget_s).timed

@@ -19,7 +19,9 @@ SAME_BAND = 0.05
 USEFUL_MARGIN = 0.1
 WARM_UP_FACTOR = 1.15
 SHORT_STEP_S = 0.1
-"""Below this, processes can differ by over 10%, so nothing is assumed about their bias."""
+"""Below this, processes can differ by over 10%, so nothing is assumed about their bias…"""
+ENOUGH_SERIES = 8
+"""…until there are so many series that the assumption hardly counts."""
 
 Times = NDArray[np.float64]
 
@@ -33,7 +35,8 @@ class Rounds:
         calm = [_without_outliers(rounds) for rounds in steady]
         self._series = steady if _outliers_recur(steady, calm) else calm
         self._times = [_times(rounds) for rounds in self._series]
-        self._pooled = pooled and all(np.median(times) >= SHORT_STEP_S * 1000 for times in self._times[:1])
+        long_steps = all(np.median(times) >= SHORT_STEP_S * 1000 for times in self._times[:1])
+        self._pooled = pooled and (long_steps or len(self) >= ENOUGH_SERIES)
         # The chances of error of all refinements, 1/2 + 1/6 + 1/12 + … of the first look's, add up to that one's.
         self._confidence = 1 - (1 - CONFIDENCE) / max(1, refinements * (refinements + 1))
 
