@@ -27,6 +27,7 @@ def test_accumulated_training_and_evaluation_follow_the_plain_trainer(tmp_path, 
     assert "forward" not in vars(ort.model)
 
 
+@pytest.mark.filterwarnings("error::workbench.errors.TraceWarning")  # Saving changes the configuration.
 def test_it_resumes_and_its_checkpoints_load_in_plain_transformers(tmp_path):
     settings = {"ort": True, "ort_switches": {"loss_as_submodule": True}, "save_strategy": "steps", "save_steps": 2}
     whole = make_trainer(ORTTrainer, "BertForMaskedLM", tmp_path, **settings)

@@ -4,8 +4,8 @@ import random
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from types import CodeType, FunctionType
+from contextlib import ExitStack, contextmanager, suppress
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from workbench.engine.bridge.export.trace_notes import add_note, note, note_at_d
 from workbench.engine.bridge.patching import replaced
 
 _BOOKKEEPING = ({*vars(torch.nn.Module), *vars(torch.nn.Module())} - {"forward"}) | {"__class__"}
+_FOLLOWED_BY_NAME = (torch.nn.Module, torch.Tensor, type, ModuleType, FunctionType, dict)
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _DRAWS = re.compile("random|rand(int|range|n)|choices?|shuffle|uniform|gauss")
 _DRAWN = "forward draws random numbers in Python or NumPy; the graph keeps the first draw"
@@ -29,6 +30,8 @@ def noting_python_state(setup: Setup) -> Iterator[None]:
     """Within the trace."""
     names = {id(module): name for name, module in setup.module.named_modules()}
     written: set[tuple[str, str]] = set()
+    followed: set[type] = set()
+    members: set[str] = set()
     functions: dict[CodeType, dict[str, Any]] = {}
     origins, get, put = Origins(), object.__getattribute__, torch.nn.Module.__setattr__
 
@@ -40,7 +43,24 @@ def noting_python_state(setup: Setup) -> Iterator[None]:
                 setup.attributes_read[key] = place = frame.f_code.co_filename, frame.f_lineno
                 if isinstance(vars(module).get(attribute), _GENERATORS):
                     add_note(setup, note("value", _DRAWN, *place))
+            return follow(get(module, attribute))
         return get(module, attribute)
+
+    def follow(value: Any) -> Any:
+        """Have an object such as a configuration record its reads too. Most of its attributes are never read."""
+        kind = type(value)
+        if kind.__dictoffset__ and kind not in followed and not isinstance(value, _FOLLOWED_BY_NAME):
+            followed.add(kind)
+            own = kind.__getattribute__
+
+            def read_member(owner: object, attribute: str) -> Any:
+                members.add(f"{type(owner).__qualname__}.{attribute}")
+                return follow(own(owner, attribute)) if torch._C._is_tracing() else own(owner, attribute)
+
+            with suppress(TypeError):  # a built-in class
+                stack.enter_context(replaced(kind, "__getattribute__", read_member))
+                members.add(f"{kind.__qualname__}.")
+        return value
 
     def write(module: torch.nn.Module, attribute: str, value: Any) -> None:
         if id(module) in names and torch._C._is_tracing():
@@ -56,10 +76,13 @@ def noting_python_state(setup: Setup) -> Iterator[None]:
         put(module, attribute, value)
 
     before = _generator_states()
-    with replaced(torch.nn.Module, "__getattribute__", read), replaced(torch.nn.Module, "__setattr__", write):
+    with ExitStack() as stack:
+        stack.enter_context(replaced(torch.nn.Module, "__getattribute__", read))
+        stack.enter_context(replaced(torch.nn.Module, "__setattr__", write))
         yield
     functions = {code: scope for code, scope in functions.items() if not code.co_filename.startswith(MACHINERY)}
     setup.names_used = {name for code in functions for name in (*code.co_names, *code.co_consts) if type(name) is str}
+    setup.names_used |= members
     for code in functions:
         for name, line in uses(code, "STORE_GLOBAL") if is_users(code.co_filename) else ():
             text = f"forward changes the global {name}, which the graph never does"

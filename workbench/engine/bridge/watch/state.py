@@ -145,11 +145,11 @@ class State:
             return id(value)
         if not isinstance(getattr(value, "__dict__", None), Mapping):
             return id(value)
-        # Methods first, since they add to the names.
-        for name in sorted((self._names | {"__call__"}) & set(dir(type(value))) - set(dir(object))):
-            self._watch_attribute(f"{label}.{name}", value, name, place, depth)
-        for name in sorted(self._names & vars(value).keys()):
-            self._watch_attribute(f"{label}.{name}", value, name, place, depth)
+        prefix = f"{type(value).__qualname__}."
+        for name in (*dir(type(value)), *vars(value)):  # Methods first, since they add to the names.
+            was_read = (prefix + name if prefix in self._names else name) in self._names
+            if (was_read and not name.startswith("__")) or name == "__call__":
+                self._watch_attribute(f"{label}.{name}", value, name, place, depth)
         return id(value) if isinstance(value, type) else type(value)
 
     def _follow_function(self, function: Any, depth: int) -> None:
