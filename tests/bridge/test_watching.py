@@ -203,14 +203,25 @@ def test_a_hook_that_only_looks_is_warned_of():
 
 
 def test_an_error_names_the_cure_only_if_pytorch_runs_the_batch():
-    with pytest.raises(Exception, match=r"(?s)i0.*recipe=safe"):
+    with pytest.raises(Exception, match=r"(?s)translate aten::i0 at \S+test_watching.py:\d+.*recipe=safe"):
         wrap(Model(lambda model, y: torch.special.i0(y)))(randn(3, 4))
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied") as error:
         wrap(Model())(randn(3, 5))
     assert "recipe" not in str(error.value)
 
 
+@pytest.mark.parametrize(("packed", "cause"), [(False, "bidirectional RNN"), (True, "PackedSequence")])
+def test_an_rnn_that_ort_cannot_train_fails_with_the_cause(packed, cause):
+    def recur(model, y):
+        lengths = (y[:, :, 0] < 1e6).sum(0)
+        return model.rnn(nn.utils.rnn.pack_padded_sequence(y, lengths, enforce_sorted=False) if packed else y)[1]
+
+    with pytest.raises(Exception, match=rf"(?s){cause}.*recipe=safe"):
+        wrap(Model(recur, rnn=nn.GRU(4, 2, bidirectional=not packed)))(randn(3, 2, 4))
+
+
 def noisy(model, y):
+    y = y * torch.randint(1, 5, y.shape) * torch.empty_like(y).bernoulli_(0.5)
     return model.norm(nn.functional.dropout(y, 0.5) + torch.randn_like(y)).sin().mean()
 
 

@@ -34,6 +34,8 @@ def install() -> None:
         with ort_environment(at_import), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # ORT's remarks on its packaging, and on torch's deprecated names
             ortmodule = _import_ortmodule()
+            # It is missing if a script has imported the package before, say for FusedAdam.
+            vars(sys.modules["onnxruntime.training"]).setdefault("ORTModule", ortmodule.ORTModule)
             _stand_in_for_extensions(ortmodule)
             _enable_function_export()
             importlib.import_module("onnxruntime.training.utils.hooks")  # else each first export imports it, and warns

@@ -4,10 +4,14 @@ import glob
 import json
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, Self
 
+import onnxruntime
 import torch
+from onnxruntime.capi._pybind_state import Severity
 from onnxruntime.training.ortmodule._fallback import _FallbackManager
 from onnxruntime.training.ortmodule._graph_transition_manager import GraphTransitionManager
 from onnxruntime.training.ortmodule._inference_manager import InferenceManager
@@ -59,6 +63,16 @@ class Fallback(_FallbackManager):
         causes = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
         self.setup.fallback_reason = (causes[-1:] or lines or [type(self._exception).__name__])[0]
         return super().fallback(log_level, *args, **kwargs)
+
+
+@contextmanager
+def _without_remarks(setup: Setup) -> Iterator[None]:
+    """At the default level, hide the gradient builder's warnings. They list nodes that rightly get no gradient."""
+    with ExitStack() as stack:
+        if setup.switches["log_level"] == "WARNING":
+            onnxruntime.set_default_logger_severity(int(Severity.ERROR))
+            stack.callback(onnxruntime.set_default_logger_severity, int(Severity.WARNING))
+        yield
 
 
 class _Configured:
@@ -120,7 +134,8 @@ class _Configured:
 
     def _build_graph(self, config: Any) -> None:
         try:
-            self._stock._build_graph(config)
+            with _without_remarks(self.setup):
+                self._stock._build_graph(config)
             hooks.apply(hooks.AFTER_GRADIENTS, self._onnx_models.optimized_model, self.setup)
             if (saving := self._debug_options.save_onnx_models).save:
                 self._onnx_models.save_optimized_model(saving.path, saving.name_prefix, self._export_mode)

@@ -85,5 +85,6 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
         return True
     heading, *printed = str(record.msg).splitlines() or [""]
     if heading.startswith("[export]"):  # what was printed during the export
-        return not all("tensor density" in line for line in printed)
+        printed = [line for line in printed if "tensor density" not in line]
+        return bool(printed) and "Torch IR graph at exception" not in printed[0]
     return not any(text in str(record.msg) for text in _NOISE)

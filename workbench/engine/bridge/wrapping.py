@@ -12,7 +12,7 @@ from workbench.engine.bridge import managers, settings
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.patching import ort_environment
 from workbench.engine.bridge.watch.advice import Adviser
-from workbench.engine.bridge.watch.checking import Checked
+from workbench.engine.bridge.watch.checking import TWIN_SWITCHES, Checked
 from workbench.engine.bridge.watch.graphs import Graphs
 from workbench.engine.bridge.wrapped import Wrapped
 from workbench.errors import InputError
@@ -41,7 +41,7 @@ def wrap(
         apply_loss_submodule(module)
     wrapped = _watched(Setup(module, values, True, _absolute(graph_dir), _absolute(profile_prefix)), Adviser())
     if check_every:
-        twin = _watched(Setup(module, values | {"save_onnx": False}, True), Adviser(quiet=True))
+        twin = _watched(Setup(module, values | TWIN_SWITCHES, True), Adviser(quiet=True))
         wrapped.run_through(Checked(wrapped._run, twin._run, module, values, check_every))
     return wrapped
 

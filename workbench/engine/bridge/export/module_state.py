@@ -13,8 +13,8 @@ from onnxruntime.training.ortmodule._utils import get_random_states, set_random_
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from workbench.engine.bridge.context import Setup
-from workbench.engine.bridge.export.source import is_users
-from workbench.engine.bridge.export.trace_notes import add_note, note_at_definition
+from workbench.engine.bridge.export.source import MACHINERY, is_users
+from workbench.engine.bridge.export.trace_notes import add_note, note, note_at_definition
 
 _BOOKKEEPING = frozenset(vars(torch.nn.Module()))
 Change = tuple[str, torch.nn.Module, str]
@@ -101,6 +101,9 @@ def _updated_by_graph(module: torch.nn.Module) -> bool:
 def _note(setup: Setup, change: Change, text: str) -> None:
     name, module, attribute = change
     text = "forward changes " + text.format(f"{name}.{attribute}".lstrip("."))
+    if (place := setup.attributes_read.get((name, attribute))) and not place[0].startswith(MACHINERY):
+        add_note(setup, note("value", text, *place))
+        return
     # What changes one of torch's own layers, as in a moving average of weights, is the code around it.
     culprit, used = (module, attribute) if _is_users_class(type(module)) else (setup.module, name.partition(".")[0])
     add_note(setup, note_at_definition("value", text, type(culprit).forward, used))

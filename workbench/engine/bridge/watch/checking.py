@@ -20,8 +20,10 @@ from workbench.errors import MismatchError
 TOLERANCES = {"output": 1e-3, "buffer": 1e-3, "gradient": 1e-2}
 """Of each tensor's norm, in float32."""
 HALF_TOLERANCE = 0.2
+TWIN_SWITCHES = {"save_onnx": False, "enable_mem_efficient_grad_management": False}
+"""The second writes gradients past autograd, where the check could not keep them from the optimizer."""
 NEGLIGIBLE = 1e-3
-"""A gradient counts as at least this share of the largest. One that is zero but for rounding has no digits to agree."""
+"""The least that a norm counts as; for a gradient, as a share of the largest. Some are zero but for rounding."""
 
 
 @dataclass
@@ -40,7 +42,7 @@ class Checked:
     ) -> None:
         self._run, self._module, self._switches, self._every = run, module, switches, every
         self._twin = twin
-        """Another ORTModule, for a model that draws random numbers. It is only ever called without them."""
+        """Another ORTModule, which is only ever called without random numbers. It has `TWIN_SWITCHES`."""
         self._step = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -57,7 +59,8 @@ class Checked:
             self._module(*_copies(args), **_copies(kwargs))
             draws = not all(map(torch.equal, before, randomness.random_state(device)))
         with Steady() if draws else nullcontext():
-            ours = self._pass(self._twin if draws else self._run, args, kwargs, None)
+            needs_twin = draws or self._switches["enable_mem_efficient_grad_management"]
+            ours = self._pass(self._twin if needs_twin else self._run, args, kwargs, None)
             theirs = self._pass(self._module, args, kwargs, ours.tensors["output"])
         half = torch.is_autocast_enabled(device.type) or any(p.element_size() < 4 for p in self._module.parameters())
         if found := list(_differences(ours, theirs, half)):
@@ -98,20 +101,10 @@ def _gradients(outputs: dict[str, Tensor], wanted: dict[str, Tensor]) -> dict[st
     roots = [output for output in floats.values() if output.dim() == 0] or list(floats.values())
     mixtures = [_mixture(root, seed) for seed, root in enumerate(roots) if root.requires_grad]
     roots = [root for root in roots if root.requires_grad]
-    held = {tensor: tensor.grad for tensor in wanted.values()}
-    try:
-        for tensor in held:
-            tensor.grad = None
-        found = torch.autograd.grad(roots, list(held), mixtures, allow_unused=True) if roots else [None] * len(held)
-        # With `enable_mem_efficient_grad_management`, the gradients arrive in `grad`.
-        found = [tensor.grad if gradient is None else gradient for tensor, gradient in zip(held, found, strict=True)]
-    finally:
-        for tensor, gradient in held.items():
-            tensor.grad = gradient
-    return {
-        name: torch.zeros_like(tensor) if gradient is None else gradient
-        for (name, tensor), gradient in zip(wanted.items(), found, strict=True)
-    }
+    if not roots:
+        return {name: torch.zeros_like(tensor) for name, tensor in wanted.items()}
+    found = torch.autograd.grad(roots, list(wanted.values()), mixtures, materialize_grads=True)
+    return dict(zip(wanted, found, strict=True))
 
 
 def _mixture(output: Tensor, seed: int) -> Tensor:
@@ -121,11 +114,9 @@ def _mixture(output: Tensor, seed: int) -> Tensor:
 def _differences(ours: _Pass, theirs: _Pass, half: bool) -> Iterator[str]:
     for kind, tolerance in TOLERANCES.items():
         norms = {name: _norm(tensor) for name, tensor in theirs.tensors[kind].items()}
-        floor = NEGLIGIBLE * max(norms.values(), default=0) * (10 if half else 1) if kind == "gradient" else 0
+        least = NEGLIGIBLE * (10 if half else 1) * (max(norms.values(), default=0) if kind == "gradient" else 1)
         for name, expected in theirs.tensors[kind].items():
-            error = _distance(ours.tensors[kind].get(name), expected) / max(
-                norms[name], floor, 1e-3 * (kind != "gradient"), 1e-12
-            )
+            error = _distance(ours.tensors[kind].get(name), expected) / (max(norms[name], least) or NEGLIGIBLE)
             if error > (HALF_TOLERANCE if half else tolerance):
                 what = f"the gradient of {name}" if kind == "gradient" else f"the {kind} {name}".rstrip()
                 yield f"{what} is off by {error:.1%}" if math.isfinite(error) else f"{what} differs"

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from workbench.engine.bridge.export.static_shapes import batch_shapes
-from workbench.engine.bridge.watch import advice
+from workbench.engine.bridge.watch import advice, failures
 from workbench.engine.bridge.watch.sizes import Sizes, trace_sizes
 from workbench.engine.bridge.watch.state import State
 from workbench.engine.bridge.wrapped import wants_gradients
@@ -107,7 +107,7 @@ class Graphs:
         try:
             return manager.forward(*args, **kwargs)
         except Exception as error:
-            advice.add_cure(error, manager.setup, partial(self._module, *args, **kwargs))
+            failures.explain(error, manager.setup, partial(self._module, *args, **kwargs))
             raise
 
     def __getstate__(self) -> dict[str, Any]:

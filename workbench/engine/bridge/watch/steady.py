@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch.overrides import TorchFunctionMode
 
 _KINDS = ("dropout", "alpha_dropout", "feature_dropout", "feature_alpha_dropout")
@@ -32,10 +31,11 @@ class Steady(TorchFunctionMode):
             kwargs = kwargs | {"training": False}
         result = function(*args, **kwargs)
         if name in _FILLS:
-            return torch.full_like(result, _FILLS[name])
+            return result * 0 + _FILLS[name]
         if name == "randperm":
-            return torch.ones_like(result).cumsum(0) - 1
+            return (result * 0 + 1).cumsum(0) - 1
         if name in ("randint", "randint_like"):
             bounds = [value for value in args if isinstance(value, int)]
-            return torch.full_like(result, kwargs.get("low", bounds[0] if len(bounds) == 2 - ("high" in kwargs) else 0))
+            has_low = len(bounds) + ("high" in kwargs) == 2
+            return result * 0 + kwargs.get("low", bounds[0] if has_low else 0)
         return result
