@@ -58,7 +58,8 @@ def converting(seen: Values, imposed: Values | None = None) -> Iterator[None]:
 
         return convert
 
-    with patch.multiple(Tensor, **{name: watching(getattr(Tensor, name)) for name in _CONVERSIONS}):
+    watched: dict[str, Any] = {name: watching(getattr(Tensor, name)) for name in _CONVERSIONS}
+    with patch.multiple(Tensor, **watched):
         yield
 
 

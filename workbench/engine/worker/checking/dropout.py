@@ -37,7 +37,7 @@ class DropoutOff:
             if isinstance(module, nn.RNNBase) and module.dropout and module.training:
                 module.dropout = 0.0
                 self.found = True
-            elif _is_hand_written_dropout(module) and module.training and getattr(module, "drop_prob", 1):
+            elif _is_hand_written_dropout(module) and module.training and getattr(module, "drop_prob", True):
                 module.eval()
                 self.found = True
 

@@ -34,7 +34,7 @@ class _Call(torch.autograd.Function):
         return run(args, kwargs)
 
     @staticmethod
-    def backward(ctx: Any, _: Tensor) -> tuple[None, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, _: Tensor) -> tuple[None, None, None]:
         return None, None, None
 
 

@@ -13,7 +13,7 @@ def rebind(replacements: Mapping[Callable[..., Any], Callable[..., Any]], model:
     modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] != "torch"]
     namespaces = [getattr(owner, "__dict__", {}) for owner in (*modules, *model.modules())]
     # Code that came as a pickle has globals of its own.
-    namespaces += [getattr(kind.forward, "__globals__", {}) for kind in set(map(type, model.modules()))]
+    namespaces += [getattr(forward, "__globals__", {}) for forward in {type(part).forward for part in model.modules()}]
     for namespace in namespaces:
         if isinstance(namespace, dict):
             namespace.update({name: by_id[id(value)] for name, value in namespace.items() if id(value) in by_id})
