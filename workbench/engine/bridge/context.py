@@ -58,7 +58,7 @@ class Setup:
     attributes_read: dict[tuple[str, str], tuple[str, int]] = field(default_factory=dict)
     """The file and line at which forward first read each attribute, by the submodule's name and its own."""
     names_used: set[str] = field(default_factory=set)
-    """Every name in the code that read one."""
+    """Every name in the code that read one. For a class whose own reads were seen, also `Class.` and `Class.name`."""
     label_density: float | None = None
     recompute_log: str = ""
     fallback_reason: str | None = None

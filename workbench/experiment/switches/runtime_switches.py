@@ -73,8 +73,8 @@ RUNTIME_SWITCHES = (
     ),
     Switch(
         "skip_check", "list", _SKIPPED_BY_DEFAULT, "Checks and fallback",
-        "The checks that are left out after the first step. Use SKIP_CHECK_DISABLED, which makes them all, when the "
-        "inputs' structure, the frozen weights or the device change during training.",
+        "ORT's own checks that are left out after the first step; SKIP_CHECK_DISABLED makes them all. A plain "
+        "ORTModule needs them when the inputs' structure or the frozen weights change. wrap notices that by itself.",
         env="ORTMODULE_SKIPCHECK_POLICY", choices=("SKIP_CHECK_DISABLED", *_SKIPPED_BY_DEFAULT), shows_in="session",
     ),
     Switch(
