@@ -71,8 +71,10 @@ def assert_trains_like_eager(module, batches, wrap=None, graph_dir=None, **switc
     eager = copy.deepcopy(module).train()
     wrapped = wrap(module) if wrap else bridge.wrap(module, switches, graph_dir=graph_dir)
     wrapped.train()
+    history = []
     for batch in batches:
         losses = [loss_of(model, batch) for model in (wrapped, eager)]
+        history.append([loss.detach() for loss in losses])
         torch.testing.assert_close(*losses, rtol=1e-4, atol=1e-5)
         for loss in losses:
             loss.backward()
@@ -83,6 +85,8 @@ def assert_trains_like_eager(module, batches, wrap=None, graph_dir=None, **switc
                     theirs -= 0.1 * theirs.grad
                     ours.copy_(theirs)
             ours.grad = theirs.grad = None
+    for losses in history:  # Later steps must leave a result as it was.
+        torch.testing.assert_close(*losses, rtol=1e-4, atol=1e-5)
     return wrapped
 
 

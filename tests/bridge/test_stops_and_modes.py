@@ -174,6 +174,12 @@ def test_submodules_in_eval_mode_stay_so():
     assert mend_names(wrapped) >= {"submodule_mode", "frozen_batch_norm"}
 
 
+def test_batch_norm_in_eval_mode_straight_on_the_input(capfd):
+    module = nn.Sequential(nn.BatchNorm1d(4).eval(), nn.Conv1d(4, 4, 1, bias=False), nn.BatchNorm1d(4))
+    assert_same_state(module, log_level="WARNING")
+    assert "unreachable" not in capfd.readouterr().err
+
+
 def test_dropout_left_on_in_evaluation_drops():
     wrapped = wrap(nn.Sequential(nn.Linear(4, 400), nn.Dropout(0.5))).eval()
     wrapped.module[1].train()

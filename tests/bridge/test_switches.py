@@ -79,7 +79,8 @@ def test_the_session_and_graph_are_as_shipped(shipped):
 def test_a_switch_away_from_its_default_trains_like_eager(switch, shipped, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     switches = {switch.name: other_value(switch, tmp_path)}
-    wrapped = assert_trains_like_eager(Transformer(), [tokens(), tokens()], graph_dir=tmp_path / "graphs", **switches)
+    batches = [tokens(), tokens(), tokens(), tokens(3, 12), tokens()]
+    wrapped = assert_trains_like_eager(Transformer(), batches, graph_dir=tmp_path / "graphs", **switches)
     report = bridge.report(wrapped)
     assert report.fallback_reason is None
     if switch.shows_in == "session":

@@ -125,7 +125,7 @@ def test_calls_may_differ_in_their_arguments():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda model, y: y / len(y),
+        lambda model, y: y / float(len(y)),
         lambda model, y: sum(y[row] for row in range(y.shape[0])),
         lambda model, y: y * 2 if y.shape[0] > 4 else y,
     ],
@@ -178,7 +178,7 @@ def average(model, y):
     ("function", "text"),
     [
         (lambda model, y: y if y.sum() > 0 else -y, "branch"),
-        (lambda model, y: y / len(y[y > 0]), "length depends on the data"),
+        (lambda model, y: sum(y[y > 0]), "length depends on the data"),
         (lambda model, y: y * [1, 2, 3, 4][y[0].argmax()], "becomes a Python value"),
         (lambda model, y: y * random.random(), "random numbers"),
         (count, "attribute calls"),

@@ -50,6 +50,8 @@ class Setup:
     """The shapes of the batch that was traced, by graph input."""
     needs_gradient: frozenset[str] = frozenset()
     """The graph inputs that get a gradient. Known from `hooks.AFTER_SHAPES` on."""
+    checked_ones: list[set[tuple[str, int]]] = field(default_factory=list)
+    """The sets of input dimensions of size 1 with which the graph is known to broadcast correctly."""
     batch_norms: list[RunningStatistics] = field(default_factory=list)
     """In the order in which they run. Read from the exported graph, in `hooks.BEFORE_SHAPES`."""
     mends: list[Mend] = field(default_factory=list)

@@ -25,14 +25,16 @@ from workbench.engine.bridge.functions import lowering, python_ops, running, tra
 from workbench.engine.bridge.kernels import exporting, half_precision, slow_operators
 from workbench.engine.bridge.mends import (
     MENDS,
-    accumulating_put,
     batch_norm,
     gradient_stops,
-    infinite_constants,
+    indexed_assignment,
+    length,
     masked_rows,
     missing_gradients,
+    no_labels,
     operator_forms,
     own_modes,
+    shape_inference,
 )
 from workbench.experiment.observations import Mend
 
@@ -43,7 +45,7 @@ AT_INSTALL: list[Callable[[], None]] = [
     running.install,
     weight_gradients.install,
     missing_gradients.install,
-    infinite_constants.install,
+    shape_inference.install,
     gradient_stops.install,
 ]
 """Once a process, before any fork."""
@@ -68,7 +70,9 @@ AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
     exporting.routing_operators,
     half_types.promoting_to_bfloat16,
     masked_rows.watching_masks,
-    accumulating_put.summing_repeats,
+    indexed_assignment.summing_repeats,
+    indexed_assignment.spelling_out,
+    length.following_len,
 ]
 """Around `torch.onnx.export` alone."""
 
@@ -88,6 +92,7 @@ AFTER_GRADIENTS: list[Rewrite] = [
     static_shapes.forget_stale_shapes,
     optional_kernels.use_triton,
     masked_rows.mend_masked_rows,
+    no_labels.keep_one_row,
     python_ops.drop_density_markers,
     lowering.lower_python_ops,
     python_ops.refuse_python_ops,

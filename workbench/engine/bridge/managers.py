@@ -24,7 +24,7 @@ from workbench.engine.bridge.context import Setup, setting_up
 from workbench.engine.bridge.cuda import provider
 from workbench.engine.bridge.export import saved_graphs, static_shapes
 from workbench.engine.bridge.kernels import callbacks
-from workbench.engine.bridge.mends import memory_stats
+from workbench.engine.bridge.mends import hidden_broadcast, memory_pattern, memory_stats
 from workbench.engine.bridge.patching import ort_environment
 from workbench.experiment.switches import SWITCHES
 from workbench.experiment.switches.check import check_available, read_plan_file
@@ -100,6 +100,8 @@ class _Configured:
         with ort_environment({}):
             self._stock.__init__(flattened, settings.debug_options(setup), fallback, logger)
         settings.set_runtime_options(self._runtime_options, setup)
+        if setup.switches["enable_mem_pattern"]:
+            self._gradient_accumulation_manager = memory_pattern.CopyingOutputs()
         self._runtime_inspector.memory_ob.__class__ = memory_stats.PrintingObserver
         self._runtime_inspector.memory_ob.enable_memory_stats_by_step(setup.switches["print_memory_stat_by_step"])
 
@@ -118,6 +120,8 @@ class _Configured:
             shapes = static_shapes.batch_shapes(args, kwargs)
             if shapes != self._static_shapes:
                 self._static_shapes, self._execution_agent = shapes, None
+        if self._execution_agent and self._shows_hidden_broadcast(args, kwargs):
+            self._execution_agent = None
         if self.unfinished and self.unfinished.abandoned():
             self._execution_agent = None
         if self._tf32 is not None and self._tf32 != provider.tf32_allowed():  # a session cannot change it
@@ -126,6 +130,10 @@ class _Configured:
             # Upstream fault: after a set-up that failed past the export, the next call skips the rest and runs None.
             self._graph_transition_manager._exported_model_info = None
         return self._stock.forward(*args, **kwargs)
+
+    def _shows_hidden_broadcast(self, args: Any, kwargs: Any) -> bool:
+        processed = self._graph_transition_manager._post_export_processed_model_info
+        return self.setup.training and hidden_broadcast.shows_later(processed, self.setup, args, kwargs)
 
     def _initialize_graph_transition_manager(self) -> None:
         self._stock._initialize_graph_transition_manager()

@@ -52,7 +52,8 @@ def set_session_options(options: Any, setup: Setup) -> None:
     switches = setup.switches
     options.intra_op_num_threads = switches["intra_op_num_threads"]
     options.enable_cpu_mem_arena = switches["enable_cpu_mem_arena"]
-    options.enable_mem_pattern = switches["enable_mem_pattern"]
+    # The second switch keeps values from one step to the next, which the planned block does not outlive.
+    options.enable_mem_pattern = switches["enable_mem_pattern"] and not switches["enable_grad_acc_optimization"]
     if not switches["allow_spinning"]:
         options.add_session_config_entry(SPINNING, "0")
     if setup.training and switches["use_memory_efficient_gradient"]:

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from workbench.engine.bridge.mends.gradient_stops import STOPPED
 from workbench.engine.bridge.patching import replaced
 
 _tracer: Any = torch._C  # Its stubs lack the functions that link a tensor to its traced value.
+_IN_BETWEEN = ("workbench.engine.bridge.", "contextlib", "torch.overrides", "torch._tensor")
 _READS_NO_VALUES = ("aten::size", "aten::numel", "aten::new_", "aten::zeros_like", "aten::ones_like")
 
 
@@ -103,7 +105,7 @@ class _Detaching(TorchFunctionMode):
         if name == "__get__":  # an alias has its own `requires_grad` and `grad`
             return tree_map_only(torch.Tensor, self._alias, function(*args))
         args, kwargs = tree_map_only(torch.Tensor, self._alias, (args, kwargs))
-        with _warning_at_caller():
+        with warning_at_caller():
             result = function(*args, **kwargs)
         for tensor in tree_leaves(result):
             if isinstance(tensor, torch.Tensor):
@@ -130,14 +132,14 @@ class _Detaching(TorchFunctionMode):
 
 
 @contextmanager
-def _warning_at_caller() -> Iterator[None]:
-    """The tracer blames the innermost Python line for what it freezes, which under a mode is the mode's."""
+def warning_at_caller() -> Iterator[None]:
+    """The tracer blames the innermost Python line for what it freezes. Within a block, blame the bridge's caller."""
     with warnings.catch_warnings(record=True) as caught:
         yield
     for warning in caught:
-        frame: Any = sys._getframe()
-        while frame.f_globals["__name__"] in (__name__, "contextlib", "torch.overrides", "torch._tensor"):
-            frame = frame.f_back
-        here = warning.filename == __file__
-        place = (frame.f_code.co_filename, frame.f_lineno) if here else (warning.filename, warning.lineno)
+        place, frame = (warning.filename, warning.lineno), sys._getframe()
+        if warning.filename.startswith(str(Path(__file__).parents[1])):
+            while frame.f_back and frame.f_globals.get("__name__", "").startswith(_IN_BETWEEN):
+                frame = frame.f_back
+            place = frame.f_code.co_filename, frame.f_lineno
         warnings.warn_explicit(warning.message, warning.category, *place)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
 from typing import Any
 
@@ -15,10 +16,16 @@ from workbench.engine.bridge.functions import calls
 from workbench.engine.bridge.mends.gradient_stops import export_stop
 from workbench.engine.bridge.patching import Overlay, replaced
 
-DYNAMIC = object()
+
+class _Marker(Enum):  # which, unlike a plain object, is still itself after pickling
+    DYNAMIC = auto()
+
+
+DYNAMIC = _Marker.DYNAMIC
 """Stands for an argument that is only known when the graph runs."""
 
 _STOPS = ("aten::detach", "aten::detach_")
+_SELECTIONS = ("aten::nonzero", "aten::nonzero_numpy", "aten::masked_select")
 _NUMBERS = {"IntType": torch.int64, "FloatType": torch.float64, "BoolType": torch.bool, "NumberType": torch.float64}
 
 
@@ -34,6 +41,10 @@ class Operator:
     results: tuple[Any, ...]
     trained: frozenset[str]
     """The arguments that a gradient may reach."""
+    returns_list: bool
+    """Whether the results are the items of one list."""
+    on_selection: bool
+    """Whether a mask has chosen the rows of an argument, so that a later batch may have none."""
 
     @property
     def name(self) -> str:
@@ -88,10 +99,14 @@ def _describe(graph: Any, setup: Setup) -> Iterator[tuple[int, Operator]]:
     weights = dict(setup.module.named_parameters("_original_module"))
     inputs = filter(differentiable, graph.inputs())
     trained = {value.unique() for value in inputs if value.debugName() in weights or value.requires_grad()}
+    selected: set[int] = set()
     for node in graph.nodes():
+        on_selection = any(value.unique() in selected for value in node.inputs())
+        selected.update(value.unique() for value in _selected_by(node, selected))
         if node.kind() not in _STOPS and any(value.unique() in trained for value in _read_by(node)):
             trained.update(value.unique() for value in node.outputs() if differentiable(value))
-        results = tuple(value.type() for value in node.outputs())
+        unpacking = _unpacking(node)
+        results = tuple(value.type() for value in (unpacking or node).outputs())
         if (
             node.kind().startswith("prim::")
             or "::" not in node.schema()
@@ -104,7 +119,32 @@ def _describe(graph: Any, setup: Setup) -> Iterator[tuple[int, Operator]]:
         arguments = {name: _each(_constant, value) for name, value in values.items()}
         types = {name: _each(torch.Value.type, value) for name, value in values.items()}
         names = frozenset(name for name, value in values.items() if value.unique() in trained)
-        yield node.outputsAt(0).unique(), Operator(schema, arguments, types, results, names)
+        yield (
+            node.outputsAt(0).unique(),
+            Operator(schema, arguments, types, results, names, bool(unpacking), on_selection),
+        )
+
+
+def _selected_by(node: Any, selected: set[int]) -> list[Any]:
+    """Return a node's results whose rows a mask has chosen, in this node or before it."""
+
+    def rows(value: Any) -> list[int]:
+        return (value.type().sizes() or [])[:1] if value.type().kind() == "TensorType" else []
+
+    indices = node.inputsAt(1).node().inputs() if node.kind() == "aten::index" else ()
+    if node.kind() in _SELECTIONS or any(dtype_of(index.type()) == torch.bool for index in indices):
+        return list(node.outputs())
+
+    def keeps_rows(value: Any, result: Any) -> bool:
+        return rows(value) == rows(result) or "ListType" in (value.type().kind(), result.type().kind())
+
+    chosen = [value for value in node.inputs() if value.unique() in selected]
+    return [result for result in node.outputs() if any(keeps_rows(value, result) for value in chosen)]
+
+
+def _unpacking(node: Any) -> Any:
+    users = [use.user for value in node.outputs() for use in value.uses()]
+    return users[0] if node.outputsSize() == len(users) == 1 and users[0].kind() == "prim::ListUnpack" else None
 
 
 def _read_by(node: Any) -> Iterator[Any]:
@@ -139,24 +179,23 @@ def _export_call(g: Any, setup: Setup, operator: Operator, values: Sequence[Any]
                 if item is DYNAMIC:
                     inputs.append(part)
                     kinds.append(kind)
-    tensors = [kind.kind() == "TensorType" for kind in kinds]
-    complexes = [_is_complex(kind) for kind in kinds]
+    forms = ["ComplexType" if _is_complex(kind) else kind.kind() for kind in kinds]
     ranks = [len(_shape(kind)) for kind in kinds]
     if not inputs:  # a PythonOp must have one
         inputs, ranks = [g.op("Constant", value_t=torch.zeros(()))], [0]
     call = calls.Call(
         operator.name,
-        partial(_run, operator.name, operator.schema.overload_name, operator.arguments, tensors, complexes),
+        partial(_run, operator.name, operator.schema.overload_name, operator.arguments, forms),
         tuple(dtype_of(value.type()) or _carried(kind) for value, kind in zip(inputs, kinds or [None], strict=True)),
         tuple(map(_carried, operator.results)),
         tuple(map(_shape, operator.results)),
-        input_devices=tuple(kind.device() if tensor else None for kind, tensor in zip(kinds, tensors, strict=True)),
+        input_devices=tuple(kind.device() if kind.kind() == "TensorType" else None for kind in kinds),
     )
     results = calls.export(g, setup, call, inputs, ranks)
     for result, kind in zip(tree_leaves(results), operator.results, strict=True):
         if _is_complex(kind):
             result.setType(kind.with_dtype(_carried(kind)).with_sizes([None] * len(_shape(kind))))
-    return results
+    return g.op("prim::ListConstruct", *tree_leaves(results)) if operator.returns_list else results
 
 
 # ORT has no complex tensors, so they cross its graph as pairs of real numbers.
@@ -174,11 +213,17 @@ def _shape(kind: Any) -> tuple[int, ...]:
     return (*(kind.sizes() or [-1] * (kind.dim() or 0)), *([2] if _is_complex(kind) else []))
 
 
-def _run(name: str, overload: str, arguments: Any, is_tensor: Any, is_complex: Any, *inputs: torch.Tensor) -> Any:
-    values = (
-        torch.view_as_complex(item) if paired else item if tensor else item.tolist()
-        for item, tensor, paired in zip(inputs, is_tensor, is_complex, strict=False)
-    )
+# From the tensor that crosses the graph to the argument, by its traced type.
+_READERS: dict[str, Callable[[torch.Tensor], Any]] = {
+    "TensorType": lambda tensor: tensor,
+    "ComplexType": torch.view_as_complex,
+    "ListType": torch.Tensor.tolist,
+    "IntType": int,
+}
+
+
+def _run(name: str, overload: str, arguments: Any, forms: list[str], *inputs: torch.Tensor) -> Any:
+    values = (_READERS.get(form, torch.Tensor.item)(item) for item, form in zip(inputs, forms, strict=False))
 
     def fill(argument: Any) -> Any:
         if isinstance(argument, list):
@@ -187,12 +232,16 @@ def _run(name: str, overload: str, arguments: Any, is_tensor: Any, is_complex: A
 
     namespace, short_name = name.split("::")
     operator = getattr(getattr(getattr(torch.ops, namespace), short_name), overload or "default")
-    filled = [
-        (formal, fill(arguments[formal.name])) for formal in operator._schema.arguments if formal.name in arguments
-    ]
+    filled = {argument: fill(value) for argument, value in arguments.items()}
+    # Normalisations change these without a new version, by which the graph's own inputs are known to have changed.
+    running = {key: filled[key] for key in ("running_mean", "running_var") if filled.get(key) is not None}
+    filled |= {key: tensor.detach().clone() for key, tensor in running.items()}
+    keywords = {formal.name for formal in operator._schema.arguments if formal.kwarg_only}
     results = operator(
-        *(value for formal, value in filled if not formal.kwarg_only),
-        **{formal.name: value for formal, value in filled if formal.kwarg_only},
+        *(value for key, value in filled.items() if key not in keywords),
+        **{key: value for key, value in filled.items() if key in keywords},
     )
+    for key, tensor in running.items():
+        tensor.detach().copy_(filled[key])
     tensors = (item if isinstance(item, torch.Tensor) else torch.tensor(item) for item in tree_leaves(results))
     return [torch.view_as_real(item.resolve_conj()) if item.is_complex() else item for item in tensors]

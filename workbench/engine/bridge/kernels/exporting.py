@@ -10,7 +10,7 @@ from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.functions.operators import Operator, dtype_of, exporting_with
 from workbench.engine.bridge.kernels.support import runs_in_ort
 from workbench.engine.bridge.mends.graph import gpu_of
-from workbench.engine.bridge.mends.wrong_operators import needs_mend
+from workbench.engine.bridge.mends.wrong_operators import is_exported_wrongly, needs_mend
 
 
 def routing_operators(setup: Setup) -> AbstractContextManager[None]:
@@ -22,15 +22,20 @@ def routing_operators(setup: Setup) -> AbstractContextManager[None]:
         fused = operator.name == "aten::scaled_dot_product_attention" and setup.switches["aten_sdpa_fallback"]
         if fused or needs_mend(operator, setup):
             return as_call()
-        if not setup.switches["torch_fallback"]:
-            return stock()[0]
+        fallback = setup.switches["torch_fallback"]
         kinds = tree_leaves([list(operator.types.values()), operator.results])
-        if any(dtype.is_complex for kind in kinds if (dtype := dtype_of(kind))):
+        if fallback and any(dtype.is_complex for kind in kinds if (dtype := dtype_of(kind))):
             return as_call()
         try:
             results, nodes = stock()
         except Exception:  # symbolics refuse with errors of every kind
+            if not fallback:
+                raise
             return as_call()
+        if is_exported_wrongly(operator, results, nodes, setup):
+            return as_call()
+        if not fallback:
+            return results
         named = zip(operator.arguments, inputs, strict=False)
         trained = [
             part for name, value in named if setup.training and name in operator.trained for part in _parts(value)

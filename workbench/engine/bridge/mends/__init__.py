@@ -4,6 +4,7 @@ from workbench.engine.bridge.mends import gradient_stops, missing_gradients, ope
 from workbench.engine.bridge.mends.attention_dropout import mend_attention_dropout
 from workbench.engine.bridge.mends.broadcast import mend_pow, mend_where
 from workbench.engine.bridge.mends.hidden_broadcast import forget_result_sizes, mend_hidden_broadcast
+from workbench.engine.bridge.mends.moved_selection import mend_moved_selection
 from workbench.engine.bridge.mends.scaled_sum import mend_scaled_sum
 
 MENDS = (
@@ -17,9 +18,12 @@ MENDS = (
     operator_forms.mend_plain_layer_norm,
     missing_gradients.mend_shared_operand,
     operator_forms.mend_same_padding,
+    operator_forms.mend_grouped_convolution,
+    mend_moved_selection,
     operator_forms.mend_dropped_dimensions,
     operator_forms.mend_vector_product,
     missing_gradients.mend_partly_used_split,
+    missing_gradients.mend_repeated_cast,
     missing_gradients.mend_repeated_weight,
     mend_hidden_broadcast,
 )

@@ -27,7 +27,7 @@ _UNTRACKED = Mend(name="untracked_batch_norm", text="Stock ORTModule fails on Ba
 
 def export_batch_norm(g: Any, x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *settings: Any) -> Any:
     """The symbolic for `aten::batch_norm`."""
-    setup, traced = current_setup(), g.original_node.inputsAt(0).type()
+    setup, traced = current_setup(), g.original_node.output().type()
     assert setup is not None
     stock = symbolic_opset14.batch_norm if g.opset >= 14 else symbolic_opset9.batch_norm
     training, epsilon = symbolic_helper._parse_arg(settings[0], "b"), symbolic_helper._parse_arg(settings[2], "f")

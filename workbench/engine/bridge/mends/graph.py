@@ -110,8 +110,8 @@ def values_from_data(graph: onnx.GraphProto) -> set[str]:
 
 
 def constant_value(name: str, producers: Mapping[str, onnx.NodeProto]) -> np.ndarray | None:
-    """Return a value's contents if a Constant node gives them, through any casts."""
-    while (node := producers.get(name)) and node.op_type in ("Cast", "Identity"):
+    """Return a value's contents if a Constant node gives them, whatever was done to their type or rank."""
+    while (node := producers.get(name)) and node.op_type in ("Cast", "Identity", "Unsqueeze"):
         name = node.input[0]
     if node and node.op_type == "Constant" and node.attribute[0].name == "value":
         return onnx.numpy_helper.to_array(node.attribute[0].t)

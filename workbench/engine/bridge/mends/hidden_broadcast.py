@@ -5,45 +5,80 @@ backward fails or is silently wrong. Where sizes have no names at all, ORT compa
 """
 
 import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import onnx
 from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
-from workbench.engine.bridge.context import Setup
+from workbench.engine.bridge.context import Setup, setting_up
 from workbench.engine.bridge.functions.calls import calls_of
 from workbench.engine.bridge.mends.editing import Editor, attributes
 from workbench.engine.bridge.mends.graph import Shape, declared_shapes, values_with_gradient
 from workbench.experiment.observations import Mend
 
+Batch = Mapping[str, Sequence[int]]
+"""The shape of each input."""
+
+_NAME = "hidden_broadcast"
 _BROADCASTING = {"Add", "Sub", "Mul", "Div", "Min", "Max", "Where", "Pow", "Expand", "MatMul", "Gemm"}
 
 
 def mend_hidden_broadcast(model: onnx.ModelProto, setup: Setup) -> Mend | None:
     """Drop the names of all sizes, if the first batch shows such a dimension."""
+    setup.checked_ones = [_ones(setup.input_shapes)]
     if not setup.needs_gradient or not _has_hidden_ones(setup):
         return None
-    believed, real = declared_shapes(model), _first_batch_shapes(model, setup)
-    with_gradient = values_with_gradient(model.graph, setup)
-    nodes = tuple(
-        node.name
-        for node in model.graph.node
-        if node.op_type in _BROADCASTING
-        for name in node.input
-        if name in with_gradient and _is_missed(node, believed.get(name), real.get(name), real.get(node.output[0]))
-    )
+    nodes = _missed_nodes(model, setup, setup.input_shapes)
     if not nodes:
         return None
     _forget_inner_sizes(model)
     for value in (*model.graph.output, *(value for value in model.graph.input if value.name in setup.input_shapes)):
         _forget_sizes(value)
     text = "Stock ORTModule does not sum gradients over a dimension of size 1 that comes from an input or a Function."
-    return Mend(name="hidden_broadcast", text=text, nodes=tuple(dict.fromkeys(nodes)))
+    return Mend(name=_NAME, text=text, nodes=tuple(dict.fromkeys(nodes)))
+
+
+def shows_later(processed: Any, setup: Setup, args: Any, kwargs: Any) -> bool:
+    """Whether a later batch has such a dimension, so that the graph must be built again for it.
+
+    Looks once for each new set of dimensions that are 1.
+    """
+    readers = processed.onnx_graph_input_data_accessor_user_defined
+    try:
+        batch = {name: getattr(readers[name](args, kwargs), "shape", ()) for name in setup.input_shapes}
+    except (LookupError, TypeError):  # other arguments, for which ORT exports again or refuses
+        return False
+    ones = _ones(batch)
+    if not ones or ones in setup.checked_ones:
+        return False
+    setup.checked_ones.append(ones)
+    if any(mend.name == _NAME for mend in setup.mends):
+        return False
+    with setting_up(setup):
+        return bool(_missed_nodes(processed._post_export_processed_model, setup, batch))
 
 
 def forget_result_sizes(model: onnx.ModelProto, setup: Setup) -> None:
     """ORT names each size of a call's result. With no inference to merge the names, ORT fails on them."""
     if not setup.switches["run_symbolic_shape_infer"] and calls_of(setup):
         _forget_inner_sizes(model)
+
+
+def _ones(batch: Batch) -> set[tuple[str, int]]:
+    return {(name, axis) for name, shape in batch.items() for axis, size in enumerate(shape) if size == 1}
+
+
+def _missed_nodes(model: onnx.ModelProto, setup: Setup, batch: Batch) -> tuple[str, ...]:
+    believed, real = declared_shapes(model), _shapes_for(model, setup, batch)
+    with_gradient = values_with_gradient(model.graph, setup)
+    return tuple(
+        node.name
+        for node in model.graph.node
+        if node.op_type in _BROADCASTING
+        for name in node.input
+        if name in with_gradient and _is_missed(node, believed.get(name), real.get(name), real.get(node.output[0]))
+    )
 
 
 def _has_hidden_ones(setup: Setup) -> bool:
@@ -58,10 +93,10 @@ def _is_missed(node: onnx.NodeProto, believed: Shape | None, real: Shape | None,
     return any(size == 1 != full and guess != 1 for guess, size, full in dims[2 if node.op_type == "MatMul" else 0 :])
 
 
-def _first_batch_shapes(model: onnx.ModelProto, setup: Setup) -> dict[str, Shape]:
+def _shapes_for(model: onnx.ModelProto, setup: Setup, batch: Batch) -> dict[str, Shape]:
     fixed = copy.deepcopy(model)
     for value in fixed.graph.input:
-        for dim, size in zip(value.type.tensor_type.shape.dim, setup.input_shapes.get(value.name, ()), strict=False):
+        for dim, size in zip(value.type.tensor_type.shape.dim, batch.get(value.name, ()), strict=False):
             dim.dim_value = size
     inference = SymbolicShapeInference(2**31 - 1, True, True, 0)
 
@@ -71,6 +106,8 @@ def _first_batch_shapes(model: onnx.ModelProto, setup: Setup) -> dict[str, Shape
             inference._infer_PythonOp(node)
             return
         shapes = ((), *calls_of(setup)[int(found["comment"])].output_shapes)
+        if batch is not setup.input_shapes:  # A call's sizes are only known for the traced batch.
+            shapes = tuple(tuple(f"{node.name}_{axis}" for axis in range(len(shape))) for shape in shapes)
         kinds = (onnx.TensorProto.INT64, *found["output_tensor_types"])
         for name, kind, shape in zip(node.output, kinds, shapes, strict=True):
             inference.known_vi_[name].CopyFrom(onnx.helper.make_tensor_value_info(name, kind, shape))

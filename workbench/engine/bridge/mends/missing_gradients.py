@@ -6,12 +6,15 @@ from functools import wraps
 from typing import Any
 
 import onnx
+import onnxruntime
 from onnxruntime.training.ortmodule._graph_execution_manager import GraphExecutionManager
 
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.mends.editing import ATEN_DOMAIN, Editor, attributes
-from workbench.engine.bridge.mends.graph import ALIAS, values_reached_by_gradient, values_with_gradient
+from workbench.engine.bridge.mends.graph import ALIAS, stop_kind, values_reached_by_gradient, values_with_gradient
 from workbench.experiment.observations import Mend
+
+_ERRORS_ONLY = 3
 
 
 def mend_partly_used_split(model: onnx.ModelProto, setup: Setup) -> Mend | None:
@@ -58,18 +61,20 @@ def mend_repeated_weight(model: onnx.ModelProto, setup: Setup) -> Mend | None:
 
 
 def mend_shared_operand(model: onnx.ModelProto, setup: Setup) -> Mend | None:
-    """A normalisation's gradient writes all three results, needed or not, so two that share an operand clash.
+    """These operators' gradients write a result for each operand, needed or not, so two that share one clash.
 
     ORT merges equal values first. A stop is a copy that it never merges.
     """
-    operators = ("BatchNormalization", "LayerNormalization")
+    operators = ("BatchNormalization", "LayerNormalization", "Concat")
     with_gradient, edit = values_with_gradient(model.graph, setup), Editor(model)
     nodes = [node for node in model.graph.node if node.op_type in operators and node.output[0] in with_gradient]
-    users = Counter(name for node in nodes for name in node.input[:3] if name not in with_gradient)
+    users = Counter(name for node in nodes for name in _operands(node) if name not in with_gradient)
     if users.total() < 2:
         return None
     for node in edit.each(*operators):
-        if positions := [index for index, name in enumerate(node.input[:3]) if name in users]:
+        if node.output[0] in with_gradient and (
+            positions := [index for index, name in enumerate(_operands(node)) if name in users]
+        ):
             kind = edit.types.get(node.output[0]) or onnx.TensorProto.FLOAT
             for index in positions:
                 name = node.input[index]
@@ -77,8 +82,23 @@ def mend_shared_operand(model: onnx.ModelProto, setup: Setup) -> Mend | None:
                 node.input[index] = edit.declare(copy, edit.types.get(name) or kind)
             edit.keep()
     edit.import_aten()
-    text = "Stock ORTModule fails when two normalisations share an operand that needs no gradient."
+    text = "Stock ORTModule fails when two normalisations or concatenations share an operand that needs no gradient."
     return edit.mend("shared_operand", text) if max(users.values()) > 1 else None
+
+
+def _operands(node: onnx.NodeProto) -> list[str]:
+    return node.input[: 3 if node.op_type == "BatchNormalization" else None]
+
+
+def mend_repeated_cast(model: onnx.ModelProto, setup: Setup) -> Mend | None:
+    """ORT removes a cast that changes nothing, but only one of the edges to a user that takes it twice."""
+    twice = {name for node in model.graph.node for name, uses in Counter(node.input).items() if uses > 1}
+    edit = Editor(model)
+    for node in edit.each("Cast"):
+        if node.output[0] in twice and edit.types.get(node.input[0]) == attributes(node)["to"]:
+            edit.op("Identity", node.input[0], out=node.output[0])
+    text = "Stock ORTModule fails when one operator takes a needless cast twice, as in x.float().square()."
+    return edit.mend("repeated_cast", text)
 
 
 def mend_unreached_weight(model: onnx.ModelProto, setup: Setup) -> Mend | None:
@@ -105,5 +125,8 @@ def _narrowed(initialize: Callable[..., None]) -> Callable[..., None]:
             for field in ("onnx_graph_input_names_require_grad", "onnx_graph_input_names_require_grad_user_defined"):
                 setattr(processed, field, [name for name in getattr(processed, field) if name in setup.needs_gradient])
         initialize(manager, processed)
+        has_stops = setup and any(map(stop_kind, processed._post_export_processed_model.graph.node))
+        if has_stops and setup.switches["log_level"] == "WARNING":  # ORT would warn of each node before a stop
+            onnxruntime.set_default_logger_severity(_ERRORS_ONLY)
 
     return narrow_and_initialize

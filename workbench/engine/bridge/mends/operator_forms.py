@@ -5,8 +5,10 @@ from onnx import TensorProto
 
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.mends.editing import Editor, attributes
-from workbench.engine.bridge.mends.graph import shapes, values_with_gradient
+from workbench.engine.bridge.mends.graph import on_cpu, shapes, values_with_gradient
 from workbench.experiment.observations import Mend
+
+OVERRUN = "writes past the end of a grouped 1-D or 3-D convolution's gradient, which can damage any other"
 
 
 def mend_negative_permutation(model: onnx.ModelProto, setup: Setup) -> Mend | None:
@@ -53,6 +55,26 @@ def mend_same_padding(model: onnx.ModelProto, setup: Setup) -> Mend | None:
             "Conv", x, *node.input[1:], out=node.output[0], **found | {"pads": [total // 2 for total in totals] * 2}
         )
     return edit.mend("same_padding", 'Stock ORTModule gets the gradient of a convolution with padding="same" wrong.')
+
+
+def mend_grouped_convolution(model: onnx.ModelProto, setup: Setup) -> Mend | None:
+    """Except in 2-D, ConvGrad on the CPU clears the size of all channels where it should clear one group's.
+
+    For the last sample, that zeroes whatever lies behind the input's gradient. So make a 1-D convolution 2-D.
+    """
+    if not on_cpu(setup) or all(node.op_type != "Conv" for node in model.graph.node):
+        return None
+    edit, with_gradient = Editor(model), values_with_gradient(model.graph, setup)
+    for node in edit.each("Conv"):
+        found = attributes(node)
+        if found["group"] == 1 or len(found["kernel_shape"]) != 1 or node.input[0] not in with_gradient:
+            continue
+        found |= {name: [1, *found[name]] for name in ("kernel_shape", "strides", "dilations")}
+        if "pads" in found:
+            found["pads"] = [0, found["pads"][0], 0, found["pads"][1]]
+        x, weight = (edit.with_axes("Unsqueeze", name, [2]) for name in node.input[:2])
+        edit.with_axes("Squeeze", edit.op("Conv", x, weight, *node.input[2:], **found), [2], out=node.output[0])
+    return edit.mend("grouped_convolution", f"Stock ORTModule {OVERRUN}.")
 
 
 def mend_dropped_dimensions(model: onnx.ModelProto, setup: Setup) -> Mend | None:

@@ -116,9 +116,9 @@ class Graphs:
 
 
 def _describe(value: Any) -> object:
-    """Return all that a graph fixes of an argument. Numbers and the sizes of tensors are its inputs."""
+    """Return all that a graph fixes of an argument. Numbers and the sizes of tensors, unless 0, are its inputs."""
     if isinstance(value, torch.Tensor):
-        return value.dtype, value.ndim, value.requires_grad, value.device
+        return value.dtype, value.ndim, value.requires_grad, value.device, not value.numel()
     if isinstance(value, tuple | list):
         return [_describe(item) for item in value]
     if isinstance(value, dict | Mapping):
