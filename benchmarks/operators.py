@@ -45,7 +45,8 @@ def judge(case: Case, switches: dict[str, Any]) -> dict[str, Any]:
     report = bridge.report(wrapped)
     if detail := difference(found, case.expected):
         return {"outcome": "wrong, with a warning" if report.trace_notes else "silently wrong", "detail": detail}
-    return {"outcome": "match", "mends": [mend.name for mend in report.mends]}
+    left = [item.operator for item in report.in_pytorch]
+    return {"outcome": "match", "mends": [mend.name for mend in report.mends], "in_pytorch": left}
 
 
 def difference(found: list[torch.Tensor], expected: list[torch.Tensor]) -> str:

@@ -32,7 +32,7 @@ def loss_of_no_rows_later(h, w):
 
 
 def joined_to_zeros(h, w):
-    zeros = h.new_zeros(1, 4, 6)
+    zeros = torch.zeros(1, h.shape[1], 6)
     return torch.cat([h, zeros]) * torch.cat([h * w, zeros])
 
 
@@ -62,13 +62,13 @@ CASES = [
     ("repeated_cast", lambda h, w: (h * w).float().square()),
     ("shared_operand", joined_to_zeros),
     ("circular_padding", lambda h, w: F.pad(h * w, (2, 0), mode="circular")),
-    ("broadcast_mask", lambda h, w: w.masked_select(h > 0)),
+    ("broadcast_mask", lambda h, w: w.masked_select(h > 0) * h.sum()),
     ("fractional_correction", lambda h, w: (h * w).var(-1, correction=1.5)),
-    ("native_normalisation", lambda h, w: torch.native_layer_norm(h, (6,), w, w, 1e-5)[0]),
+    ("native_normalisation", lambda h, w: torch.native_layer_norm(h, (6,), w, -w, 1e-5)[0]),
     ("single_feature_norm", lambda h, w: F.layer_norm(h[..., None], (1,), w[:1], w[1:2])),
     ("scalar_dimension", lambda h, w: (h * w).sum().softmax(0) * h),
     ("result_shape", lambda h, w: (h * w).exp().sum().log10()),
-    ("empty_tensor", lambda h, w: F.layer_norm(h[:, :0], (6,), w, w).sum() + h),
+    ("empty_tensor", lambda h, w: F.layer_norm(h[:, :0], (6,), w, -w).sum() + h),
     ("empty_selection", loss_of_no_rows_later),
 ]
 

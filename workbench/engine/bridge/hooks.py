@@ -32,7 +32,6 @@ from workbench.engine.bridge.mends import (
     masked_rows,
     missing_gradients,
     no_labels,
-    operator_forms,
     own_modes,
     shape_inference,
 )
@@ -79,7 +78,6 @@ AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
 BEFORE_SHAPES: list[Rewrite] = [
     static_shapes.fix_input_shapes,
     lowering.add_handles,
-    operator_forms.mend_negative_permutation,
     batch_norm.measure_batches,
 ]
 """On the exported graph, before ORT's post-processing and shape inference."""

@@ -4,18 +4,28 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.onnx._internal.torchscript_exporter import symbolic_helper, symbolic_opset11, symbolic_opset13
+from torch.onnx._internal.torchscript_exporter import (
+    symbolic_helper,
+    symbolic_opset9,
+    symbolic_opset11,
+    symbolic_opset13,
+)
+
+from workbench.engine.bridge.context import current_setup
+from workbench.experiment.observations import Mend
 
 _END = 2**63 - 1
+_NEGATIVE = Mend(name="negative_permutation", text="Stock ORTModule fails on permute with a negative dimension.")
 
 
 def _diff(graph: Any, values: Any, order: Any, dim: Any, prepend: Any, append: Any) -> Any:
     """Decoders that are given no attention mask use it to look for packed sequences."""
     axis = symbolic_helper._get_const(dim, "i", "dim")
     parts = [part for part in (prepend, values, append) if not symbolic_helper._is_none(part)]
-    values = graph.op("Concat", *parts, axis_i=axis) if len(parts) > 1 else values
+    count = symbolic_helper._get_const(order, "i", "n")
+    values = graph.op("Concat", *parts, axis_i=axis) if len(parts) > 1 and count else values
     operator = "Xor" if values.type().dtype() == torch.bool else "Sub"
-    for _ in range(symbolic_helper._get_const(order, "i", "n")):
+    for _ in range(count):
         later, earlier = (
             symbolic_helper._slice_helper(graph, values, axes=[axis], starts=[start], ends=[end])
             for start, end in ((1, _END), (0, -1))
@@ -44,4 +54,19 @@ def _unflatten(graph: Any, values: Any, dim: Any, sizes: Any) -> Any:
     return symbolic_helper._reshape_helper(graph, values, graph.op("Concat", *before, sizes, *after, axis_i=0))
 
 
-SYMBOLICS: dict[str, Callable[..., Any]] = {"aten::unflatten": _unflatten, "aten::diff": _diff, "aten::cumsum": _cumsum}
+def _permute(graph: Any, values: Any, dims: Any) -> Any:
+    """The exporter leaves negative axes in a Transpose, where ONNX allows none."""
+    order = symbolic_helper._parse_arg(dims, "is")
+    if min(order, default=0) >= 0:
+        return symbolic_opset9.permute(graph, values, dims)
+    if setup := current_setup():
+        setup.add_mend(_NEGATIVE)
+    return graph.op("Transpose", values, perm_i=[axis % len(order) for axis in order])
+
+
+SYMBOLICS: dict[str, Callable[..., Any]] = {
+    "aten::unflatten": _unflatten,
+    "aten::diff": _diff,
+    "aten::cumsum": _cumsum,
+    "aten::permute": _permute,
+}

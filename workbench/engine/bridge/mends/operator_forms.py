@@ -11,16 +11,6 @@ from workbench.experiment.observations import Mend
 OVERRUN = "writes past the end of a grouped 1-D or 3-D convolution's gradient, which can damage any other"
 
 
-def mend_negative_permutation(model: onnx.ModelProto, setup: Setup) -> Mend | None:
-    """The exporter leaves negative axes in a Transpose, where ONNX allows none."""
-    edit = Editor(model)
-    for node in edit.each("Transpose"):
-        for order in (attribute.ints for attribute in node.attribute if min(attribute.ints, default=0) < 0):
-            order[:] = [axis % len(order) for axis in order]
-            edit.keep()
-    return edit.mend("negative_permutation", "Stock ORTModule fails on permute with a negative dimension.")
-
-
 def mend_plain_layer_norm(model: onnx.ModelProto, setup: Setup) -> Mend | None:
     """ORT needs a scale, and crashes on an empty bias. Supply ones and zeros."""
     edit = Editor(model)
