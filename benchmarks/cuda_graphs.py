@@ -55,4 +55,6 @@ def main(models: list[str]) -> bool:
 
 
 if __name__ == "__main__":
+    if not mock_gpu.AVAILABLE:
+        sys.exit(f"This {mock_gpu.NEEDS}.")
     sys.exit(not main(sys.argv[1:] or list(catalog.BUILTINS)))

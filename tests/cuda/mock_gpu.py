@@ -18,7 +18,7 @@ import onnxruntime
 import torch
 from torch.overrides import TorchFunctionMode
 
-from workbench.doctor.cuda_libraries import LIBRARIES
+from workbench.doctor.cuda_libraries import LIBRARIES, find_libraries
 from workbench.engine import bridge
 
 _PROVIDER = Path(onnxruntime.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"
@@ -29,7 +29,9 @@ _DRIVER_FUNCTIONS = (
     "cuLinkCreate_v2", "cuModuleGetFunction", "cuLinkAddFile_v2", "cuLinkAddData_v2", "cuLaunchCooperativeKernel",
     "cuLaunchKernel", "cuDeviceGetAttribute", "cuFuncSetCacheConfig",
 )  # fmt: skip
-AVAILABLE = _PROVIDER.exists() and bool(shutil.which("cc") and shutil.which("nm"))
+# torch loads the real CUDA 11 runtime if it is installed, and the provider would then bind to that.
+AVAILABLE = _PROVIDER.exists() and shutil.which("cc") and not find_libraries()["libcudart.so.11.0"]
+NEEDS = "needs ORT's GPU build and a C compiler, without the extra `cuda`"
 _FLOAT32_ON_CUDA = {"softmax", "log_softmax", "layer_norm", "group_norm", "pow", "exp", "log", "rsqrt", "sum", "cumsum"}
 
 

@@ -8,7 +8,7 @@ import torch
 
 from tests.cuda import mock_gpu, on_mock_gpu
 
-pytestmark = pytest.mark.skipif(not mock_gpu.AVAILABLE, reason="needs ORT's GPU build and a C compiler")
+pytestmark = pytest.mark.skipif(not mock_gpu.AVAILABLE, reason=mock_gpu.NEEDS)
 
 
 @pytest.fixture(scope="module")

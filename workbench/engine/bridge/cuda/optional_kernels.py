@@ -15,6 +15,7 @@ from onnxruntime.capi import _pybind_state
 from onnxruntime.training.ortmodule.graph_optimizer_registry import GraphOptimizerRegistry
 
 from workbench.engine.bridge.context import Setup, current_setup
+from workbench.engine.bridge.kernels import callbacks
 from workbench.engine.bridge.patching import ort_environment, replaced
 
 _TRITON = "onnxruntime.training.ort_triton"
@@ -39,7 +40,9 @@ def _import_unregistered(name: str) -> Any:
 def _start_triton() -> Any:
     triton = _import_unregistered(_TRITON)
     _restore_triton_math()
-    _pybind_state.register_triton_op_executor(_fusion_config, triton.call_triton_by_name, triton.call_triton_by_onnx)
+    # Upstream fault: ORT releases these after the interpreter has gone, which aborts the process if it frees them.
+    functions = _fusion_config, triton.call_triton_by_name, triton.call_triton_by_onnx
+    _pybind_state.register_triton_op_executor(*map(callbacks.keep_alive, functions))
     return triton
 
 

@@ -9,10 +9,15 @@ from typing import Any
 _thread = threading.local()
 
 
+def keep_alive(callback: Any) -> Any:
+    """ORT may call or release a callback during shutdown, after this module's names have gone."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(callback))
+    return callback
+
+
 def address_getter(callback: Any) -> Callable[[], int | None]:
     """Return a function that gives the callback's address, and keep the callback alive for good."""
-    # ORT holds the bare address and may call it during shutdown, after this module's names have gone.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(callback))
+    keep_alive(callback)
     return lambda: ctypes.cast(callback, ctypes.c_void_p).value
 
 
