@@ -50,7 +50,7 @@ def main(models: list[str]) -> bool:
                 passed.append(process.exitcode == 0)
                 if process.exitcode:
                     print(f"{model}, {precision}: FAILED with status {process.exitcode}", flush=True)
-    print(f"{sum(passed)} of {len(passed)} graphs have a GPU kernel for all their floating-point work")
+    print(f"{sum(passed)} of {len(passed)} graphs have every kernel, and fetch no floating-point tensor to the CPU")
     return all(passed)
 
 

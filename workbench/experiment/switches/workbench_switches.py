@@ -32,7 +32,7 @@ WORKBENCH_SWITCHES = (
     ),
     Switch(
         "torch_fallback", "bool", False, "Compute",
-        "Has PyTorch run each operator that has no ONNX export, or no gradient or CPU kernel in ORT, while ORT runs "
+        "Has PyTorch run each operator that has no ONNX export, or no gradient or kernel in ORT, while ORT runs "
         "the rest. Helps a model that otherwise fails during set-up.",
         common=True, origin="workbench",
     ),
