@@ -113,6 +113,15 @@ def test_a_dimension_that_is_one_only_in_a_later_batch():
     assert not mend_names(assert_same_training(module, batches[:2]))
 
 
+@pytest.mark.parametrize(
+    "pool", [lambda h: F.adaptive_avg_pool2d(h, 1), lambda h: F.max_pool2d(h, 4), lambda h: h[:, :, 1:2]]
+)
+def test_squeeze_and_excitation(pool):
+    module = Formula(lambda v, w, x: (pool(x * v) * w).sigmoid() * (x * v), (2, 1, 1), (2, 1, 1))
+    batches = [(randn(3, 2, 4, 4),), (randn(2, 2, 5, 4),)]
+    assert mend_names(assert_same_training(module, batches)) == {"hidden_broadcast"}
+
+
 def test_a_batch_without_labels_under_label_sparsity():
     module, (ids, labels) = Transformer(), tokens()
     module.loss.reduction = "sum"

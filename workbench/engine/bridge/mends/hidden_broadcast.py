@@ -1,15 +1,19 @@
 """Upstream fault: ORT's gradients sum over a broadcast dimension only if its size is known to be 1 beforehand.
 
-Every dimension of an input, and of a custom Function's result, is a symbol to ORT. If one is 1 and broadcasts,
-backward fails or is silently wrong. Where sizes have no names at all, ORT compares them on each step instead.
+The dimensions of inputs, and of the results of Functions, pooling and slices, are symbols to ORT. If one is 1 and
+broadcasts, backward fails or is silently wrong. Where sizes have no names at all, ORT compares them on each step.
 """
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import onnx
+import torch
 from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
+from torch.utils._pytree import tree_leaves
 
 from workbench.engine.bridge.context import Setup, setting_up
 from workbench.engine.bridge.functions.calls import calls_of
@@ -21,13 +25,15 @@ Batch = Mapping[str, Sequence[int]]
 """The shape of each input."""
 
 _NAME = "hidden_broadcast"
+_POOLS = ("_adaptive_avg_pool2d", "avg_pool2d", "max_pool2d_with_indices")
+_NEW_SIZES = ("Concat", "Flatten", "Reshape")
 _BROADCASTING = {"Add", "Sub", "Mul", "Div", "Min", "Max", "Where", "Pow", "Expand", "MatMul", "Gemm"}
 
 
 def mend_hidden_broadcast(model: onnx.ModelProto, setup: Setup) -> Mend | None:
     """Drop the names of all sizes, if the first batch shows such a dimension."""
     setup.checked_ones = [_ones(setup.input_shapes)]
-    if not setup.needs_gradient or not _has_hidden_ones(setup):
+    if not setup.needs_gradient or not _may_hide_ones(model, setup):
         return None
     nodes = _missed_nodes(model, setup, setup.input_shapes)
     if not nodes:
@@ -35,7 +41,7 @@ def mend_hidden_broadcast(model: onnx.ModelProto, setup: Setup) -> Mend | None:
     _forget_inner_sizes(model)
     for value in (*model.graph.output, *(value for value in model.graph.input if value.name in setup.input_shapes)):
         _forget_sizes(value)
-    text = "Stock ORTModule does not sum gradients over a dimension of size 1 that comes from an input or a Function."
+    text = "Stock ORTModule does not sum gradients over a dimension of size 1 from an input, pooling or a slice."
     return Mend(name=_NAME, text=text, nodes=tuple(dict.fromkeys(nodes)))
 
 
@@ -81,9 +87,22 @@ def _missed_nodes(model: onnx.ModelProto, setup: Setup, batch: Batch) -> tuple[s
     )
 
 
-def _has_hidden_ones(setup: Setup) -> bool:
+def _may_hide_ones(model: onnx.ModelProto, setup: Setup) -> bool:
     results = (shape for call in calls_of(setup) for shape in call.output_shapes)
-    return any(1 in shape for shape in (*setup.input_shapes.values(), *results))
+    if any(1 in shape for shape in (*setup.input_shapes.values(), *results)):
+        return True
+    with_gradient, shrunk = values_with_gradient(model.graph, setup), set[str]()
+    for node in model.graph.node:
+        is_fed = not shrunk.isdisjoint(node.input)
+        if is_fed and node.op_type in _BROADCASTING:
+            return True
+        if node.op_type in ("Conv", "Slice") or _is_pool(node) or (is_fed and node.op_type not in _NEW_SIZES):
+            shrunk.update(with_gradient.intersection(node.output))
+    return False
+
+
+def _is_pool(node: onnx.NodeProto) -> bool:
+    return node.op_type == "ATen" and attributes(node)["operator"] in _POOLS
 
 
 def _is_missed(node: onnx.NodeProto, believed: Shape | None, real: Shape | None, result: Shape | None) -> bool:
@@ -112,7 +131,23 @@ def _shapes_for(model: onnx.ModelProto, setup: Setup, batch: Batch) -> dict[str,
         for name, kind, shape in zip(node.output, kinds, shapes, strict=True):
             inference.known_vi_[name].CopyFrom(onnx.helper.make_tensor_value_info(name, kind, shape))
 
+    def pooled_shapes(node: onnx.NodeProto) -> None:
+        inference._infer_aten_pool2d(node)
+        operator = getattr(torch.ops.aten, attributes(node)["operator"]).default
+        shape, settings = inference._get_shape(node, 0), []
+        for index, formal in enumerate(operator._schema.arguments[1 : len(node.input)], 1):
+            value = inference._try_get_value(node, index) if node.input[index] else None
+            settings.append(value if value is None else np.array(value, dtype=int).tolist())
+            if formal.type.kind() == "BoolType":
+                settings[-1] = bool(settings[-1])
+        with suppress(TypeError, RuntimeError):  # a size that even this batch does not tell
+            pooled = tree_leaves(operator(torch.empty(shape, device="meta"), *settings))[0]
+            dims = inference.known_vi_[node.output[0]].type.tensor_type.shape.dim
+            for dim, size in zip(dims, pooled.shape, strict=True):
+                dim.dim_value = size
+
     inference.dispatcher_["PythonOp"] = traced_shapes
+    inference.aten_op_dispatcher_ |= dict.fromkeys(_POOLS, pooled_shapes)
     try:
         inference._preprocess(fixed)
         while inference.run_:
