@@ -41,7 +41,7 @@ def mend_hidden_broadcast(model: onnx.ModelProto, setup: Setup) -> Mend | None:
     _forget_inner_sizes(model)
     for value in (*model.graph.output, *(value for value in model.graph.input if value.name in setup.input_shapes)):
         _forget_sizes(value)
-    text = "Stock ORTModule does not sum gradients over a dimension of size 1 from an input, pooling or a slice."
+    text = "Stock ORTModule does not sum gradients over a broadcast dimension that it did not know to be 1."
     return Mend(name=_NAME, text=text, nodes=tuple(dict.fromkeys(nodes)))
 
 
