@@ -13,7 +13,7 @@ class Check(Frozen):
     detail: str
     fix: str = ""
     """What to do. A check that passes may have one too, for something optional such as a GPU."""
-    log: str = Field("", exclude=True)
+    log: str = Field(default="", exclude=True)
     """The whole output of a failure, for the report."""
 
 
