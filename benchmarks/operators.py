@@ -13,6 +13,7 @@ import os
 import re
 import signal
 import sys
+import tempfile
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -66,6 +67,7 @@ def run_apart(variant: str, chosen: list[Case]) -> list[dict[str, Any]]:
     """Judge the cases in a forked process. If it dies, that costs the case that it was on."""
     reading, writing = os.pipe()
     if not (child := os.fork()):
+        os.chdir(tempfile.gettempdir())  # ORT leaves a file behind when its shape inference fails
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         try:

@@ -131,3 +131,8 @@ def test_a_batch_without_labels_under_label_sparsity():
 def test_a_batch_without_rows():
     module = Formula(lambda w, x: F.cross_entropy(x * w, (x[:, 0] > 0).long(), reduction="sum"), (6,))
     assert_same_training(module, [(randn(rows, 6),) for rows in (3, 0, 2)])
+
+
+def test_the_loss_of_a_weight_itself():
+    wrapped = assert_same_training(Formula(F.cross_entropy, (2, 6)), [(PICKS,)])
+    assert mend_names(wrapped) == {"loss_of_input"}

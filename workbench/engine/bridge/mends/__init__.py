@@ -20,6 +20,7 @@ MENDS = (
     operator_forms.mend_same_padding,
     operator_forms.mend_grouped_convolution,
     mend_moved_selection,
+    operator_forms.mend_loss_of_input,
     operator_forms.mend_dropped_dimensions,
     operator_forms.mend_vector_product,
     missing_gradients.mend_partly_used_split,

@@ -67,6 +67,17 @@ def mend_grouped_convolution(model: onnx.ModelProto, setup: Setup) -> Mend | Non
     return edit.mend("grouped_convolution", f"Stock ORTModule {OVERRUN}.")
 
 
+def mend_loss_of_input(model: onnx.ModelProto, setup: Setup) -> Mend | None:
+    """ORT crashes on logits that no node has made. So give the loss a copy which it does not remove."""
+    edit, inputs = Editor(model), {value.name for value in model.graph.input}
+    sources = {node.output[0]: node.input[0] for node in model.graph.node if node.op_type in ("Cast", "Identity")}
+    for node in edit.each("SoftmaxCrossEntropyLossInternal"):
+        if sources.get(node.input[0], node.input[0]) in inputs:
+            node.input[0] = edit.op("Neg", edit.op("Neg", node.input[0]))
+            edit.keep()
+    return edit.mend("loss_of_input", "Stock ORTModule crashes on the cross-entropy of an input or a weight itself.")
+
+
 def mend_dropped_dimensions(model: onnx.ModelProto, setup: Setup) -> Mend | None:
     """These two gradients restore reduced dimensions with an Unsqueeze of opset 12. So keep them, and squeeze."""
     edit, with_gradient = Editor(model), values_with_gradient(model.graph, setup)
