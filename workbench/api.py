@@ -114,8 +114,10 @@ def sweep(
     experiment, factory = build_experiment(model, variants, **settings), model if callable(model) else None
     cap_bytes = parse_bytes(max_memory)
     with live_progress(progress) as show:
-        points = run_sweep(experiment, over, list(values), Store(), Watch(on_progress=show), factory, cap_bytes)
-    return Sweep(over, points, cap_bytes)
+        points, cut_short = run_sweep(
+            experiment, over, list(values), Store(), Watch(on_progress=show), factory, cap_bytes
+        )
+    return Sweep(over, points, cap_bytes, cut_short)
 
 
 def load(id: str) -> Comparison:

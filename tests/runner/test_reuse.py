@@ -199,3 +199,12 @@ def test_the_pool_stays_warm_recovers_from_a_kill_and_ends_when_idle(compare, mo
         other._roots[False] = None, dict(os.environ)
         idle = psutil.Process(other._branch((False,), Watch().cancel).pid)
     idle.wait(timeout=60)
+
+
+def test_a_package_that_is_installed_again_at_the_same_version_is_other_software(tmp_path, monkeypatch):
+    monkeypatch.setattr("site.getsitepackages", lambda: [str(tmp_path)])
+    (tmp_path / "mine-1.0.dist-info").mkdir()
+    before = fingerprint.software()
+    assert fingerprint.software() == before
+    os.utime(tmp_path / "mine-1.0.dist-info", (1, 1))
+    assert fingerprint.software() != before

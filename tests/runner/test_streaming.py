@@ -1,6 +1,7 @@
 """Answers come as they are found, and a run that is cut short keeps them."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import torch
 import workbench
 from tests.runner.helpers import MODELS, said
 from workbench.results.store import Store
+from workbench.runner import Cancel, Watch
 
 
 def test_a_provisional_ratio_comes_first_then_parity_then_an_interval_then_the_profile():
@@ -91,3 +93,18 @@ def test_variants_that_do_not_fit_together_run_in_turn(compare, monkeypatch):
     assert ort.losses == pytest.approx(eager.losses, rel=1e-4)
     assert len(ort.losses) == 6
     assert ort.speedup
+
+
+def test_a_cancel_before_the_curves_are_compared_is_no_success(compare):
+    cancel = Cancel()
+    watch = Watch(cancel, lambda progress: progress.activity.startswith("Training under PyTorch") and cancel.request())
+    result = compare(":ordinary", "ort", steps=30, watch=watch)
+    assert (result.ok, result.variants[0].status, len(result.variants[0].losses)) == (False, "cancelled", 30)
+
+
+def test_a_store_that_vanishes_and_a_cache_that_cannot_be_written_are_no_secret_and_no_harm(compare, home):
+    home.mkdir()
+    (home / "cache").touch()
+    watch = Watch(on_progress=lambda progress: shutil.rmtree(home / "comparisons", ignore_errors=True))
+    result = compare(":ordinary", "eager", watch=watch)
+    assert (result.variants[0].status, result.record.stored) == ("ok", False)

@@ -4,7 +4,7 @@ from tests.runner.helpers import MODELS, said
 from workbench import InputError
 from workbench.inputs.preparing import build_experiment
 from workbench.results.store import Store
-from workbench.runner import Watch
+from workbench.runner import Cancel, Watch
 from workbench.runner.tuning import parse_bytes, run_sweep, tuner
 from workbench.ui.sweep import Sweep
 
@@ -57,7 +57,7 @@ def test_the_budget_ends_the_search_and_a_cap_is_reported(compare):
 
 def test_a_sweep_finds_the_largest_batch_that_fits():
     experiment = build_experiment("bert-mlm", ["eager"], size="tiny", device="cpu", budget=0.01)
-    sweep = Sweep("batch_size", run_sweep(experiment, "batch_size", ["1048576", "4", "2"], Store(), Watch()))
+    sweep = Sweep("batch_size", run_sweep(experiment, "batch_size", ["1048576", "4", "2"], Store(), Watch())[0])
     points = sweep.to_dict()["points"]
     assert [
         (p["value"], p["comparison"] and p["comparison"]["experiment"]["workload"]["batch_size"]) for p in points
@@ -82,3 +82,12 @@ def test_memory_caps_are_read_as_people_type_them():
         2 * 10**9,
         1 << 30,
     ]
+
+
+def test_a_sweep_that_is_cut_short_keeps_its_points_and_is_not_ok():
+    cancel = Cancel()
+    watch = Watch(cancel, lambda progress: progress.activity.startswith("Finding out") and cancel.request())
+    experiment = build_experiment("mlp", ["eager"], size="tiny", device="cpu", budget=0.01)
+    points, cut_short = run_sweep(experiment, "batch_size", [2, 4], Store(), watch)
+    assert [(value, analysis.variants[0].status) for value, analysis in points] == [(2, "ok")]
+    assert not Sweep("batch_size", points, None, cut_short).ok

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,18 @@ MOST_WORKLOADS = 100
 class Cache:
     """The folder of one fingerprint. Whatever cannot be read or written is simply measured again."""
 
-    def __init__(self, folder: Path, fresh: bool) -> None:
+    def __init__(self, folder: Path, fresh: bool, spare: Path) -> None:
+        """`spare` is a temporary folder, which serves if this one cannot be emptied or written."""
         self.folder = folder
-        if fresh or fingerprint.changed_files(self.read("code") or {}):
-            shutil.rmtree(folder, ignore_errors=True)
-        with contextlib.suppress(OSError):
+        try:
+            if folder.exists() and (fresh or fingerprint.changed_files(self.read("code") or {})):
+                shutil.rmtree(folder)
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
             folder.touch()
+        except OSError:
+            self.folder = spare
+            spare.mkdir(exist_ok=True)
 
     def depend_on(self, code: Mapping[str, str]) -> None:
         """Code that is imported only during a step is no part of the fingerprint. If it changes, all of this goes."""

@@ -47,9 +47,11 @@ def of(
 
 
 def software() -> str:
-    """Every installed package's version, and the source of the workbench's engine."""
+    """Every package's version and when it was installed, and the source of the workbench's engine."""
     folders = map(Path, (*site.getsitepackages(), site.getusersitepackages()))
-    installed = sorted(entry.name for folder in folders for entry in folder.glob("*.dist-info"))
+    installed = sorted(
+        (entry.name, entry.stat().st_mtime_ns) for folder in folders for entry in folder.glob("*.dist-info")
+    )
     package = Path(workbench.__file__).parent
     own = (file for part in ("engine", "experiment", "inputs", "ort_device") for file in (package / part).rglob("*.py"))
     return digest(sys.version, installed, [hashlib.sha256(file.read_bytes()).hexdigest() for file in sorted(own)])

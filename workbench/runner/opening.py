@@ -50,6 +50,7 @@ def open_run(prepared: Prepared, store: Store, watch: Watch, stored_id: str | No
 @contextlib.contextmanager
 def recording(run: Run) -> Iterator[None]:
     """Store a new comparison however the block ends."""
+    refused = False
     try:
         yield
         run.update(state="complete")
@@ -61,14 +62,14 @@ def recording(run: Run) -> Iterator[None]:
         run.update(state="interrupted")
     except BaseException as error:
         run.update(state="cancelled" if isinstance(error, KeyboardInterrupt) else "interrupted")
-        if isinstance(error, InputError) and run.record.workload is None:  # Refused before any step.
+        if refused := isinstance(error, InputError) and run.record.workload is None:  # Before any step.
             shutil.rmtree(run.folder.path, ignore_errors=True)
         else:
             error.add_note(f"What was finished is stored as comparison {run.record.id}.")
         raise
     finally:
         run.close_workers()
-        if run.folder.path.exists():
+        if not refused:
             run.store_finally()
 
 

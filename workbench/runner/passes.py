@@ -60,6 +60,9 @@ def measure(run: Run, training: Lineup) -> None:
         Timer(run).measure(training)
     training.close()
     _keep_parity(run, parity.check_curves(run))
+    for index in run.live:  # Only now: a run that is cancelled before its curves are compared has not earned it.
+        run.finish(index)
+    run.save()
     evidence.gather(run)
 
 

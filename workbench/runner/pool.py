@@ -68,8 +68,9 @@ class Pool:
         """Have the libraries that a model's code imported ready for its next build."""
         self._learned[model] = code, fingerprint.import_lines(code), (*self._known(model), *libraries)
 
-    def forget(self, model: str) -> None:
-        self._learned.pop(model, None)
+    def forget(self, model: str) -> bool:
+        """Returns whether anything had been learned."""
+        return self._learned.pop(model, None) is not None
 
     def close(self) -> None:
         """Unless it is in use."""

@@ -37,8 +37,10 @@ def _check_record(record: Record) -> None:
         raise InputError(f"Comparison {record.id} is still running. Refine it when it has finished.")
     if not record.fingerprint:
         raise _refusal(record, "it has no fingerprint by which to recognise its workload")
-    if not _timed(record):
-        raise _refusal(record, "none of its variants was checked and timed")
+    if not len(Rounds.of(record, comparable(record))):
+        raise _refusal(record, "it has no variant that was timed and trained the same model as PyTorch")
+    if not all(_is_checked(record, index) for index in comparable(record)):
+        raise _refusal(record, "it ended before its variants were checked")
     if changed := fingerprint.changed_files(record.sources):
         raise _refusal(record, f"{changed[0]} has changed since")
     then, now = record.environment, machine.describe(record.experiment.device)
@@ -59,7 +61,7 @@ def _check_workload(run: Run) -> None:
 
 
 def _add_series(run: Run) -> None:
-    stored, timed = run.record, _timed(run.record)
+    stored, timed = run.record, comparable(run.record)
     run.limit_to(timed)
     rounds = Rounds.of(run.record, timed)
     for place, index in enumerate(timed):
@@ -80,15 +82,9 @@ def _add_series(run: Run) -> None:
         run.store_finally()
 
 
-def _timed(record: Record) -> list[int]:
-    """A variant that was cancelled before its check was over is left as it is."""
-
-    def is_checked(index: int) -> bool:
-        check = record.variants[index].check
-        return record.experiment.is_reference(record.experiment.variants[index]) or bool(check and check.complete)
-
-    found = [index for index in comparable(record) if is_checked(index)]
-    return found if len(Rounds.of(record, found)) else []
+def _is_checked(record: Record, index: int) -> bool:
+    check = record.variants[index].check
+    return record.experiment.is_reference(record.experiment.variants[index]) or bool(check and check.complete)
 
 
 def _refusal(record: Record, reason: str) -> InputError:

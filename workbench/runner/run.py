@@ -86,9 +86,8 @@ class Run:
         self.update(
             fingerprint=known, batches_digest=self.source.batches, sources=self.record.sources | self.source.files
         )
-        self.cache = Cache(
-            self.store.home / "cache" / known[:32] if known else self.scratch / "cache", self._prepared.fresh
-        )
+        spare = self.scratch / "cache"
+        self.cache = Cache(self.store.home / "cache" / known[:32] if known else spare, self._prepared.fresh, spare)
         return bool(self.live)
 
     def limit_to(self, variants: Sequence[int]) -> None:

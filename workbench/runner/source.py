@@ -83,19 +83,22 @@ class Source:
         self._watch(later)
 
     def check_unchanged(self) -> None:
-        saved = (path for path, then in self._unfrozen.items() if _saved_ns(path) != then)
+        now = {path: _saved_ns(path) for path in self._unfrozen}
+        saved = [path for path in now if now[path] != self._unfrozen[path]]
         if changed := fingerprint.changed_files({path: self.files[path] for path in saved}):
             raise SourceChangedError(
                 f"The source changed while the comparison ran ({changed[0]}), so it stopped rather than mix two "
                 "models. Run it again."
             )
+        self._unfrozen = now
 
     def close(self) -> None:
         while self._servers:
             self._servers.pop().close()
 
     def _watch(self, paths: Iterable[str]) -> None:
-        self._unfrozen |= {path: _saved_ns(path) for path in paths if path in self.files}
+        """With no time at first, so that the first check compares their contents."""
+        self._unfrozen |= {path: -1 for path in paths if path in self.files}
 
     def _enter(self) -> ForkServer:
         libraries, changes = self._pool.server(self._experiment.workload, self._experiment.device, self._cancel)
@@ -113,7 +116,9 @@ class Source:
             self.log = self._plain.output.text(wait_s=0.02)
         model = self._experiment.workload.model
         if built.variables_set & fingerprint.named_variables(built.code, self._job.factory):
-            self._pool.forget(model)  # The code sets variables, which its libraries may read as they are imported.
+            # The code sets variables, which its libraries may read as they are imported.
+            if self._pool.forget(model):
+                return self._build()
         elif built.libraries and catalog.model_kind(model) != "builtin":
             self._pool.learn(model, built.code, built.libraries)
             self.learned_libraries = True

@@ -51,8 +51,6 @@ class Timer:
             self._train(lineup, share_s)
         run.save()
         self._add_series(stop_when_settled=True)
-        for index in run.live:
-            run.finish(index)
         self._finish()
 
     def refine(self) -> None:
@@ -88,9 +86,10 @@ class Timer:
                 if self._steps:  # A longer run has met longer batches.
                     both = zip(run.measured(index).peaks, worker.call("peaks"), strict=True)
                     run.update_variant(index, peaks=tuple(max(two, key=lambda p: p.steady_bytes) for two in both))
-                    run.update_variant(index, evaluation=worker.call("evaluate"))
                 self._note_fallback(lineup, index)
                 weights.save(run, index, worker)
+                if self._steps:
+                    run.update_variant(index, evaluation=worker.call("evaluate"))
         lineup.close()
 
     def _add_series(self, stop_when_settled: bool, until: float = math.inf) -> None:

@@ -18,6 +18,7 @@ class Sweep:
     over: str
     _points: Sequence[Point]
     _cap_bytes: int | None = None
+    _cut_short: str = ""
 
     @property
     def ids(self) -> list[str]:
@@ -36,8 +37,9 @@ class Sweep:
     def ok(self) -> bool:
         """Whether nothing went wrong but running out of memory, which is what a sweep looks for."""
         variants = [variant for _, analysis in self._points if analysis for variant in analysis.variants]
-        stored = not any(analysis.record.unsaved for _, analysis in self._points if analysis)
-        return stored and all(v.status in ("ok", "out_of_memory") and v.parity.verdict != "mismatch" for v in variants)
+        return not self._cut_short and all(
+            v.status in ("ok", "out_of_memory") and v.parity.verdict != "mismatch" for v in variants
+        )
 
     @property
     def unchecked(self) -> bool:

@@ -1,5 +1,6 @@
 """Runs one comparison for each value of a switch, the batch size or the sequence length."""
 
+import contextlib
 from collections.abc import Sequence
 
 from workbench.errors import InputError
@@ -9,10 +10,11 @@ from workbench.experiment.switches import check_switches, value_text
 from workbench.inputs.preparing import Factory, TooLargeError, prepare, with_workload
 from workbench.results.analysis import Analysis, analyse
 from workbench.results.store import Store
-from workbench.runner import Watch, run_experiment
+from workbench.runner import CancelledError, Watch, run_experiment
 
 SIZES = ("batch_size", "seq_len")
 MAX_POINTS = 32
+_CANCELLED = "It was cancelled."
 
 
 Point = tuple[Value, Analysis | None]
@@ -27,8 +29,11 @@ def run_sweep(
     watch: Watch,
     factory: Factory | None = None,
     cap_bytes: int | None = None,
-) -> list[Point]:
-    """A size rises until no variant fits any more. A switch is set in every `ort` variant."""
+) -> tuple[list[Point], str]:
+    """A size rises until no variant fits any more. A switch is set in every `ort` variant.
+
+    Returns the points, and why the sweep was cut short, if it was.
+    """
     if not 1 <= len(values) <= MAX_POINTS:
         raise InputError(f"A sweep takes 1 to {MAX_POINTS} values, as in batch_size=8,16,32; here are {len(values)}.")
     planned = _plan(experiment, over, values, factory)  # All of it first, so that a bad value is refused at once.
@@ -36,13 +41,23 @@ def run_sweep(
     for value, prepared in planned:
         analysis = None
         if prepared:
-            record = run_experiment(prepared, store, watch)
-            store.set_label(record.id, f"sweep: {over}={value_text(value)}"[:200])
+            try:
+                record = run_experiment(prepared, store, watch)
+            except (InputError, CancelledError) as error:
+                if not points:
+                    raise
+                return points, str(error) or _CANCELLED
+            with contextlib.suppress(OSError, InputError):  # The record says so if the store is full.
+                store.set_label(record.id, f"sweep: {over}={value_text(value)}"[:200])
             analysis = analyse(record, store)
         points.append((value, analysis))
-        if watch.cancel.requested or (over in SIZES and not fitting_variants(analysis, cap_bytes)):
+        if watch.cancel.requested:
+            return points, _CANCELLED
+        if analysis and not analysis.record.stored:
+            return points, analysis.record.unsaved[-1]
+        if over in SIZES and not fitting_variants(analysis, cap_bytes):
             break
-    return points
+    return points, ""
 
 
 def _plan(

@@ -175,7 +175,10 @@ def sweep(
     experiment = build_experiment(model, variant or None, budget=budget, **flags.workload_settings(context))
     name, cap_bytes = name.strip().replace("-", "_"), parse_bytes(max_memory)
     with _watching() as watch:
-        result = Sweep(name, run_sweep(experiment, name, values, Store(), watch, None, cap_bytes), cap_bytes)
+        points, cut_short = run_sweep(experiment, name, values, Store(), watch, None, cap_bytes)
+    result = Sweep(name, points, cap_bytes, cut_short)
+    if cut_short:
+        typer.echo(f"The sweep was cut short. {cut_short}", err=True)
     if as_json:
         show_json(result.to_dict())
     else:
