@@ -22,22 +22,32 @@ class FaultError(Exception):
 class Outcome:
     """The results of one run on copies of the inputs, and the gradients of a fixed mixture of them."""
 
-    def __init__(self, run: Run, inputs: Mapping[str, Tensor], weights: Sequence[Tensor], nudge: float = 0) -> None:
+    def __init__(
+        self,
+        run: Run,
+        inputs: Mapping[str, Tensor],
+        weights: Sequence[Tensor],
+        like: "Outcome | None" = None,
+        nudge: float = 0,
+    ) -> None:
+        """ORT cannot be trusted to say which outputs have a gradient, so that is taken from PyTorch's outcome, `like`."""
         generator = torch.Generator()
 
-        def noise(like: Tensor, seed: int) -> Tensor:
-            return torch.randn(like.shape, generator=generator.manual_seed(seed)).to(like)
+        def noise(form: Tensor, seed: int) -> Tensor:
+            return torch.randn(form.shape, generator=generator.manual_seed(seed)).to(form)
 
         copies = {name: tensor.detach().clone().requires_grad_(tensor.requires_grad) for name, tensor in inputs.items()}
         for seed, tensor in enumerate((*copies.values(), *weights) if nudge else ()):
             if tensor.is_floating_point():
                 tensor.data = tensor.data * (1 + nudge * noise(tensor, seed))
         outputs = run(**copies)
-        self.differentiable = [output.requires_grad for output in outputs]
+        self.differentiable = like.differentiable if like else [output.requires_grad for output in outputs]
         self.results = [tensor.detach() for tensor in outputs]
         self._inputs_after = [tensor.detach() for tensor in copies.values()]
         leaves = [tensor for tensor in (*copies.values(), *weights) if tensor.requires_grad]
-        ends = {seed: output for seed, output in enumerate(outputs) if output.requires_grad}
+        ends = {
+            seed: output for seed, output in enumerate(outputs) if output.requires_grad and self.differentiable[seed]
+        }
         self._gradients = [torch.zeros((), device=leaf.device).expand_as(leaf) for leaf in leaves]
         if leaves and ends:
             mixture = [noise(end, seed) / math.sqrt(end.numel()) for seed, end in ends.items()]

@@ -94,15 +94,23 @@ def _groups(
 
 
 def _with_boundary(ops: list[Op], wanted: set[Value]) -> list[Op | Part]:
-    """ORT's outputs share no memory. So a view that must share it with another tensor is taken again afterwards."""
+    """Return the stretch, and the operators that PyTorch repeats after it because ORT cannot return their results.
+
+    Those are views that must share memory with another tensor, and constants, which ORT folds away.
+    """
     results = [value for op in ops for value in op.results]
     own = {value.storage for value in results if not _is_view(value)}
     leaving = {value for value in results if value in wanted}
+    written = {value.storage for op in ops for value in op.writes}
+    constants: set[Value] = set()
+    for op in ops:
+        if constants.issuperset(op.inputs) and not rules.drops(op):
+            constants.update(value for value in op.results if value.storage not in written)
     repeated: set[Op] = set()
     while True:
         sharing = Counter(value.storage for value in leaving)
         views = [v for v in leaving if _is_view(v) and (v.storage not in own or sharing[v.storage] > 1)]
-        if not (more := {value.op for value in views if value.op} - repeated):
+        if not (more := {value.op for value in (*views, *(leaving & constants)) if value.op} - repeated):
             break
         repeated |= more
         leaving |= {value for op in more for value in op.inputs}.intersection(results)

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import fx
 from torch._subclasses import FakeTensor
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from workbench.engine.bridge.capture import rules
 from workbench.engine.bridge.capture.ops import Graph, Op, Size, Value, Values, found_in, leaves
@@ -31,7 +30,8 @@ def read(captured: fx.GraphModule, module_names: Mapping[int, str], keep_checkpo
     reader = _Reader(module_names, keep_checkpoints)
     inputs = [reader.add_input(node) for node in captured.graph.find_nodes(op="placeholder")]
     outputs = reader.add_graph(captured)
-    return Graph(inputs, reader.symbols, reader.constants, reader.ops, outputs, reader.grad_enabled)
+    ops = rules.without_idle(reader.ops, outputs)
+    return Graph(inputs, reader.symbols, reader.constants, ops, outputs, reader.grad_enabled)
 
 
 def signature(captured: fx.GraphModule) -> object:
@@ -134,11 +134,9 @@ class _Reader:
         name = target if isinstance(target, str) else getattr(target, "__name__", type(target).__name__)
         function = partial(_call_method, target) if isinstance(target, str) else target
         if name in ("cat", "concat") and args and isinstance(args[0], tuple | list):
-            # A key-value cache starts as an empty tensor of any rank, which only cat accepts.
-            args = (
-                [part for part in args[0] if part.shape != (0,) or part.dtype != example.dtype] or args[0],
-                *args[1:],
-            )
+            # ORT takes no empty tensor, and a key-value cache starts as one.
+            parts = [part for part in args[0] if 0 not in part.shape or part.dtype != example.dtype]
+            args = (parts or args[0], *args[1:])
         op = Op(name, function, args, kwargs, self.grad_enabled, self._autocast)
         for key, (_, kind) in node.meta.get("nn_module_stack", {}).items():
             identity = key.partition("@")[0]
@@ -184,7 +182,7 @@ def _value(name: str, example: Any) -> Value:
 
 
 def _storage(example: torch.Tensor) -> object:
-    return StorageWeakRef(example.untyped_storage()) if torch._C._has_storage(example) else object()
+    return example.untyped_storage()._cdata if torch._C._has_storage(example) else object()
 
 
 def _formula(size: Any) -> Any:

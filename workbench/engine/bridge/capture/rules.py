@@ -105,13 +105,28 @@ def has_unknown_effects(op: Op) -> bool:
     """Whether nothing may be moved past it."""
     if isinstance(op.function, torch._ops.HigherOrderOperator | torch.nn.Module):
         return True
-    return not (op.writes or op.name in _CHECKS or any(value.kind != "other" for value in op.results) or _is_scalar(op))
+    return not (op.writes or op.name in _CHECKS or _is_scalar(op) or _is_plain(op))
 
 
 def is_worth_reporting(op: Op) -> bool:
     """Work on Python numbers, assertions and BatchNorm's counter are no loss to ORT."""
     counts = op.writes and all(not value.shape and not value.requires_grad for value in op.writes)
     return not (counts or op.name in _CHECKS or op.name == "item" or _is_scalar(op))
+
+
+def _is_plain(op: Op) -> bool:
+    return any(value.dtype is not None or value.kind == "float" for value in op.results)
+
+
+def without_idle(ops: list[Op], outputs: Any) -> list[Op]:
+    """Leave out the operators that only give a result, which nothing reads."""
+    kept, read = [], set(found_in(outputs, Value))
+    for op in reversed(ops):
+        is_pure = _is_plain(op) and not (op.writes or op.updates or is_random(op) or has_unknown_effects(op))
+        if not is_pure or not read.isdisjoint(op.results):
+            kept.append(op)
+            read.update(op.inputs)
+    return kept[::-1]
 
 
 def _is_scalar(op: Op) -> bool:

@@ -127,16 +127,16 @@ class Stretch:
                 if self._twin is None:
                     stand_ins = _stand_ins(weights)
                     self._twin = self._build(stand_ins, {**self._switches, **FOR_CHECKS}, False), stand_ins
-                actual = Outcome(self._twin[0], arguments, list(self._twin[1].values()))
+                actual = Outcome(self._twin[0], arguments, list(self._twin[1].values()), expected)
             else:
-                actual = Outcome(session, arguments, list(weights.values()))
+                actual = Outcome(session, arguments, list(weights.values()), expected)
             half = any(value.dtype in (torch.float16, torch.bfloat16) for value in self.layout.values())
             half |= device.type == "cuda" and provider.torch_uses_tf32(op.name for op in self.layout.part.ops)
             compare(actual, expected, partial(self._in_pytorch, arguments, weights), half)
             if is_first and backward_shows:
                 session(**{name: tensor.clone() for name, tensor in arguments.items()})
             elif is_first and self._drops:
-                Outcome(session, arguments, list(weights.values()))
+                Outcome(session, arguments, list(weights.values()), expected)
         if is_first:
             self._session = session
             self._forms = [
@@ -159,7 +159,7 @@ class Stretch:
     def _in_pytorch(self, arguments: dict[str, Tensor], weights: Mapping[Value, Tensor], nudge: float = 0) -> Outcome:
         stand_ins, state = _stand_ins(weights), _random_state(self.layout.device)
         module = Traceable(self.layout, stand_ins, dropout=False)
-        outcome = Outcome(module, arguments, list(stand_ins.values()), nudge)
+        outcome = Outcome(module, arguments, list(stand_ins.values()), nudge=nudge)
         if not torch.equal(state, _random_state(self.layout.device)):
             raise FaultError("it draws random numbers")
         return outcome
