@@ -23,7 +23,7 @@ import torch
 from architecture_models import ARCHITECTURES
 from harness import conclude
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from workbench.engine import bridge
 
@@ -74,16 +74,23 @@ def worst_error(found: dict[str, Tensor], expected: dict[str, Tensor], weights: 
 
 
 def judge(name: str) -> dict[str, Any]:
-    """Both sides take each step from the same weights, which then move by eager's gradient."""
+    """Both sides take each step from the same weights, which then move by eager's gradient.
+
+    A step matches if it agrees with eager, or else with eager in float64: rounding alone can tip a ReLU.
+    """
     torch.manual_seed(0)
     model, make_batch = ARCHITECTURES[name]()
     eager = copy.deepcopy(prepared(model))
     wrapped = bridge.wrap(model, {"recipe": "safe", "intra_op_num_threads": 1})
-    errors = []
+    errors, weights = [], set(dict(eager.named_parameters()))
     for seed, shape in enumerate(SHAPES):
         batch = make_batch(*shape)
-        expected = step(eager, batch, seed)
-        errors.append(worst_error(step(wrapped, batch, seed), expected, set(dict(eager.named_parameters()))))
+        exact, found = copy.deepcopy(eager).double(), step(wrapped, batch, seed)
+        errors.append(worst_error(found, step(eager, batch, seed), weights))
+        if errors[-1][0] > TOLERANCE:
+            wide = tree_map_only(Tensor, lambda x: x.double() if x.is_floating_point() else x, batch)
+            error, tensor = worst_error(found, step(exact, wide, seed), weights)
+            errors[-1] = min(errors[-1], (error, f"{tensor}, against float64"))
         torch.nn.utils.clip_grad_norm_(eager.parameters(), 0.1)
         torch.optim.SGD(eager.parameters(), lr=1).step()
         for ours, theirs in zip(model.parameters(), eager.parameters(), strict=True):

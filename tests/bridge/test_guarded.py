@@ -12,7 +12,6 @@ from torch.utils.checkpoint import checkpoint
 from tests.bridge.against_eager import randn, wrap
 from tests.bridge.guarded_models import WIDTH, Net, assert_like_eager, outcome, rows
 from workbench.engine import bridge
-from workbench.engine.bridge.export import patches
 
 
 class Doubled(torch.autograd.Function):
@@ -95,8 +94,10 @@ MODELS = {
 @pytest.fixture
 def exports(monkeypatch):
     """Gains an item for each export."""
-    found, export = [], patches.reuse.exported
-    monkeypatch.setattr(patches.reuse, "exported", lambda *args: found.append(1) or export(*args))
+    from workbench.engine.bridge.export import reuse
+
+    found, export = [], reuse.exported
+    monkeypatch.setattr(reuse, "exported", lambda *args: found.append(1) or export(*args))
     return found
 
 

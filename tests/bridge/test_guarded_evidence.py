@@ -7,10 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.bridge.against_eager import executed, randn, wrap
+from tests.bridge.against_eager import executed, mend_names, randn, wrap
 from tests.bridge.guarded_models import WIDTH, Net, assert_like_eager, outcome, rows
 from workbench.engine import bridge
-from workbench.engine.bridge import hooks
 from workbench.results import graphs
 
 
@@ -39,6 +38,7 @@ class Block(nn.Module):
 @pytest.fixture
 def wrong_sine(monkeypatch):
     """Has ORT compute a cosine for each sine."""
+    from workbench.engine.bridge import hooks
 
     def spoil(model, setup):
         for node in model.graph.node:
@@ -139,3 +139,16 @@ def test_label_sparsity_reaches_a_stretch(tmp_path, own_loss):
     wrapped = assert_like_eager(net, batches, graph_dir=tmp_path, loss_as_submodule=not own_loss)
     assert "ShrunkenGather" in executed(wrapped)
     assert bridge.report(wrapped).label_density == pytest.approx(float((batches[0][:, 0] > 0).float().mean()))
+
+
+def test_backward_leaves_alone_an_output_that_forward_also_reads():
+    def forward(net, x):
+        hidden = net.a(x).sin().clamp(-0.5, 0.5)
+        return hidden, net.b(hidden.exp()).sin().sum()
+
+    net, x = Net(forward), randn(64, WIDTH)
+    wrapped = wrap(net)
+    hidden, loss = wrapped(x)
+    loss.backward()
+    torch.testing.assert_close(hidden, net.a(x).sin().clamp(-0.5, 0.5))
+    assert "borrowed_output" in mend_names(wrapped)

@@ -26,6 +26,7 @@ from workbench.engine.bridge.kernels import exporting, half_precision, slow_oper
 from workbench.engine.bridge.mends import (
     MENDS,
     batch_norm,
+    borrowed_outputs,
     gradient_stops,
     indexed_assignment,
     length,
@@ -96,6 +97,7 @@ AFTER_GRADIENTS: list[Rewrite] = [
     python_ops.refuse_python_ops,
     half_precision.widen_missing_kernels,
     slow_operators.route_slow_operators,
+    borrowed_outputs.mend_borrowed_outputs,
 ]
 """On the graph from which the session is made: with gradients for training, without for evaluation."""
 

@@ -196,7 +196,7 @@ def _keep_for_report(record: logging.LogRecord) -> bool:
     if found := re.search(r"function: '.*' \((.+):(\d+)\)\s+last reason: (?:\d+/\d+: )?(.*)", message):
         reason = f"TorchDynamo gave up after {RECOMPILE_LIMIT} graphs of this function (last: {found[3][:200]})"
         notes[counting.place(reason, file=found[1], line=int(found[2]))] = None
-    elif found := re.search(r"WON'T CONVERT \S+ (.+) line (\d+)", message):
+    elif found := re.search(r"WON'T CONVERT (?!call_)\S+ (.+) line (\d+)", message):
         notes[counting.place("TorchDynamo fails on this function", file=found[1], line=int(found[2]))] = None
     return False
 

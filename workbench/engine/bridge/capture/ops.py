@@ -127,4 +127,6 @@ def found_in(arguments: Any, kind: type) -> list[Any]:
 
 
 def leaves(result: Any) -> list[Any]:
-    return [leaf for part in result for leaf in leaves(part)] if isinstance(result, tuple | list) else [result]
+    if isinstance(result, tuple | list):
+        return [leaf for part in result for leaf in leaves(part)]
+    return [] if result is None else [result]

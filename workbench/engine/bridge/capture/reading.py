@@ -151,6 +151,8 @@ class _Reader:
         def describe(part: Any) -> Any:
             if isinstance(part, tuple | list):
                 return tuple(map(describe, part))
+            if part is None:
+                return None
             value = _value(node.name, part)
             value.op = op
             op.results.append(value)
@@ -161,7 +163,7 @@ class _Reader:
         if isinstance(example, torch.Tensor) and op.writes and _storage(example) == op.writes[0].storage:
             return op.writes[0]
         has_tensors = any(isinstance(leaf, torch.Tensor) for leaf in leaves(example))
-        result = describe(example if has_tensors or not isinstance(example, tuple | list) else None)
+        result = describe(example if has_tensors or not isinstance(example, tuple | list) else _NO_EXAMPLE)
         if name == "_get_data_attr":
             result.storage = op.inputs[0].storage
         return result
