@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -30,6 +31,7 @@ def rows(*sizes):
 
 def outcome(module, x, seed=0):
     torch.manual_seed(seed)
+    np.random.seed(seed)
     module.zero_grad()
     x = x.clone()
     output = module(x)

@@ -49,7 +49,7 @@ def tensor_hook(net, x):
 
 
 def views_across_a_break(net, x):
-    copied, column, hidden = x.clone(), x[:, 0], net.a(x)
+    copied, column, hidden = x.clone(), x[:, 0], net.a(x.sin())
     top, turned = hidden[:2], hidden.t().sin()
     torch._dynamo.graph_break()
     copied.zero_()
@@ -138,7 +138,7 @@ def test_a_graph_that_dynamo_captures_again_is_not_exported_again(exports):
 
 def test_numpy_keeps_its_own_random_numbers():
     net = Net(lambda net, x: net.a(x) * torch.from_numpy(np.random.rand(WIDTH)).float())
-    assert_like_eager(net, rows(3, 3), lambda module, step: np.random.seed(step))
+    assert_like_eager(net, rows(3, 3))
 
 
 def test_dropout_follows_the_mode_even_where_no_gradient_flows():

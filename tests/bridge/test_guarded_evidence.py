@@ -135,7 +135,7 @@ def test_label_sparsity_reaches_a_stretch(tmp_path, own_loss):
         labels = torch.where(x[:, 0] > 0, 1, -100)
         return (net.loss if own_loss else F.cross_entropy)(net.a(x[None]).view(-1, WIDTH), labels)
 
-    net, batches = Net(forward, loss=nn.CrossEntropyLoss()), [randn(size, WIDTH, seed=size) for size in (12, 9)]
+    net, batches = Net(forward, loss=nn.CrossEntropyLoss()), [randn(size, WIDTH) for size in (12, 9)]
     wrapped = assert_like_eager(net, batches, graph_dir=tmp_path, loss_as_submodule=not own_loss)
     assert "ShrunkenGather" in executed(wrapped)
     assert bridge.report(wrapped).label_density == pytest.approx(float((batches[0][:, 0] > 0).float().mean()))

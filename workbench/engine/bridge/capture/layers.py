@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
+from onnxruntime.training.ortmodule import original_torch_checkpoint
 from torch import Tensor, nn
 from torch._subclasses import FakeTensor
 from torch.nn.modules import conv, rnn
@@ -81,6 +83,8 @@ class Layers:
     def capturable(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(replaced(rnn, "_VF", _FUNCTIONS))
+            # ORT replaces this function on import, and Dynamo knows only the real one.
+            stack.enter_context(replaced(torch.utils.checkpoint, "checkpoint", original_torch_checkpoint))
             for kind, call in self._calls.items():
                 stack.enter_context(replaced(kind, "_compiled_call_impl", call))
             yield
