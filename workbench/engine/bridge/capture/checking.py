@@ -30,7 +30,7 @@ class Outcome:
         like: "Outcome | None" = None,
         nudge: float = 0,
     ) -> None:
-        """ORT cannot be trusted to say which outputs have a gradient, so that is taken from PyTorch's outcome, `like`."""
+        """ORT can be wrong about which outputs have a gradient, so PyTorch's outcome, `like`, decides that."""
         generator = torch.Generator()
 
         def noise(form: Tensor, seed: int) -> Tensor:
@@ -41,7 +41,7 @@ class Outcome:
             if tensor.is_floating_point():
                 tensor.data = tensor.data * (1 + nudge * noise(tensor, seed))
         outputs = run(**copies)
-        self.differentiable = like.differentiable if like else [output.requires_grad for output in outputs]
+        self.differentiable: list[bool] = like.differentiable if like else [output.requires_grad for output in outputs]
         self.results = [tensor.detach() for tensor in outputs]
         self._inputs_after = [tensor.detach() for tensor in copies.values()]
         leaves = [tensor for tensor in (*copies.values(), *weights) if tensor.requires_grad]

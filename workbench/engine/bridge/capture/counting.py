@@ -53,18 +53,27 @@ def place(reason: str, operator: str = "", module: str = "", file: str = "", lin
 
 
 class Counting(TorchDispatchMode):
-    """Within its block, adds up the operations by place. They go to `current`, else to the calling line."""
+    """Within its block, adds up the operations by place. That is the calling line, unless `at` names one."""
 
     def __init__(self, reason: str = "") -> None:
         super().__init__()
         self.flops: Counter[InPyTorch] = Counter()
-        self.current: InPyTorch | None = None
+        self._current: InPyTorch | None = None
         self._reason = reason
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
         """Or Dynamo would capture nothing while this counts."""
         return True
+
+    @contextmanager
+    def at(self, place: InPyTorch | None) -> Iterator[None]:
+        """Put the arithmetic of a block down to this place."""
+        self._current = place
+        try:
+            yield
+        finally:
+            self._current = None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -75,7 +84,7 @@ class Counting(TorchDispatchMode):
             flops = flop_registry[packet](*args, **(kwargs or {}), out_val=result)
         else:
             return result
-        self.flops[self.current or self._caller(packet.__name__.strip("_"))] += flops
+        self.flops[self._current or self._caller(packet.__name__.strip("_"))] += flops
         return result
 
     def _caller(self, operator: str) -> InPyTorch:
@@ -92,8 +101,7 @@ class Counting(TorchDispatchMode):
 @contextmanager
 def counting_trial_run(setup: Setup) -> Iterator[None]:
     """ORT runs the module once in PyTorch before it traces it, which tells how much arithmetic the graph holds."""
-    with Counting() as counting:
-        counting.current = place("")
+    with Counting() as counting, counting.at(place("")):
         yield
     setup.flops = counting.flops.total()
 

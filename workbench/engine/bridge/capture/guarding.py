@@ -4,7 +4,7 @@ import itertools
 import logging
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import torch
 import torch._dynamo
 from torch import Tensor, fx, nn
-from torch.utils._pytree import tree_leaves
 
 from workbench.engine.bridge.capture import counting, reading
 from workbench.engine.bridge.capture.layers import Layers, own_copy
@@ -33,6 +32,7 @@ _DYNAMO = {
     "suppress_errors": True,  # PyTorch runs what Dynamo fails on, and so raises the model's own errors
     "optimize_ddp": False,
 }
+_configure_dynamo = torch._dynamo.config._make_closure_patcher(**_DYNAMO)  # `patch` is too slow for every step
 _active: ContextVar[tuple["Capture", Call] | None] = ContextVar("workbench_capture", default=None)
 _serial = itertools.count()
 _numbers: dict[object, int] = {}
@@ -56,6 +56,8 @@ class Capture:
     ) -> None:
         self.module = module
         self.sessions, self.ledger = Sessions(switches, graph_dir, profile_prefix), Ledger()
+        self.was_whole = False
+        """Whether one graph held all of the last call."""
         self._weights: dict[int, tuple[str, Tensor]] = {}
         self._programs: dict[_Key, Program] = {}
         tag = str(next(_serial))
@@ -68,13 +70,14 @@ class Capture:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         in_training = self.module.training and torch.is_grad_enabled()
         if not self.sessions.switches["use_static_shape"]:
-            _expect_changes((args, kwargs))
+            _expect_changes((*args, *kwargs.values()))
         drop_logits = in_training and self.sessions.switches["loss_as_submodule"]
-        with self.ledger.recording(in_training) as call, torch._dynamo.config.patch(_DYNAMO), self._layers.capturable():
-            token = _active.set((self, call))
+        with self.ledger.recording(in_training) as call, self._layers.capturable(alone_too=not self.was_whole):
+            token, restore_dynamo, self.was_whole = _active.set((self, call)), _configure_dynamo(), False
             try:
                 return self._compiled(self.module, args, kwargs, drop_logits)
             finally:
+                restore_dynamo()
                 _active.reset(token)
 
     def weight_names(self, args: Sequence[Any]) -> tuple[str | None, ...]:
@@ -120,6 +123,8 @@ class _Captured:
     def __init__(self, captured: Any, module: nn.Module, weight_names: tuple[str | None, ...]) -> None:
         self.weight_names = weight_names
         self.ended_by = _ended_by(captured.compile_subgraph_reason)
+        start = captured.compile_subgraph_reason.user_stack[0]
+        self._is_whole = not self.ended_by and start.filename == __file__ and start.name.startswith("call_")
         self._captured = captured
         self._module_names = {id(part): name for name, part in module.named_modules()}
         self._number: int | None = None
@@ -139,15 +144,18 @@ class _Captured:
         capture, call = active
         program = capture.program(self, args, call.in_training)
         call.programs.append(program)
+        capture.was_whole = self._is_whole
         return program.run(args, call)
 
 
-def _expect_changes(inputs: Any) -> None:
+def _expect_changes(inputs: Iterable[Any]) -> None:
     """Make the batch size and the length of token sequences dynamic at once. Others become so when they change."""
-    for tensor in tree_leaves(inputs):
-        if type(tensor) is Tensor and tensor.dim():
-            is_sequence = tensor.dim() == 2 and not tensor.is_floating_point()
-            torch._dynamo.maybe_mark_dynamic(tensor, [0, 1] if is_sequence else [0])
+    for item in inputs:
+        if type(item) is Tensor and item.dim():
+            is_sequence = item.dim() == 2 and not item.is_floating_point()
+            torch._dynamo.maybe_mark_dynamic(item, [0, 1] if is_sequence else 0)
+        elif isinstance(item, tuple | list | Mapping):
+            _expect_changes(item.values() if isinstance(item, Mapping) else item)
 
 
 def _supersedes(key: _Key, graph: Graph, old_key: _Key, old_graph: Graph) -> bool:

@@ -80,11 +80,12 @@ class Layers:
         self._calls = {kind: own_copy(_call_layer, f"call_{kind.__name__}_{tag}") for kind in _WITH_ARITHMETIC}
 
     @contextmanager
-    def capturable(self) -> Iterator[None]:
+    def capturable(self, alone_too: bool) -> Iterator[None]:
+        """`alone_too` slows the call a little, and is of no use where one graph holds the whole model."""
         with ExitStack() as stack:
             stack.enter_context(replaced(rnn, "_VF", _FUNCTIONS))
             # ORT replaces this function on import, and Dynamo knows only the real one.
             stack.enter_context(replaced(torch.utils.checkpoint, "checkpoint", original_torch_checkpoint))
-            for kind, call in self._calls.items():
+            for kind, call in self._calls.items() if alone_too else ():
                 stack.enter_context(replaced(kind, "_compiled_call_impl", call))
             yield

@@ -29,15 +29,6 @@ class Call:
     def route(self) -> tuple[int, ...]:
         return tuple(id(stretch) for stretch, _ in self.runs)
 
-    @contextmanager
-    def at(self, place: InPyTorch | None) -> Iterator[None]:
-        """Put the arithmetic of a block down to this place."""
-        if self.counting:
-            self.counting.current = place
-        yield
-        if self.counting:
-            self.counting.current = None
-
 
 class Ledger:
     """Counting slows PyTorch's operators. So a call that runs the same stretches as a counted one is not counted."""

@@ -1,6 +1,7 @@
 """Finds, by halving, the operator that makes a stretch fail."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch.fx.node import map_aggregate
@@ -72,7 +73,7 @@ class Narrowing:
 
 
 def _form(op: Op) -> str:
-    def describe(item: object) -> object:
+    def describe(item: Any) -> Any:
         return (item.dtype, item.shape, item.requires_grad) if isinstance(item, Value) else item
 
     return repr(map_aggregate((op.args, op.kwargs), describe))

@@ -119,7 +119,7 @@ def filled(arguments: Any, values: Values) -> Any:
     return map_aggregate(arguments, fill)
 
 
-def found_in(arguments: Any, kind: type) -> list[Any]:
+def found_in(arguments: Any, kind: type | tuple[type, ...]) -> list[Any]:
     """Return the distinct items of one type, however deep in the arguments."""
     found: dict[Any, None] = {}
     map_aggregate(arguments, lambda item: found.setdefault(item) if isinstance(item, kind) else None)

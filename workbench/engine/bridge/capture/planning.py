@@ -80,7 +80,8 @@ def _groups(
     for op in ops:
         is_barrier = op in cuts or rules.has_unknown_effects(op)
         if is_barrier or (op not in stays and after.must_precede(op)):
-            yield from (stretch.ops, *after.ops)
+            yield stretch.ops
+            yield from after.ops
             stretch, after = _Effects(), _Effects()
         if op in stays or any(value.storage not in stretch.made for value in op.writes):
             reasons[op] = stays.get(op, CHANGES_INPUT)
@@ -90,7 +91,8 @@ def _groups(
                 yield op
         else:
             stretch.add(op)
-    yield from (stretch.ops, *after.ops)
+    yield stretch.ops
+    yield from after.ops
 
 
 def _with_boundary(ops: list[Op], wanted: set[Value]) -> list[Op | Part]:

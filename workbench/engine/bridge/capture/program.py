@@ -57,7 +57,7 @@ class Program:
         while index < len(self._steps):
             step = self._steps[index]
             if isinstance(step, Op):
-                with call.at(self._places.get(step)):
+                with call.counting.at(self._places.get(step)) if call.counting else nullcontext():
                     step.run(values)
             else:
                 with not_counting() if call.counting else nullcontext():

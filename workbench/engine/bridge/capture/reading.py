@@ -124,7 +124,7 @@ class _Reader:
             return otherwise if _NO_EXAMPLE in sizes else sizes
         for symbolic, plain in ((torch.SymInt, int), (torch.SymFloat, float), (torch.SymBool, bool)):
             if isinstance(example, symbolic):
-                formula = example.node.expr  # type: ignore[attr-defined]
+                formula = example.node.expr
                 if not formula.free_symbols:
                     return plain(formula)
                 return Size(formula) if plain is int and formula.free_symbols <= self.symbols.keys() else otherwise

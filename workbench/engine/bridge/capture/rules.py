@@ -55,7 +55,7 @@ def written_by(op: Op) -> list[Value]:
     """The tensors that an operator changes in place."""
     named = named_arguments(op)
     if isinstance(op.function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        packet = getattr(op.function, "overloadpacket", op.function)
+        packet: Any = getattr(op.function, "overloadpacket", op.function)
         schemas = [getattr(packet, name)._schema for name in packet.overloads() if "out" not in name]
         changed: Any = op.inputs if any(schema.is_mutable for schema in schemas) else named.get("out")
     elif op.name.strip("_") in _ASSIGNING or (op.name.endswith("_") and op.name[-2:] != "__") or named.get("inplace"):

@@ -171,7 +171,7 @@ class Stretch:
             with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
                 weights = {
                     value: torch.empty(value.shape, dtype=value.dtype, device=value.device) for value in layout.weights
-                }  # type: ignore[arg-type]
+                }
                 module = Traceable(layout, _stand_ins(weights), dropout=False)
                 arguments = layout.blank_arguments(shapes)
                 with Counting() as counting:

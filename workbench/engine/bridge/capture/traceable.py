@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import sympy
@@ -148,11 +149,11 @@ class Traceable(nn.Module):
         kept = {*layout.part.outputs, *(value for value, _ in layout.dimensions.values())}
         for index, op in enumerate(layout.part.ops):
             with _scope(layout.modules.get(op.module, op.module)), op.autocasting():
-                args, kwargs = map_aggregate((op.args, op.kwargs), lambda item, op=op: self._fill(item, op, values))
+                args, kwargs = map_aggregate((op.args, op.kwargs), partial(self._fill, op, values))
                 if not self._dropout and rules.drops(op):
                     args, kwargs = rules.without_dropout(op, args, kwargs)
                 if str(index) in self._stand_ins:
-                    named = map_aggregate(rules.named_arguments(op), lambda item, op=op: self._fill(item, op, values))
+                    named = map_aggregate(rules.named_arguments(op), partial(self._fill, op, values))
                     rest = {name: value for name, value in named.items() if name != "input"}
                     result = self._stand_ins[str(index)](named["input"], **rest)
                 elif op.name == "_get_data_attr":
@@ -165,7 +166,7 @@ class Traceable(nn.Module):
                     del values[value]
         return tuple(values[value] for value in layout.part.outputs)
 
-    def _fill(self, item: Any, op: Op, values: Values) -> Any:
+    def _fill(self, op: Op, values: Values, item: Any) -> Any:
         if isinstance(item, Size):
             if item in values:
                 return values[item] if torch.jit.is_tracing() else int(values[item])
