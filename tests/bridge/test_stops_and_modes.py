@@ -184,3 +184,16 @@ def test_dropout_left_on_in_evaluation_drops():
     wrapped = wrap(nn.Sequential(nn.Linear(4, 400), nn.Dropout(0.5))).eval()
     wrapped.module[1].train()
     assert 0.4 < (wrapped(*BATCHES[0]) == 0).float().mean() < 0.6
+
+
+def test_a_change_through_a_view_is_noted_unless_the_graph_follows_it():
+    def formula(h, w):
+        h[:, 0] *= 2
+        h[:, 1] = 0
+        h = changed_in_place(h, w)
+        h.data.mul_(2)
+        return h * w
+
+    wrapped = wrap(model(formula))
+    wrapped(*BATCHES[0])
+    assert [note.source for note in bridge.report(wrapped).trace_notes] == ["h.data.mul_(2)"]

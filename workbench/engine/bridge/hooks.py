@@ -20,6 +20,7 @@ from workbench.engine.bridge.export import (
     static_shapes,
     symbolics,
     trace_notes,
+    view_changes,
 )
 from workbench.engine.bridge.functions import lowering, python_ops, running, tracing, weight_gradients
 from workbench.engine.bridge.kernels import exporting, half_precision, slow_operators
@@ -68,6 +69,7 @@ AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
     grad_mode.tracing_data,
     tracing.recording_functions,
     exporting.routing_operators,
+    view_changes.noting_changed_views,
     half_types.promoting_to_bfloat16,
     masked_rows.watching_masks,
     indexed_assignment.summing_repeats,
