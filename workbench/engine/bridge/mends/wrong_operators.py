@@ -199,6 +199,10 @@ _FAULTS = (
         "single_feature_norm", ("layer_norm",),
         "fails in backward on layer normalisation of one feature", lambda op: op.arguments["normalized_shape"] == [1],
     ),
+    _Fault(
+        "truncating_division", ("div",),
+        "has no gradient for a truncating division", lambda op: op.arguments.get("rounding_mode") == "trunc",
+    ),
     _Fault("softplus", ("softplus",), "has no gradient for softplus", _always),
     _Fault(
         "norm_at_zero", ("cosine_similarity", "std", "std_mean", "norm", "linalg_norm", "linalg_vector_norm"),
