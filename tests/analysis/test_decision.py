@@ -202,10 +202,13 @@ def test_a_small_saving_never_hides_a_larger_cost(compared):
     assert "25% less memory (300 against 400 MiB), but 900 MiB during set-up" in analysis.recommendation.text
 
 
-def test_dropped_checkpointing_is_said_only_of_a_traced_graph(compared):
-    graph = GraphSummary.model_construct(recomputed=0, operators={})
-    traced, guarded = (ran(50, ort=OrtReport(session={"capture": how})) for how in ("trace", "guarded"))
-    variants = {n: v.model_copy(update={"graphs": {"execution": graph}}) for n, v in (("ort", traced), (SAFE, guarded))}
+def test_dropped_checkpointing_is_said_where_nothing_is_recomputed(compared):
+    variants = {
+        name: ran(50).model_copy(
+            update={"graphs": {"execution": GraphSummary.model_construct(recomputed=nodes, operators={})}}
+        )
+        for name, nodes in (("ort", 0), ("ort:memory_optimization_level=1", 4))
+    }
     for repeated, times in ((1e6, 1), (0, 0)):
         counted = Arithmetic(step_flops=3e6, recomputed_flops=repeated, flops_per_s=1e9)
         assert said(compared(variants, arithmetic=counted)).count("checkpointing was dropped under ort:") == times

@@ -48,14 +48,13 @@ def _activations(variant: VariantResult, baseline: VariantResult) -> str:
 
 
 def _dropped_checkpointing(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
-    """A trace runs a checkpointed block like any other code. Guarded capture leaves such a block to PyTorch."""
+    """A checkpointed block goes into the graph like any other code, unless a switch leaves it to PyTorch."""
     if not (record.arithmetic and record.arithmetic.recomputed_flops):
         return
     names = [
         variant.name
         for variant, asked, measured in zip(variants, record.experiment.variants, record.variants, strict=True)
-        if variant.status == "ok" and measured.ort and (graph := measured.graphs.get("execution"))
-        if measured.ort.session.get("capture") != "guarded"
+        if variant.status == "ok" and (graph := measured.graphs.get("execution"))
         if not graph.recomputed and not asked.switches.get("allow_autograd_checkpoint")
     ]
     if names:
