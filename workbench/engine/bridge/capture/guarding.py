@@ -123,8 +123,8 @@ class _Captured:
     def __init__(self, captured: Any, module: nn.Module, weight_names: tuple[str | None, ...]) -> None:
         self.weight_names = weight_names
         self.ended_by = _ended_by(captured.compile_subgraph_reason)
-        start = captured.compile_subgraph_reason.user_stack[0]
-        self._is_whole = not self.ended_by and start.filename == __file__ and start.name.startswith("call_")
+        start = captured.compile_subgraph_reason.user_stack[:1]
+        self._is_whole = not self.ended_by and any(f.filename == __file__ and f.name.startswith("call_") for f in start)
         self._captured = captured
         self._module_names = {id(part): name for name, part in module.named_modules()}
         self._number: int | None = None
