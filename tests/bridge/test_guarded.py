@@ -175,3 +175,11 @@ def test_a_bad_batch_raises_the_models_own_error_and_is_not_held_against_ort():
         wrapped(torch.tensor([1, 20]))
     wrapped(torch.tensor([1, 2]))
     assert bridge.report(wrapped).in_pytorch == ()
+
+
+def test_a_stretch_is_checked_when_a_size_first_changes_and_then_no_more():
+    wrapped, counts = wrap(Net(lambda net, x: net.a(x)), recipe="safe"), []
+    for x in rows(3, 3, 5, 4):
+        wrapped(x)
+        counts.append(bridge.checks_made(wrapped))
+    assert counts == [1, 1, 2, 2]

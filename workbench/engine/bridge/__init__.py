@@ -12,7 +12,7 @@ from workbench.experiment.observations import OrtReport, Stage
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["end_profiling", "graph_files", "install", "report", "wrap"]
+__all__ = ["checks_made", "end_profiling", "graph_files", "install", "report", "wrap"]
 
 
 def install() -> None:
@@ -56,3 +56,10 @@ def end_profiling(wrapped: "torch.nn.Module") -> Path:
     from workbench.engine.bridge import inspection
 
     return inspection.end_profiling(wrapped)
+
+
+def checks_made(wrapped: "torch.nn.Module") -> int:
+    """Return how often a guarded module has built or checked a stretch. A step that does so is part of set-up."""
+    from workbench.engine.bridge import inspection
+
+    return inspection.checks_made(wrapped)

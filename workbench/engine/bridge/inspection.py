@@ -51,6 +51,11 @@ def report(wrapped: torch.nn.Module) -> OrtReport:
     )
 
 
+def checks_made(wrapped: torch.nn.Module) -> int:
+    capture = _training_manager(wrapped).setup.capture
+    return capture.sessions.checks_made() if capture else 0
+
+
 def _running(manager: managers.Training) -> list[Any]:
     """The managers whose sessions have run the training steps."""
     if capture := manager.setup.capture:

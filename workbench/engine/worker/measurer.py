@@ -27,7 +27,7 @@ class Measurer:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._steps_done = 0
+        self._steps_done = self._checks_made = self._setup_bytes = self._host_bytes = 0
         self._cores: set[int] | None = None
 
     def build(self) -> None:
@@ -49,9 +49,7 @@ class Measurer:
         self._training.attach_backend()
         wrap_s = time.perf_counter() - began
         steps, curve = self.train(1)
-        self._setup_bytes = self._memory.peak_bytes()
-        self._host_bytes = process_memory.status_bytes("VmHWM")
-        self._memory.restart_peak()
+        self._end_setup()
         first_step_s = wrap_s + steps.step_ms[0] / 1000
         # A larger OpenMP pool ends and starts threads as it goes, and those would inherit the main thread's cores.
         if self._training.device.type != "cuda" and torch.get_num_threads() == 2:
@@ -82,6 +80,8 @@ class Measurer:
                 training.optimizer.zero_grad()
                 spans = clock.stop()
 
+            if self._checks_made != training.checks_made():
+                self._end_setup()
             step_ms.append(round(sum(spans), 5))
             forward_ms += sum(spans[0:-1:2])
             backward_ms += sum(spans[1:-1:2])
@@ -190,6 +190,13 @@ class Measurer:
                 unfinished.unlink()
             return self._steps_done, getattr(cause, "strerror", None) or str(error)
         return self._steps_done, ""
+
+    def _end_setup(self) -> None:
+        """Put the peak so far down to set-up."""
+        self._checks_made = self._training.checks_made()
+        self._setup_bytes = max(self._setup_bytes, self._memory.peak_bytes())
+        self._host_bytes = max(self._host_bytes, process_memory.status_bytes("VmHWM"))
+        self._memory.restart_peak()
 
     def _backward(self, loss: torch.Tensor) -> None:
         self._training.backward(loss)

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import gc
 from collections.abc import Iterable
 
 import torch
@@ -71,6 +72,10 @@ def timeline(training: Training) -> tuple[MemoryPoint, ...]:
     weights = _bytes([*module.parameters(), *module.buffers()])
     state = _bytes(value for values in optimizer.state.values() for value in values.values())
     batch = training.next_batches()[0]
+    if training.checks_made():  # A guarded variant may need more set-up for this batch, and leaves garbage from it.
+        training.backward(training.forward(batch))
+        optimizer.zero_grad()
+        gc.collect()
     start = memory.live_bytes()
 
     def point(phase: Phase) -> MemoryPoint:

@@ -69,6 +69,14 @@ class Training:
             # Without the search, any parameter that a step leaves without a gradient is an error.
             self._call = nn.parallel.DistributedDataParallel(self.backend, find_unused_parameters=True)
 
+    def checks_made(self) -> int:
+        """Changes in any step in which a guarded variant goes on with its set-up, as for a new size. Else 0."""
+        if self.job.variant.backend != "ort":
+            return 0
+        from workbench.engine import bridge
+
+        return bridge.checks_made(self.backend)
+
     def next_batches(self) -> list[Batch]:
         """The batches of one optimizer step, on the device."""
         with refusing():

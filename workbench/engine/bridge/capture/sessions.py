@@ -27,6 +27,9 @@ class Sessions:
     def is_full(self) -> bool:
         return len(self._graphs) >= MOST_SESSIONS
 
+    def checks_made(self) -> int:
+        return sum(len(stretch.checked_ns) for stretch in self._graphs)
+
     def open(self, layout: Layout, values: Values, written: frozenset[object], training: bool, alone: bool) -> Stretch:
         """Return a stretch that is built and checked. `alone` says that it is all of the model."""
         if self.is_full():
