@@ -59,8 +59,8 @@ def measure(model: str, size: str, seconds: float, clock: Callable[[], float]) -
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", default=list(catalog.BUILTINS))
-    parser.add_argument("--size", default="tiny")
-    parser.add_argument("--seconds", type=float, default=8, help="of timed steps, for each model")
+    parser.add_argument("--size", default="small")
+    parser.add_argument("--seconds", type=float, default=30, help="of timed steps, for each model")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with OMP_NUM_THREADS=1")
     options = parser.parse_args()
     clock = time.process_time if options.cpu_time else time.perf_counter

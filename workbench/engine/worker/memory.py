@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import gc
 from collections.abc import Iterable
 
 import torch

@@ -58,7 +58,8 @@ class Capture:
         self.sessions, self.ledger = Sessions(switches, graph_dir, profile_prefix), Ledger()
         self.was_whole = False
         """Whether one graph held all of the last call."""
-        self._weights: dict[int, tuple[str, Tensor]] = {}
+        self._weights: dict[str, nn.Parameter] = {}
+        self._names: dict[int, str] = {}
         self._programs: dict[_Key, Program] = {}
         tag = str(next(_serial))
         self._layers, self._compiled = Layers(tag), torch.compile(own_copy(_call, f"call_{tag}"), backend=_backend)
@@ -82,16 +83,18 @@ class Capture:
 
     def weight_names(self, args: Sequence[Any]) -> tuple[str | None, ...]:
         """For each of a graph's arguments, its name if it is one of the module's weights."""
-        if any(type(arg) is nn.Parameter and id(arg) not in self._weights for arg in args):
-            earlier = self._weights
-            self._weights = {id(weight): (name, weight) for name, weight in self.module.named_parameters()}
-            replaced = {name for key, (name, _) in earlier.items() if key not in self._weights}
-            self._drop([key for key in self._programs if not replaced.isdisjoint(key.weights)])
-        return tuple(self._weights.get(id(arg), (None,))[0] for arg in args)
+        weights = dict(self.module.named_parameters())
+        replaced = {name for name, weight in self._weights.items() if weights.get(name) is not weight}
+        self._drop([key for key in self._programs if not replaced.isdisjoint(key.weights)])
+        self._weights, self._names = weights, {id(weight): name for name, weight in weights.items()}
+        return tuple(map(self._names.get, map(id, args)))
 
     def program(self, captured: "_Captured", args: Sequence[Any], in_training: bool) -> Program:
         """Layers of one class may share a graph, but each has its own sessions and its own names in them."""
-        key = _Key(captured.number(), self.weight_names(args), in_training)
+        key = _Key(captured.number(), tuple(map(self._names.get, map(id, args))), in_training)
+        if program := self._programs.get(key):
+            return program
+        key = key._replace(weights=self.weight_names(args))  # A weight may be new.
         if key not in self._programs:
             graph = captured.read(self.sessions.switches["allow_autograd_checkpoint"])
             self._drop([old for old, program in self._programs.items() if _supersedes(key, graph, old, program.graph)])
