@@ -51,7 +51,7 @@ def exported(export: Callable[[], Any], setup: Setup, arguments: Mapping[str, An
     if sharing is None or sharing.module is not setup.module or sharing.outcome != "none" or not setup.training:
         return export()
     sharing.outcome = "traced"
-    plain = {name: value for name, value in arguments.items() if isinstance(value, int | str)}
+    plain: dict[str, Any] = {name: value for name, value in arguments.items() if isinstance(value, int | str)}
     # `wrap` reads some switches before the export, and changes the module by them.
     plain |= {"parts": [name for name, _ in setup.module.named_modules()], "loss": setup.switches["loss_as_submodule"]}
     folder = sharing.folder / _hash(plain)
