@@ -210,16 +210,6 @@ def test_an_error_names_the_cure_only_if_pytorch_runs_the_batch():
     assert "recipe" not in str(error.value)
 
 
-@pytest.mark.parametrize(("packed", "cause"), [(False, "bidirectional RNN"), (True, "PackedSequence")])
-def test_an_rnn_that_ort_cannot_train_fails_with_the_cause(packed, cause):
-    def recur(model, y):
-        lengths = (y[:, :, 0] < 1e6).sum(0)
-        return model.rnn(nn.utils.rnn.pack_padded_sequence(y, lengths, enforce_sorted=False) if packed else y)[1]
-
-    with pytest.raises(Exception, match=rf"(?s){cause}.*recipe=safe"):
-        wrap(Model(recur, rnn=nn.GRU(4, 2, bidirectional=not packed)))(randn(3, 2, 4))
-
-
 def noisy(model, y):
     y = y * torch.randint(1, 5, y.shape) * torch.empty_like(y).bernoulli_(0.5)
     return model.norm(nn.functional.dropout(y, 0.5) + torch.randn_like(y)).sin().mean()
@@ -249,6 +239,17 @@ def test_the_check_raises_at_the_step_that_differs(rate):
     wrapped(randn(3, 4), torch.tensor(-1))
     with pytest.raises(MismatchError, match=r"At step 3.*gradient of layer\.weight is off by 100.0%.*recipe=safe"):
         wrapped(randn(3, 4), torch.tensor(-1))
+
+
+def test_the_check_does_not_move_a_moving_average():
+    def distil(model, y):
+        with torch.no_grad():
+            model.teacher.mul_(0.5)
+        return y * model.teacher
+
+    module = Model(distil, teacher=nn.Parameter(torch.ones(4), requires_grad=False))
+    workbench.wrap(module, recipe="safe", check_every=1)(randn(3, 4))
+    assert module.teacher.tolist() == [0.5] * 4
 
 
 def test_the_check_sees_state_that_stands_still():

@@ -51,7 +51,7 @@ def checked_function(manager: Any, stock: Any) -> type[torch.autograd.Function]:
                 ctx.run.check_first_backward()
             else:
                 ctx.run_info = ctx.run.repeat()
-            if not torch._C._autograd._get_current_graph_task_keep_graph():  # type: ignore[attr-defined]
+            if not torch._C._autograd._get_current_graph_task_keep_graph():
                 ctx.run = None
             return stock.backward(ctx, *gradients)
 

@@ -40,7 +40,7 @@ class Wrapped(ORTModule):
         def forward(wrapped: Wrapped, /, *args: Any, **kwargs: Any) -> Any:
             return wrapped._run(*args, **kwargs)
 
-        vars(self).update(_run=run, forward=forward.__get__(self))
+        self.__dict__.update(_run=run, forward=forward.__get__(self))
 
     @property
     def training(self) -> bool:

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -22,9 +22,9 @@ Change = tuple[str, torch.nn.Module, str]
 
 
 class Snapshot:
-    """A module's attributes and buffers, and the random generators. Leaving the block puts them back."""
+    """A module's attributes and buffers, any `weights`, and the random generators. Leaving the block restores them."""
 
-    def __init__(self, root: torch.nn.Module) -> None:
+    def __init__(self, root: torch.nn.Module, weights: Iterable[torch.Tensor] = ()) -> None:
         self._random_states = get_random_states()
         self._modules = [(name, module, dict(vars(module))) for name, module in root.named_modules()]
         self._containers = [
@@ -33,7 +33,7 @@ class Snapshot:
             for attribute, value in attributes.items()
             if (container := _container(value)) is not None
         ]
-        self._buffers = [(buffer, buffer.detach().clone()) for buffer in root.buffers()]
+        self._buffers = [(buffer, buffer.detach().clone()) for buffer in (*root.buffers(), *weights)]
 
     def __enter__(self) -> "Snapshot":
         return self

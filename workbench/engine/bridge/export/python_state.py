@@ -51,7 +51,7 @@ def noting_python_state(setup: Setup) -> Iterator[None]:
         kind = type(value)
         if kind.__dictoffset__ and kind not in followed and not isinstance(value, _FOLLOWED_BY_NAME):
             followed.add(kind)
-            own = kind.__getattribute__
+            own: Any = kind.__getattribute__
 
             def read_member(owner: object, attribute: str) -> Any:
                 members.add(f"{type(owner).__qualname__}.{attribute}")

@@ -5,6 +5,7 @@ an input holds an infinity or a NaN.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,7 +42,7 @@ def multi_tensor_adam(
         for gradient, weight in zip(gradients, weights, strict=True)
     ]
     count = torch.full((), step if bias_correction else _PAST_ANY_BIAS, dtype=torch.float32, device=weights[0].device)
-    kernel = torch._fused_adam_ if mode == _L2 else torch._fused_adamw_
+    kernel: Any = torch._fused_adam_ if mode == _L2 else torch._fused_adamw_
     if mode == _TRANSFORMERS:  # It decays after the update, and so shrinks the update as well.
         kept = 1 - lr * weight_decay or 1e-30
         lr, weight_decay = lr * kept, weight_decay / kept
@@ -82,7 +83,7 @@ def unscale_fp16_grads_into_fp32_grads(
             master.grad = torch.zeros_like(master)
     gradients = [gradient for gradient, _ in pairs]
     _flag(found_inf, gradients)
-    torch._foreach_add_([master.grad for _, master in pairs], gradients, alpha=1 / scale)  # type: ignore[arg-type]
+    torch._foreach_add_([master.grad for _, master in pairs], gradients, alpha=1 / scale)  # type: ignore[misc]
 
 
 def _flag(found_inf: Tensor, tensors: list[Tensor]) -> None:

@@ -53,7 +53,7 @@ class Checked:
         return self._run(*args, **kwargs)
 
     def _check(self, args: Any, kwargs: Any) -> None:
-        with Snapshot(self._module), torch.no_grad():
+        with self._snapshot(), torch.no_grad():
             device = next(self._module.parameters(), torch.empty(0)).device
             before = randomness.random_state(device)
             self._module(*_copies(args), **_copies(kwargs))
@@ -70,13 +70,17 @@ class Checked:
                 f"{cure(self._switches)}"
             )
 
+    def _snapshot(self) -> Snapshot:
+        """Forward may change weights too, as it does those of a moving-average teacher."""
+        return Snapshot(self._module, self._module.parameters())
+
     def _pass(self, run: Callable[..., Any], args: Any, kwargs: Any, only: Mapping[str, Tensor] | None) -> _Pass:
         """Forward and backward. ORT may leave outputs out, as `loss_as_submodule` does, so PyTorch's are `only` its."""
         args, kwargs = _copies((args, kwargs))
         wanted: dict[str, Tensor] = dict(self._module.named_parameters())
         wanted |= {f"input {name}": tensor for name, tensor in _named((args, kwargs)).items()}
         wanted = {name: tensor for name, tensor in wanted.items() if tensor.requires_grad}
-        with Snapshot(self._module) as snapshot:
+        with self._snapshot() as snapshot:
             outputs = {name: out for name, out in _named(run(*args, **kwargs)).items() if only is None or name in only}
             attributes = [f"{name}.{attribute}".lstrip(".") for name, _, attribute in snapshot.changed_attributes()]
             buffers = {name: buffer.detach().clone() for name, buffer in self._module.named_buffers()}

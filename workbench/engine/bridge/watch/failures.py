@@ -14,11 +14,6 @@ from workbench.engine.bridge.export.source import MACHINERY
 from workbench.engine.bridge.watch.advice import cure
 from workbench.errors import InputError
 
-_RNN_LIMITS = {
-    "only supports the forward direction": "ORT cannot train a bidirectional RNN",
-    "_jit_pass_onnx_peephole": "The exporter cannot follow a PackedSequence through an RNN",
-}
-
 
 def explain(error: Exception, setup: Setup, run_in_pytorch: Callable[[], object]) -> None:
     """Rewrite the error's message, unless PyTorch fails on this call too."""
@@ -30,24 +25,20 @@ def explain(error: Exception, setup: Setup, run_in_pytorch: Callable[[], object]
             run_in_pytorch()
     except Exception:
         return
-    cause = _cause(error, setup)
+    cause = _cause(error)
     # ORT pastes the traceback of a failed export into its message. Python prints it anyway, as the error's context.
-    if starts := list(re.finditer(r"^[\w.]+(Error|Exception): ", message, re.MULTILINE)):
-        message = message[starts[-1].end() :] if "Traceback (most recent call last)" in message else message
+    if starts := list(re.finditer(r"^(?:\w+\.)*(\w+(?:Error|Exception)): ", message, re.MULTILINE)):
+        message = message[starts[-1].start(1) :] if "Traceback (most recent call last)" in message else message
     frozen = [f"{note.file}:{note.line}: {note.text}." for note in setup.trace_notes if note.kind != "hook"]
     lines = f"{cause}: {message}" if cause else message, *frozen[:3], f"PyTorch runs this batch. {cure(setup.switches)}"
     error.args = ("\n".join(lines),)
 
 
-def _cause(error: Exception, setup: Setup) -> str:
-    if any(isinstance(module, torch.nn.RNNBase) for module in setup.module.modules()):
-        for sign, limit in _RNN_LIMITS.items():
-            if sign in str(error):
-                return limit
+def _cause(error: Exception) -> str:
     for frame, line in _frames(error):
         file, node = frame.f_code.co_filename, frame.f_locals.get("node")
         if isinstance(node, torch.Node):
-            stack = re.findall(r"^(\S.*)\((\d+)\): ", node.sourceRange(), re.MULTILINE)
+            stack = re.findall(r"^(\S.*)\((\d+)\): ", str(node.sourceRange()), re.MULTILINE)
             place = next((f" at {file}:{line}" for file, line in stack if not file.startswith(MACHINERY)), "")
             return f"The exporter cannot translate {node.kind()}{place}"
         if isinstance(node, onnx.NodeProto) and file.endswith("symbolic_shape_infer.py"):
