@@ -18,9 +18,10 @@ LARGEST_HASHED_BYTES = 256 << 20
 """A larger file goes by its size and the time of its last change."""
 UNKNOWN = "changed while it was read"
 
+# Gradio turns the Hub's telemetry off, which must not keep the command line from refining what the app ran.
 _LIBRARY_VARIABLE = re.compile(
     r"(OMP|GOMP|KMP|MKL|OPENBLAS|ONEDNN|DNNL|ATEN|TORCH|PYTORCH|TRITON|CUDA|CUBLAS|CUDNN|NCCL|NVIDIA|ORT(?!_WORKBENCH)"
-    r"|HF_|HUGGINGFACE|TRANSFORMERS|LD_|MALLOC|GLIBC|PYTHON|XDG_CACHE|HOME$)"
+    r"|HF_(?!HUB_DISABLE_TELEMETRY)|HUGGINGFACE|TRANSFORMERS|LD_|MALLOC|GLIBC|PYTHON|XDG_CACHE|HOME$)"
 )
 _NOT_THE_WORKLOAD = {"variants", "budget_s", "steps", "timeout_s"}
 
