@@ -53,6 +53,7 @@ CASES = [
     ("frozen_length", lambda h, w: h * w * torch.arange(len(h)).view(-1, 1, 1) / len(h[h > 0])),
     ("cross_entropy_form", lambda h, w: F.cross_entropy(h * w, (h[:, 0] > 0).long(), label_smoothing=0.1)),
     ("truncating_division", lambda h, w: torch.div(h, w, rounding_mode="trunc")),
+    ("trained_target", lambda h, w: F.kl_div(h, (h * w).exp(), reduction="sum")),
     ("softplus", lambda h, w: F.softplus(h * w)),
     ("broadcast_put", put(lambda h: (slice(None), 1), lambda h, w: w)),
     ("broadcast_put", lambda h, w: (h[0] * 2).index_put((PICKS,), w)),

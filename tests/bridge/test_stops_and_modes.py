@@ -153,6 +153,12 @@ def test_running_statistics_and_counter(settings):
     torch.testing.assert_close(wrapped.state_dict(), module.state_dict())
 
 
+def test_an_empty_batch_is_counted_too():
+    wrapped = wrap(nn.BatchNorm1d(4))
+    wrapped(randn(0, 4))
+    assert wrapped.module.num_batches_tracked == 1
+
+
 def test_batch_norm_without_running_statistics():
     wrapped, _ = assert_same_state(Twice(nn.BatchNorm1d(4, track_running_stats=False)))
     assert mend_names(wrapped) == {"untracked_batch_norm"}

@@ -41,7 +41,7 @@ def _is_lost(node: Any) -> bool:
     """A change whose result is used is taken to be written back, as in `x[0] *= 2`."""
     if not re.fullmatch(r"aten::\w*[^_]_", node.kind()) or any(value.uses() for value in node.outputs()):
         return False
-    value, views, is_read = node.inputsAt(0), set(), False
+    value, views, is_read = node.inputsAt(0), set[str](), False
     while value.node().kind() in _VIEWS and not (is_read and views <= _SLICES):
         views.add(value.node().kind())
         value = value.node().inputsAt(0)

@@ -92,26 +92,37 @@ def measure_batches(model: onnx.ModelProto, setup: Setup) -> Mend | None:
 
 def averaging(processed: PostExportProcessedModelInfo, setup: Setup) -> None:
     """Have each run of this graph end by updating the running statistics."""
-    if not setup.batch_norms:
-        return
     layers = {
         f"{name}.running_mean": module
         for name, module in setup.module.named_modules(prefix="_original_module")
         if isinstance(module, _BatchNorm)
     }
     updates, restore = [(update, layers.get(update.mean)) for update in setup.batch_norms], processed.restore_outputs
+    # Where PyTorch runs the operator, as for an empty batch, it does the averaging, but not the counting.
+    calls = (node for node in processed._post_export_processed_model.graph.node if node.op_type == "PythonOp")
+    called = [layers[name] for node in calls if _is_batch_norm(node) for name in node.input if name in layers]
+    if not updates and not called:
+        return
 
     def average_and_restore(outputs: Sequence[torch.Tensor]) -> Any:
+        for layer in (layer for layer in called if layer.training):
+            _count_batch(layer)
+        if not updates:
+            return restore(outputs)
         inputs = processed._buffer_for_ort_runs
         sizes = [len(inputs[name]) for update, _ in updates for name in (update.mean, update.variance)]
         measured = iter(outputs[-1].detach().split(sizes))
-        for update, layer in updates:
-            momentum = update.momentum if layer is None else _count_batch(layer)
+        for update, owner in updates:
+            momentum = update.momentum if owner is None else _count_batch(owner)
             for running in (inputs[update.mean].data, inputs[update.variance].data):  # no new version, as in PyTorch
                 running.lerp_(next(measured).to(running.dtype), momentum)
         return restore(outputs[:-1])
 
     processed.restore_outputs = average_and_restore
+
+
+def _is_batch_norm(call: onnx.NodeProto) -> bool:
+    return attributes(call)["func_name"] == "aten::batch_norm"
 
 
 def _count_batch(layer: Any) -> float:

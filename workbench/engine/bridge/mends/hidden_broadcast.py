@@ -124,7 +124,7 @@ def _shapes_for(model: onnx.ModelProto, setup: Setup, batch: Batch) -> dict[str,
         if not found["comment"]:  # one of ORT's own markers
             inference._infer_PythonOp(node)
             return
-        shapes = ((), *calls_of(setup)[int(found["comment"])].output_shapes)
+        shapes: tuple[Shape, ...] = ((), *calls_of(setup)[int(found["comment"])].output_shapes)
         if batch is not setup.input_shapes:  # A call's sizes are only known for the traced batch.
             shapes = tuple(tuple(f"{node.name}_{axis}" for axis in range(len(shape))) for shape in shapes)
         kinds = (onnx.TensorProto.INT64, *found["output_tensor_types"])

@@ -76,7 +76,7 @@ def _spelt_out(setup: Setup, x: torch.Tensor, indices: Any, values: Any) -> tupl
     parts = indices if isinstance(indices, tuple) else (indices,)
     with trace_paused():
         shape = x[indices].shape
-        given = values.shape if isinstance(values, torch.Tensor) else ()
+        given = values.shape if isinstance(values, torch.Tensor) else torch.Size()
     broadcasts = bool(given) and given != shape
     if any(part is ... for part in parts) and any(map(_is_array, parts)):
         named = sum(part.dim() if _is_mask(part) else part is not None for part in parts if part is not ...)

@@ -125,8 +125,8 @@ def _narrowed(initialize: Callable[..., None]) -> Callable[..., None]:
             for field in ("onnx_graph_input_names_require_grad", "onnx_graph_input_names_require_grad_user_defined"):
                 setattr(processed, field, [name for name in getattr(processed, field) if name in setup.needs_gradient])
         initialize(manager, processed)
-        has_stops = setup and any(map(stop_kind, processed._post_export_processed_model.graph.node))
-        if has_stops and setup.switches["log_level"] == "WARNING":  # ORT would warn of each node before a stop
+        has_stops = any(map(stop_kind, processed._post_export_processed_model.graph.node))
+        if setup and has_stops and setup.switches["log_level"] == "WARNING":  # ORT warns of each node before a stop
             onnxruntime.set_default_logger_severity(_ERRORS_ONLY)
 
     return narrow_and_initialize

@@ -44,7 +44,7 @@ def mend_moved_selection(model: onnx.ModelProto, setup: Setup) -> Mend | None:
     edit = Editor(model)
     for node in edit.each(*_BROADCASTING):
         for position, operand in enumerate(node.input):
-            if lacks := missing.get((node.output[0], position)):
+            if lacks := missing.get((node.output[0], position), 0):
                 node.input[position] = edit.with_axes("Unsqueeze", operand, list(range(lacks)))
                 edit.keep()
     text = "Stock ORTModule can fail on a selection along the axis of a bias, as in linear(x)[..., 0]."

@@ -88,8 +88,12 @@ def _has_empty_tensor(operator: Operator) -> bool:
     return _has_float_result(operator) and any(0 in shape and len(shape) > 1 for shape in shapes)
 
 
+def _is_float(kind: Any) -> bool:
+    return isinstance(kind, torch.TensorType) and (kind.dtype() or torch.int64).is_floating_point
+
+
 def _has_float_result(operator: Operator) -> bool:
-    return any(isinstance(kind, torch.TensorType) and kind.dtype().is_floating_point for kind in operator.results)
+    return any(map(_is_float, operator.results))
 
 
 def _reduces_a_scalar(operator: Operator) -> bool:
@@ -203,6 +207,10 @@ _FAULTS = (
         "truncating_division", ("div",),
         "has no gradient for a truncating division", lambda op: op.arguments.get("rounding_mode") == "trunc",
     ),
+    _Fault(
+        "trained_target", ("kl_div",),
+        "can get the gradient of kl_div's target wrong", lambda op: "target" in op.trained,
+    ),
     _Fault("softplus", ("softplus",), "has no gradient for softplus", _always),
     _Fault(
         "norm_at_zero", ("cosine_similarity", "std", "std_mean", "norm", "linalg_norm", "linalg_vector_norm"),
@@ -244,7 +252,7 @@ def _has_other_shape(result: Any, traced: Any) -> bool:
         return False
     kind, sizes = result.type(), traced.sizes()
     exported = kind.varyingSizes() if isinstance(kind, torch.TensorType) else None
-    if exported is None or sizes is None or not traced.dtype().is_floating_point:
+    if exported is None or sizes is None or not _is_float(traced):
         return False
     return len(exported) != len(sizes) or any(ours not in (None, size) for ours, size in zip(exported, sizes))  # noqa: B905
 
