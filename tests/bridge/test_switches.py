@@ -24,6 +24,8 @@ VALUES = {
     "fallback_policy": "FALLBACK_UNSUPPORTED_ONNX_MODEL",
     "log_level": "FATAL",
     "onnx_prefix": "other",
+    "capture": "guarded",
+    "recipe": "safe",
     "torch_kernels": "+".join(SWITCHES["torch_kernels"].choices),
 }
 FILES = {"memory_optimizer_config_file_path": ["BiasGelu+:1:-1"], "json_config_path": {"OnnxOpsetVersion": 18}}
