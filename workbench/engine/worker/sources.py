@@ -28,7 +28,10 @@ def module_files() -> dict[str, str]:
 
 
 def own_modules() -> set[str]:
-    return {file for file in module_files().values() if is_the_users(file) and os.path.isfile(file)}
+    """Without the code that compilers generate during a comparison."""
+    generated = tuple(f"{os.environ[name]}/" for name in ("TMPDIR", "TORCHINDUCTOR_CACHE_DIR") if name in os.environ)
+    files = (file for file in module_files().values() if is_the_users(file) and not file.startswith(generated))
+    return set(filter(os.path.isfile, files))
 
 
 @contextlib.contextmanager
