@@ -27,6 +27,10 @@ def scores(h, w):
     return total + h.tanh()
 
 
+def centred(h):
+    return h - h.mean((0, 1, 2), keepdim=True)
+
+
 def assigned(h):
     result = h.clone()
     result[:, 2:] *= 2
@@ -42,6 +46,9 @@ NEEDS_MEND = [
     ("broadcast_where", lambda h, w: torch.where(h > 0, h, w) * w),
     ("broadcast_pow", lambda h, w: (w.abs() + 1) ** torch.ones(2, 6) * h.sum()),
     ("scaled_sum", scores),
+    ("scalar_gradient", lambda h, w: (centred(h * w).square().sum((0, 1, 2)) / 9).sqrt() * w),
+    ("scalar_gradient", lambda h, w: centred(h * w).square().mean((0, 1, 2)).pow(1.5) * w),
+    ("scalar_gradient", lambda h, w: torch.masked.std(h * w, correction=0) * w),
     ("partly_used_split", lambda h, w: h.unbind(1)[2] * w),
     ("partly_used_split", lambda h, w: h.chunk(3, -1)[1] + w[0]),
     ("partly_used_split", lambda h, w: h.split(3, -1)[1] * (h.split(3, -1)[0] > 0) + w[0]),

@@ -72,7 +72,8 @@ def test_a_toggle_costs_one_build_and_one_export_and_fresh_reuses_nothing(compar
     before, (_, after, toggled) = first.variants[1], second.variants
     assert set(after.reused) == {"setup", "memory", "graphs", "export", "parity", "profile"}
     assert (toggled.reused, toggled.switches["allow_spinning"].effect) == ((), "applied")
-    assert (after.parity, after.memory) == (before.parity, before.memory)
+    assert (after.parity.verdict, after.memory) == ("match", before.memory)
+    assert second.record.variants[1].check == first.record.variants[1].check
     assert second.record.variants[1].first_step_s == first.record.variants[1].first_step_s
     assert after.step_ms != before.step_ms
     assert after.losses[:4] == before.losses[:4]

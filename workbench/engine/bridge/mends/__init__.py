@@ -5,6 +5,7 @@ from workbench.engine.bridge.mends.attention_dropout import mend_attention_dropo
 from workbench.engine.bridge.mends.broadcast import mend_pow, mend_where
 from workbench.engine.bridge.mends.hidden_broadcast import forget_result_sizes, mend_hidden_broadcast
 from workbench.engine.bridge.mends.moved_selection import mend_moved_selection
+from workbench.engine.bridge.mends.scalar_gradients import mend_scalar_gradient
 from workbench.engine.bridge.mends.scaled_sum import mend_scaled_sum
 
 MENDS = (
@@ -15,6 +16,7 @@ MENDS = (
     mend_scaled_sum,
     mend_where,
     mend_pow,
+    mend_scalar_gradient,
     operator_forms.mend_plain_layer_norm,
     missing_gradients.mend_shared_operand,
     operator_forms.mend_same_padding,
