@@ -78,5 +78,7 @@ class Started(Frozen):
     loss: float
     code: frozenset[str]
     """The user's modules that have been imported by now."""
+    libraries: tuple[str, ...] = ()
+    """The installed modules that the first step imported."""
     export: Literal["none", "traced", "written", "read"] = "none"
     """Whether the export was written for other workers, or read from one."""

@@ -196,7 +196,7 @@ class Run:
             if index is not None:
                 self._logs[index].add(purpose, worker.output.text(wait_s=0.1))
 
-        worker = Worker(self.source.server(variant.backend), full_job, self.cancel, closed)
+        worker = Worker(self.source.server(variant, full_job.cold), full_job, self.cancel, closed)
         self._workers.add(worker)
         try:
             worker.call("build")
@@ -219,6 +219,7 @@ class Run:
         finally:
             self.source.check_unchanged()
         self.source.add_code(started.code)
+        self.source.add_libraries(variant or self.variant(index), started.libraries)
         self.cache.depend_on(self.source.read_later)
         self.update(workload=self.record.workload or started.workload, sources=self.record.sources | self.source.files)
         self.launch_s[index] = time.monotonic() - began

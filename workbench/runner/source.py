@@ -9,14 +9,16 @@ from typing import Any
 
 from workbench.experiment.protocol import Built, Digests, Job
 from workbench.experiment.record import Environment
+from workbench.experiment.spec import Variant
 from workbench.inputs import catalog
 from workbench.runner import fingerprint
 from workbench.runner.cancel import Cancel
 from workbench.runner.fork_server import ForkServer
-from workbench.runner.pool import Pool, load
+from workbench.runner.pool import Imports, Pool, load
 from workbench.runner.process import WorkerError
 
 _ORTMODULE = ("workbench.engine.bridge:install", "workbench.engine.bridge.wrapping")
+_WORTH_A_SERVER = 100
 
 
 class SourceChangedError(Exception):
@@ -30,7 +32,8 @@ class Source:
         self._pool, self._job, self._cancel = pool, job, cancel
         self._experiment = job.experiment
         self._servers: list[ForkServer] = []
-        self._ort: ForkServer | None = None
+        self._branches: dict[Imports, ForkServer] = {}
+        self._first_step_imports: dict[object, Imports] = {}
         self._began_ns = 0
         self.files: dict[str, str] = {}
         """The hash of each of the user's files that the workload has read."""
@@ -66,14 +69,18 @@ class Source:
             # What the build itself wrote, it will write again.
             self._watch({*built.code, *(path for path in built.data if (_saved_ns(path) or 0) < self._began_ns)})
 
-    def server(self, backend: str) -> ForkServer:
+    def server(self, variant: Variant, cold: bool = False) -> ForkServer:
         """Eager's workers never see ORTModule, which patches torch on import."""
-        if backend != "ort":
+        if variant.backend != "ort":
             return self._plain
-        if self._ort is None:
-            self._servers.append(server := ForkServer(self._plain))
-            self._ort = server if load(server, _ORTMODULE, self._cancel) else self._plain
-        return self._ort
+        ort = self._branch(self._plain, _ORTMODULE)
+        later = () if cold else self._first_step_imports.get(_capture(variant), ())
+        return self._branch(ort, later) if len(later) >= _WORTH_A_SERVER else ort
+
+    def add_libraries(self, variant: Variant, names: Imports) -> None:
+        """Take note of what a first step imported. With guarded capture, that takes longer than the step itself."""
+        if variant.backend == "ort":
+            self._first_step_imports.setdefault(_capture(variant), names)
 
     def add_code(self, files: frozenset[str]) -> None:
         """Take note of the modules that a worker has imported."""
@@ -95,6 +102,12 @@ class Source:
     def close(self) -> None:
         while self._servers:
             self._servers.pop().close()
+
+    def _branch(self, parent: ForkServer, names: Imports) -> ForkServer:
+        if names not in self._branches:
+            self._servers.append(server := ForkServer(parent))
+            self._branches[names] = server if load(server, names, self._cancel) else parent
+        return self._branches[names]
 
     def _watch(self, paths: Iterable[str]) -> None:
         """With no time at first, so that the first check compares their contents."""
@@ -137,6 +150,10 @@ class Source:
 
     def _ask(self, server: ForkServer, method: str, *arguments: object) -> Any:
         return server.ask(method, *arguments, cancel=self._cancel, timeout_s=self._experiment.timeout_s)
+
+
+def _capture(variant: Variant) -> object:
+    return variant.switches.get("capture"), variant.switches.get("recipe")
 
 
 def _saved_ns(path: str) -> int | None:

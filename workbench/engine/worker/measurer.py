@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 import time
 from pathlib import Path
 
@@ -43,7 +44,7 @@ class Measurer:
 
     def start(self) -> Started:
         """Wrap the model and take the first step, in which it is exported or compiled."""
-        sharing = self._training.share_export()
+        sharing, modules = self._training.share_export(), set(sys.modules)
         self._memory.restart_peak()
         began = time.perf_counter()
         self._training.attach_backend()
@@ -61,6 +62,7 @@ class Measurer:
             workload=workload,
             loss=curve.losses[0],
             code=frozenset(sources.own_modules()),
+            libraries=sources.libraries_since(modules),
             export=sharing.outcome if sharing else "none",
         )
 

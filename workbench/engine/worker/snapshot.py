@@ -52,12 +52,11 @@ def take(job: Job) -> Built:
             linecache.cache[file] = (0, None, lines, file)
     added_bytes = process_memory.status_bytes("VmRSS") - before_bytes
     _taken = _Snapshot(finish, threads[-1], random.getstate(), _positions(held), added_bytes)
-    files = sources.module_files()
     return Built(
         can_fork=_survives_a_fork(held),
         code=frozenset(sources.own_modules()),
         data=frozenset(filter(os.path.isfile, read)),
-        libraries=tuple(name for name in files if name not in modules and files[name].startswith(sources.INSTALLED)),
+        libraries=sources.libraries_since(modules),
         variables_set=frozenset(name for name, value in os.environ.items() if environment.get(name) != value),
     )
 

@@ -7,7 +7,7 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import workbench
@@ -25,6 +25,11 @@ def module_files() -> dict[str, str]:
     """The file of each imported module. Read from `vars`, since lazy modules import on any other access."""
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
     return {name: file for name, file in files.items() if isinstance(file, str) and os.path.isabs(file)}
+
+
+def libraries_since(before: Container[str]) -> tuple[str, ...]:
+    """The installed modules that have been imported, apart from these."""
+    return tuple(name for name, file in module_files().items() if name not in before and file.startswith(INSTALLED))
 
 
 def own_modules() -> set[str]:
