@@ -81,7 +81,8 @@ def _operators_with_cpu_kernels() -> list[Any]:
 
 def _untraced(kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The tracer pauses within the operators that it records, but would record the insides of others, like `item`."""
-    state = torch._C._get_tracing_state()
+    if (state := torch._C._get_tracing_state()) is None:  # Under a dispatch mode, even setting it to None fails.
+        return kernel(*args, **kwargs)
     torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:
         return kernel(*args, **kwargs)
