@@ -91,10 +91,11 @@ def narrow() -> bool:
     with comparing() as compare:
         clock = Stopwatch()
         twin = compare("gpt2", "eager", "eager", budget=60).variants[1]
+    print(twin.speedup)
     margin = twin.speedup.high / twin.speedup.ratio - 1
     basis = f"{twin.timing.steps} steps in {twin.timing.processes} series"
     text = f"{clock.seconds:.0f} s (120) for ±{margin:.1%} (6%), from {basis}"
-    return conclude(text, clock.seconds <= 120 and margin <= 0.06)
+    return conclude(text, clock.seconds <= 120 and margin <= 0.06 and twin.speedup.low <= 1 <= twin.speedup.high)
 
 
 def tune() -> bool:

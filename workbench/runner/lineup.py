@@ -42,7 +42,8 @@ class Lineup:
         """Start fresh workers, and warm them up for as long as the first series showed to be needed."""
         run, self.number = self._run, number
         limit = run.experiment.steps or math.inf
-        for index in indices:
+        # A process's speed can depend on whether it started before or after another, so the order alternates.
+        for index in indices[:: -1 if number % 2 else 1]:
             with run.failing(index):
                 self.add(index, *run.start(index, "timing"), warm_up=limit > 1 or not self.keeps_curve)
         if not self.keeps_curve:

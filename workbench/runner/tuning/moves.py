@@ -54,6 +54,8 @@ def moves(record: Record, goal: Goal, has_loss_submodule: bool) -> list[Move]:
     if experiment.grad_accum > 1:
         speed.append({"enable_grad_acc_optimization": True})
     memory = [move for move in _MEMORY if not (on_cuda and "enable_cpu_mem_arena" in move)]
+    if goal == "speed" and not (record.search and record.search.memory_cap_bytes):
+        memory = []  # These buy memory with time.
     ordered = sparse + (memory + speed if goal == "memory" else speed + memory)
     return [move for move in ordered if _is_available(move, experiment.device)]
 
