@@ -22,9 +22,9 @@ def test_the_last_turn_ends_at_the_last_step_and_still_times_one(left, fitted):
     [
         (0.6, 20, 5.0, False, 3),  # Long steps: few processes, many rounds.
         (0.6, 60, 3.0, False, 9),
-        (0.6, 60, 3.0, True, 21),
+        (0.6, 60, 3.0, True, 13),
         (0.02, 20, 0.5, False, 17),
-        (0.02, 20, 0.5, True, 40),
+        (0.02, 20, 0.5, True, 25),
         (0.02, 20, 30.0, False, 5),  # Short steps need five, whatever they cost.
         (30.0, 20, 90.0, False, 2),  # An interval needs two, whatever the budget.
     ],
