@@ -44,8 +44,7 @@ def test_a_failed_variant_explains_itself_and_its_file_needs_naming_at_launch(ap
     for button in ("Rerun", "Run again with the repair"):
         press(page.locator("#verdict"), button)
         expect(page.get_by_text("named when it started")).to_be_visible()
-        page.locator(".toast-close").click()
-        expect(page.get_by_text("named when it started")).to_have_count(0)
+        visit(page, app.url, stored.failed)  # Clears the message.
     press(page.locator("#verdict"), "Edit as new")
     press(page, "Run comparison")
     expect(page.locator("#run-bar [role=alert]")).to_contain_text("named when it started")

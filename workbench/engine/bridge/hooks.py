@@ -22,7 +22,7 @@ from workbench.engine.bridge.export import (
     trace_notes,
     view_changes,
 )
-from workbench.engine.bridge.functions import lowering, python_ops, running, tracing, weight_gradients
+from workbench.engine.bridge.functions import checkpointing, lowering, python_ops, running, tracing, weight_gradients
 from workbench.engine.bridge.kernels import exporting, half_precision, slow_operators
 from workbench.engine.bridge.mends import (
     MENDS,
@@ -44,6 +44,7 @@ Rewrite = Callable[[onnx.ModelProto, Setup], Mend | None]
 
 AT_INSTALL: list[Callable[[], None]] = [
     running.install,
+    checkpointing.install,
     weight_gradients.install,
     missing_gradients.install,
     shape_inference.install,

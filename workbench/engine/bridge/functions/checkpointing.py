@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
+from onnxruntime.training.ortmodule import original_torch_checkpoint
 
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.functions.arguments import take_apart
@@ -17,6 +19,21 @@ _TRACED_THROUGH = Mend(
     text="Stock ORTModule cannot export reentrant torch.utils.checkpoint. The blocks were traced like any other code, "
     "so they save no memory; memory_optimization_level=1 does.",
 )
+
+
+def install() -> None:
+    """Upstream fault: ORT's import replaces `checkpoint` with a function that Dynamo cannot capture.
+
+    Code that imports the name afterwards keeps whatever it finds, so it gets one that gives Dynamo the real function.
+    """
+    orts = torch.utils.checkpoint.checkpoint
+
+    def checkpoint(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return original_torch_checkpoint(*args, **kwargs)
+        return orts(*args, **kwargs)
+
+    vars(torch.utils.checkpoint)["checkpoint"] = checkpoint
 
 
 def trace_through(setup: Setup, block: Callable[..., Any], preserve_rng_state: bool, *args: Any) -> Any:
