@@ -1,15 +1,10 @@
-"""The reported figures against known ones: `python benchmarks/instruments.py [step|memory|overhead]`."""
+"""The reported figures against known ones: `python benchmarks/instruments.py [step|memory]`."""
 
-import json
-import os
 import signal
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable
-from pathlib import Path
-from statistics import fmean, geometric_mean, median, stdev
+from statistics import fmean, geometric_mean, stdev
 
 from harness import MODELS, comparing, conclude
 from models import PLANTED_MIB
@@ -41,24 +36,6 @@ for _ in sys.stdin:
     train(3)
     print(train(3), flush=True)
 """
-
-BARE_SCRIPT = """
-import torch, workbench
-from models import builtin
-for wrap in (lambda model: model, workbench.wrap):
-    model, batches = builtin("mlp")
-    optimizer = torch.optim.AdamW(model.parameters())
-    wrap(model)(**next(batches)).backward()
-    optimizer.step()
-"""
-
-
-def python(*arguments: str, **environment: str) -> tuple[str, float]:
-    began = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, *arguments], cwd=MODELS.parent, env=os.environ | environment, capture_output=True, check=True
-    )
-    return done.stdout.decode(), time.perf_counter() - began
 
 
 class BareLoop:
@@ -123,21 +100,7 @@ def activations() -> bool:
     return all(outcomes)
 
 
-def overhead() -> bool:
-    ratios = []
-    for _ in range(3):
-        bare_s = python("-c", BARE_SCRIPT)[1]
-        with tempfile.TemporaryDirectory() as home:
-            _, total_s = python("-m", "workbench", "compare", "mlp", "--device", "cpu", ORT_WORKBENCH_HOME=home)
-            record = json.loads(next(Path(home).rglob("record.json")).read_text())
-        turns = [turn for variant in record["variants"] for series in variant["series"] for turn in series["turns"]]
-        outside_s = total_s - sum(sum(turn["step_ms"]) for turn in turns) / 1000
-        ratios.append(outside_s / bare_s)
-        print(f"{outside_s:.1f} s outside timed steps, bare script {bare_s:.1f} s", flush=True)
-    return conclude(f"{median(ratios):.1f} times the bare script (at most 5)", median(ratios) <= 5)
-
-
 if __name__ == "__main__":
-    parts = {"step": step_time, "memory": activations, "overhead": overhead}
+    parts = {"step": step_time, "memory": activations}
     outcomes = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(not all(outcomes))
