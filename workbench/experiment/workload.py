@@ -16,10 +16,13 @@ Task = Literal[
     "masked-lm",
     "causal-lm",
     "seq2seq",
+    "speech-recognition",
 ]
+Padding = Literal["fixed", "longest"]
 
 MAX_BATCH_SIZE = 1 << 20
 MAX_SEQ_LEN = 1 << 17
+MAX_LORA_RANK = 4096
 TEXT_FILE_FIELDS = ("text_column", "label_column", "encoding")
 """The settings that say how to read a text file, and apply to no other data."""
 
@@ -30,8 +33,12 @@ class WorkloadSpec(Frozen):
     model: str
     """A built-in name, `hf:ID`, `FILE.py:FUNCTION`, or `callable:NAME` for a factory passed from Python."""
     size: Size = "small"
+    lora: int | None = Field(None, ge=1, le=MAX_LORA_RANK)
+    """The rank of the LoRA adapters that train in place of the model's own weights."""
     batch_size: int | None = Field(None, ge=1, le=MAX_BATCH_SIZE)
     seq_len: int | None = Field(None, ge=4, le=MAX_SEQ_LEN)
+    padding: Padding = "fixed"
+    """Whether a batch is padded to `seq_len`, or to its longest sample."""
     data: str | None = None
     """A text file or a folder of images, instead of generated batches."""
     text_column: str | None = None

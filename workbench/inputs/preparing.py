@@ -39,7 +39,7 @@ def build_experiment(
     known = (Experiment.model_fields.keys() | WorkloadSpec.model_fields.keys()) - {"workload", "variants", "model"}
     for key in given.keys() - known:
         raise InputError(f"There is no setting '{key}'.{did_you_mean(key, known)}")
-    for key in given.keys() & {"size", "precision", "optimizer", "device"}:
+    for key in given.keys() & {"size", "padding", "precision", "optimizer", "device"}:
         word = str(given[key]).strip().lower()
         given[key] = _SPELLINGS.get(word, word)
     if "data" in given:

@@ -10,6 +10,7 @@ from workbench.experiment.switches import format_variant, value_text
 from workbench.inputs import catalog
 
 _DEFAULTS = {
+    "padding": "fixed",
     "precision": "fp32",
     "optimizer": "adamw",
     "grad_accum": 1,

@@ -10,7 +10,7 @@ from workbench.inputs.catalog.hub import hub_model
 from workbench.inputs.catalog.model_file import check_model_file
 from workbench.inputs.catalog.names import model_kind
 
-_BATCH_FIELDS = ("batch_size", "seq_len", "data", *TEXT_FILE_FIELDS)
+_BATCH_FIELDS = ("batch_size", "seq_len", "padding", "data", *TEXT_FILE_FIELDS)
 
 
 def resolve(spec: WorkloadSpec) -> WorkloadSpec:
@@ -22,6 +22,7 @@ def resolve(spec: WorkloadSpec) -> WorkloadSpec:
         )
     if kind in ("file", "callable"):
         _refuse(spec, _BATCH_FIELDS, "its function makes the batches")
+        _refuse(spec, ("lora",), "its function builds the model, so add the adapters there with peft")
         return spec if kind == "callable" else spec.model_copy(update={"model": check_model_file(spec.model)})
 
     if kind == "hf":
@@ -41,13 +42,13 @@ def _unknown_model(name: str) -> str:
 
 def _refuse(spec: WorkloadSpec, fields: tuple[str, ...], reason: str) -> None:
     for field in fields:
-        if getattr(spec, field) is not None:
+        if getattr(spec, field) != WorkloadSpec.model_fields[field].default:
             raise InputError(f"--{field.replace('_', '-')} does not apply to {spec.model}: {reason}. Leave it out.")
 
 
 def _batch_size(spec: WorkloadSpec, shape: Shape) -> dict[str, Any]:
     if shape.seq_len is None:
-        _refuse(spec, ("seq_len", *TEXT_FILE_FIELDS), "it takes no text")
+        _refuse(spec, ("seq_len", "padding", *TEXT_FILE_FIELDS), "it takes no text")
     if spec.seq_len and shape.positions and spec.seq_len > shape.positions:
         raise InputError(
             f"--seq-len {spec.seq_len} is more than {spec.model} has positions for. Use {shape.positions} or less."

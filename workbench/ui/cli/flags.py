@@ -24,9 +24,16 @@ Variants = Annotated[
     ),
 ]
 Size = Annotated[str | None, _workload("tiny|small|base", "The size of a built-in model. [default: small]")]
+Lora = Annotated[int | None, _workload("RANK", "Train LoRA adapters of this rank, and freeze the rest.")]
 BatchSize = Annotated[int | None, _workload("N", "Samples in a batch.")]
 SeqLen = Annotated[int | None, _workload("N", "The most tokens in a sample.")]
-Data = Annotated[str | None, _workload("PATH", "Your text (.txt, .csv, .tsv, .jsonl), or a folder of images by class.")]
+Padding = Annotated[
+    str | None, _workload("fixed|longest", "Pad to --seq-len, or to the longest sample of each batch. [default: fixed]")
+]
+Data = Annotated[
+    str | None,
+    _workload("PATH", "Texts or chats (.txt, .csv, .tsv, .json, .jsonl, .parquet), or a folder of images or audio."),
+]
 TextColumn = Annotated[str | None, _workload("NAME", "The column of --data that holds the text.")]
 LabelColumn = Annotated[str | None, _workload("NAME", "The column of --data that holds the labels.")]
 Encoding = Annotated[str | None, _workload("NAME", "The encoding of --data, such as cp1252. [default: detected]")]
@@ -54,8 +61,10 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="A comparison's id, its st
 
 WORKLOAD = (
     "size",
+    "lora",
     "batch_size",
     "seq_len",
+    "padding",
     "data",
     "text_column",
     "label_column",
