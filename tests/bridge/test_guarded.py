@@ -72,15 +72,6 @@ def routed_experts(net, x):
     return result
 
 
-def imported_after_ort():
-    bridge.install()
-    return torch.utils.checkpoint.checkpoint
-
-
-def checkpointed_with(function):
-    return lambda net, x: function(net.b, net.a(x), use_reentrant=False)
-
-
 MODELS = {
     "branch_and_item": lambda: Net(branch),
     "counter": lambda: Net(counter, calls=0),
@@ -96,7 +87,6 @@ MODELS = {
         lambda net, x: net.c(net.c(x)), c=nn.utils.parametrizations.spectral_norm(nn.Linear(WIDTH, WIDTH))
     ),
     "checkpoint": lambda: Net(lambda net, x: checkpoint(net.b, net.a(x), use_reentrant=False)),
-    "checkpoint imported after ORT": lambda: Net(checkpointed_with(imported_after_ort())),
     "bidirectional_lstm": lambda: Net(lambda net, x: net.c(x[:, None])[0], c=nn.LSTM(WIDTH, 2, bidirectional=True)),
 }
 

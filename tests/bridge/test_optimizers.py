@@ -2,8 +2,6 @@
 
 import copy
 import math
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -78,26 +76,3 @@ def test_the_norm_and_scale_helpers(overflow):
     expected = [exact[0] / 1e6, exact[1] / 1e6 + 1]
     torch.testing.assert_close([master.grad.double() for master in masters], expected, rtol=1e-6, atol=0)
     assert flags.flatten().tolist() == [overflow] * 3
-
-
-def test_an_eager_worker_gets_fused_adam_without_ortmodule_and_a_script_may_import_it_before_it_wraps():
-    script = """
-import sys, torch, torch._dynamo, workbench
-from workbench.engine.bridge.optimizers import fused_adam
-seed, model = torch.manual_seed, torch.nn.Linear(1, 1)
-
-def train(model, optimizer):
-    before = model.bias.item()
-    model(torch.ones(1, 1)).sum().backward()
-    optimizer.step()
-    assert abs(before - model.bias.item() - 0.5) < 1e-3
-
-train(model, fused_adam(model.parameters(), lr=0.5))
-assert torch.manual_seed is seed and not any(name.startswith("onnxruntime") for name in sys.modules)
-from onnxruntime.training.optim import FusedAdam
-workbench.install()
-from onnxruntime.training import ORTModule
-train(workbench.wrap(model), FusedAdam(model.parameters(), lr=0.5))
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

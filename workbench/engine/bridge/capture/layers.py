@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 import torch.utils.checkpoint
-from onnxruntime.training.ortmodule import original_torch_checkpoint
 from torch import Tensor, nn
 from torch._subclasses import FakeTensor
 from torch.nn.modules import conv, rnn
 
+from workbench.engine.bridge.functions.checkpointing import ORTS_CHECKPOINTS, TORCHS_CHECKPOINT
 from workbench.engine.bridge.patching import Overlay, replaced
 
 _WITH_ARITHMETIC = (
@@ -73,6 +73,14 @@ def _by_parts(function: Any, x: Tensor, state: Any, weights: list[Tensor], *sett
 _FUNCTIONS = Overlay(torch._VF, **{name: _recurrent(name) for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")})
 
 
+def _checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return TORCHS_CHECKPOINT(function, *args, **kwargs)
+
+
+for _orts in ORTS_CHECKPOINTS:  # Dynamo passes over all of ORT's code.
+    torch.compiler.substitute_in_graph(_orts)(_checkpoint)
+
+
 class Layers:
     """Dynamo starts no graph in torch's own code. So a layer that a loop with a branch calls would stay in PyTorch."""
 
@@ -85,7 +93,7 @@ class Layers:
         with ExitStack() as stack:
             stack.enter_context(replaced(rnn, "_VF", _FUNCTIONS))
             # ORT replaces this function on import, and Dynamo knows only the real one.
-            stack.enter_context(replaced(torch.utils.checkpoint, "checkpoint", original_torch_checkpoint))
+            stack.enter_context(replaced(torch.utils.checkpoint, "checkpoint", TORCHS_CHECKPOINT))
             for kind, call in self._calls.items() if alone_too else ():
                 stack.enter_context(replaced(kind, "_compiled_call_impl", call))
             yield

@@ -1,5 +1,6 @@
 """Upstream fault: the export fails on reentrant `torch.utils.checkpoint`, unless a switch lets PyTorch run it."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Any
 
 import torch
 import torch.utils.checkpoint
-from onnxruntime.training.ortmodule import original_torch_checkpoint
+from onnxruntime.training import ortmodule
 
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.functions.arguments import take_apart
@@ -21,19 +22,25 @@ _TRACED_THROUGH = Mend(
 )
 
 
+def _unwrapped(function: Any) -> list[Any]:
+    """The function, then what each of ORT's replacements calls, down to torch's own."""
+    if getattr(function, "__module__", None) != ortmodule.__name__:
+        return [function]
+    return [function, *_unwrapped(inspect.getclosurevars(function).nonlocals["original_checkpoint"])]
+
+
+# Each import of ORTModule replaces `checkpoint`, and a model's code keeps whichever function it found.
+*ORTS_CHECKPOINTS, TORCHS_CHECKPOINT = _unwrapped(torch.utils.checkpoint.checkpoint)
+
+
 def install() -> None:
-    """Upstream fault: ORT's import replaces `checkpoint` with a function that Dynamo cannot capture.
+    """Upstream fault: `import onnxruntime.training` leaves its `checkpoint` behind where it fails to load ORTModule.
 
-    Code that imports the name afterwards keeps whatever it finds, so it gets one that gives Dynamo the real function.
+    The next import then takes that for torch's, and reads from it which arguments are not the block's.
     """
-    orts = torch.utils.checkpoint.checkpoint
-
-    def checkpoint(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_compiling():
-            return original_torch_checkpoint(*args, **kwargs)
-        return orts(*args, **kwargs)
-
-    vars(torch.utils.checkpoint)["checkpoint"] = checkpoint
+    if len(ORTS_CHECKPOINTS) > 1:
+        ORTS_CHECKPOINTS.append(ortmodule._override_gradient_checkpoint(TORCHS_CHECKPOINT))
+        vars(torch.utils.checkpoint)["checkpoint"] = ORTS_CHECKPOINTS[-1]
 
 
 def trace_through(setup: Setup, block: Callable[..., Any], preserve_rng_state: bool, *args: Any) -> Any:
