@@ -38,6 +38,7 @@ def test_the_ninth_variant_is_refused():
 def test_only_ort_keeps_switches():
     draft = Draft.of("mlp", ["ort:use_static_shape=true"]).set_backend("compile")
     assert draft.names == ["compile"]
+    assert draft.set_backend("eager").set_backend("ort").names == ["ort:use_static_shape=true"]
     with pytest.raises(InputError, match="takes no switches"):
         draft.set_switch("use_static_shape", True)
 
@@ -106,3 +107,12 @@ def test_other_data_forgets_the_columns_of_the_last():
 def test_a_message_names_fields_instead_of_flags():
     said = in_form_words("Give --text-column, --database, or run `ort-workbench compare --data`.")
     assert said == "Give “Text column”, --database, or run `ort-workbench compare --data`."
+    assert in_form_words("Install it, or use --device cpu.") == "Install it, or set “Device” to cpu."
+    with pytest.raises(InputError) as refusal:
+        Draft.of("mlp", nproc=0).to_experiment()
+    assert in_form_words(str(refusal.value)) == "“Processes” should be greater than or equal to 1, not 0."
+
+
+def test_a_question_keeps_the_users_own_variants():
+    asked = PRESETS[3].put_to(PRESETS[1].draft.add().set_switch("allow_spinning", False))
+    assert asked.names == [*PRESETS[3].draft.names, "ort:allow_spinning=false"] and PRESETS[3].is_asked_by(asked)

@@ -51,3 +51,12 @@ def test_what_a_recipe_sets_can_be_turned_off():
     assert state.value is True and not state.locked
     assert draft.set_switch("torch_fallback", False).current.switches == {"recipe": "safe", "torch_fallback": False}
     assert draft.set_switch("torch_fallback", True).current.switches == {"recipe": "safe"}
+
+
+def test_the_item_that_cancels_the_others_never_stays_beside_them():
+    def tick(draft, *items):
+        return draft.set_switch("fallback_policy", list(items))
+
+    draft = tick(Draft.of("mlp"), "FALLBACK_DISABLE", "FALLBACK_UNSUPPORTED_DATA")
+    assert draft.names[1] == "ort:fallback_policy=FALLBACK_UNSUPPORTED_DATA"
+    assert tick(draft, "FALLBACK_DISABLE", "FALLBACK_UNSUPPORTED_DATA").names == tick(draft).names == ["eager", "ort"]

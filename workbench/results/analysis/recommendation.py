@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pydantic import Field
+
 from workbench import words
 from workbench.errors import InputError
 from workbench.experiment.record import Record
@@ -20,6 +22,14 @@ from workbench.results.analysis.winner import winner
 
 _WORTH_SAVING = -0.1
 """At equal speed, a variant is preferred if its peak memory is this much lower."""
+
+
+class RunNext(Recommendation):
+    """Advice to run another experiment, with what a form needs to offer that as a button."""
+
+    label: str = Field(exclude=True)
+    experiment: Experiment = Field(exclude=True)
+    tune: bool = Field(False, exclude=True)
 
 
 def recommend(record: Record, variants: list[VariantResult], pairs: Sequence[Pair]) -> Recommendation:
@@ -152,7 +162,7 @@ class _Decision:
         untuned = not self.record.search and not any(variant.switches for variant in self.variants)
         if plain.backend == "eager" and untuned and any(variant.backend == "ort" for variant, _ in self.checked):
             advice += " Other switches may do better, and tune searches for them."
-            return Recommendation(variant=plain.name, advice=advice, paste=one_line_to_run(self.experiment, tune=True))
+            return _run("Tune", advice, self.experiment, tune=True).model_copy(update={"variant": plain.name})
         return self._use(plain, advice)
 
     def _get_a_result(self) -> Recommendation:
@@ -164,25 +174,28 @@ class _Decision:
             return Recommendation(advice=advice)
         if any(variant.status == "timed_out" for variant in faulty):
             longer = experiment.model_copy(update={"timeout_s": min(4 * experiment.timeout_s, MAX_SECONDS)})
-            return _run("Run again with a longer time-out, unless the model hangs.", longer)
+            return _run(
+                "Run with a longer time-out", "Run again with a longer time-out, unless the model hangs.", longer
+            )
         if eager := next((v for v in faulty if v.backend == "eager" and v.status in repair.OUTCOMES), None):
             return Recommendation(advice=f"Get the model to train in plain PyTorch first. {_failure_of(eager)}")
         if self.record.state != "complete":
-            return _run(f"Run it again. The comparison was {self.record.state} before it could decide.", experiment)
+            advice = f"Run it again. The comparison was {self.record.state} before it could decide."
+            return _run("Run it again", advice, experiment)
         if "eager" not in backends:
             added = name_variants(["eager", *experiment.variants[: MAX_VARIANTS - 1]])
-            return _run(
-                "Run it beside eager, to see what it changes.", experiment.model_copy(update={"variants": added})
-            )
+            advice = "Run it beside eager, to see what it changes."
+            return _run("Run it beside eager", advice, experiment.model_copy(update={"variants": added}))
         if backends == {"eager"}:
             added = name_variants([experiment.variants[0], "ort"])
-            return _run("Add ort, to see what ORTModule changes.", experiment.model_copy(update={"variants": added}))
+            advice = "Add ort, to see what ORTModule changes."
+            return _run("Run it beside ort", advice, experiment.model_copy(update={"variants": added}))
         return self._refine("Too few steps were timed for a verdict.", max(self.experiment.budget_s, DEFAULT_BUDGET_S))
 
     def _refine(self, why: str, seconds: float) -> Recommendation:
         record, advice, seconds = self.record, f"Measure more. {why}", min(seconds, MAX_SECONDS)
         if not (record.fingerprint and record.stored):  # Nothing can be added to it.
-            return _run(advice, with_more_time(self.experiment, seconds))
+            return Recommendation(advice=advice, paste=one_line_to_run(with_more_time(self.experiment, seconds)))
         paste = f"ort-workbench refine {record.id} --budget {seconds:g}"
         if catalog.model_kind(self.experiment.workload.model) == "callable":
             paste = f"workbench.refine({record.id!r}, budget={seconds:g})"
@@ -199,8 +212,9 @@ class _Decision:
         return (one.backend, self.asked[one.name].switches) == (other.backend, self.asked[other.name].switches)
 
 
-def _run(advice: str, experiment: Experiment) -> Recommendation:
-    return Recommendation(advice=advice, paste=one_line_to_run(experiment))
+def _run(label: str, advice: str, experiment: Experiment, *, tune: bool = False) -> Recommendation:
+    paste = one_line_to_run(experiment, tune=tune)
+    return RunNext(advice=advice, paste=paste, label=label, experiment=experiment, tune=tune)
 
 
 def _training_of(variant: VariantResult) -> str:

@@ -1,6 +1,7 @@
 """An experiment while it is being edited. Every edit returns a new draft."""
 
 import re
+import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,11 +13,13 @@ from workbench.experiment.workload import TEXT_FILE_FIELDS
 from workbench.inputs import catalog
 from workbench.inputs.preparing import build_experiment
 from workbench.inputs.reproduce import as_asked
+from workbench.ui.forms.devices import device_for
 from workbench.ui.forms.fields import FIELDS, applicable
 from workbench.ui.forms.switches import with_value
 
 MAX_DRAFT_VARIANTS = 8
 MAX_NAME = 200
+_DURATIONS = {"budget", "steps", "timeout"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,19 @@ class DraftVariant:
     switches: Mapping[str, Any] = field(default_factory=dict)
     label: str = ""
     """The user's own name for it. Without one, it is named after its switches."""
+    origin: Mapping[str, Any] | None = field(default=None, compare=False)
+    """The switches of the variant that it was made from."""
+    parked: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
+    """The switches that it had under other backends, which return with their backend."""
+    key: str = field(default_factory=lambda: secrets.token_hex(4), compare=False)
+    """Stays the same through every edit, wherever the variant moves."""
+
+    def runs_like(self, other: "DraftVariant | Variant") -> bool:
+        return (self.backend, self.switches) == (other.backend, other.switches)
+
+    def copy(self) -> "DraftVariant":
+        """A new variant that came from this one."""
+        return DraftVariant(self.backend, self.switches, origin=self.switches)
 
     @property
     def text(self) -> str:
@@ -78,6 +94,12 @@ class Draft:
         variants = tuple(_editable(variant) for variant in experiment.variants)
         return cls(model, variants, settings, len(variants) - 1)
 
+    @classmethod
+    def from_stored(cls, experiment: Experiment) -> "Draft":
+        """A record names the device that `auto` took, which is `auto` again here."""
+        draft = cls.from_experiment(experiment)
+        return draft.with_settings(device="auto") if experiment.device == device_for("auto")[0] else draft
+
     def to_experiment(self) -> Experiment:
         variants = []
         for name, variant in zip(self.names, self.variants, strict=True):
@@ -90,6 +112,19 @@ class Draft:
     def run_settings(self) -> dict[str, Any]:
         """The settings that are given and that apply."""
         return {name: value for name, value in self.settings.items() if self.takes(name) and value is not None}
+
+    @property
+    def workload(self) -> str:
+        """Equal for drafts whose variants train on the same thing, for however long."""
+        names = sorted(name for name in applicable(self.model) - _DURATIONS if self.takes(name))
+        values = {name: self.value(name) for name in names} | {"device": self._device_name()}
+        usual = {name: self.placeholder(name) for name, value in values.items() if value is None}
+        return repr([self.model, {name: _plain(value) for name, value in (values | usual).items()}])
+
+    @property
+    def device(self) -> str:
+        """The device that decides which switches are available."""
+        return device_for(str(self.value("device")))[0]
 
     def takes(self, name: str) -> bool:
         """Whether a setting would count in a run, given the model and the other settings."""
@@ -105,7 +140,7 @@ class Draft:
             usual = FIELDS[name].default
         if not self.takes(name):
             return "–"
-        return f"{usual:g}" if usual is not None else "none" if name in ("steps", "data") else "auto"
+        return f"{usual:g}" if usual is not None else "none" if name in ("steps", "data", "lora") else "auto"
 
     def value(self, name: str) -> Any:
         """A setting, or its default."""
@@ -125,6 +160,27 @@ class Draft:
             numbered = (stem if number == 1 else f"{stem}#{number}" for number in range(1, len(self.variants) + 2))
             names.append(next(name for name in numbered if name not in names))
         return names
+
+    def origin_of(self, index: int) -> DraftVariant | None:
+        """The variant that this one was made from, which may have left the draft; else the nearest simpler one."""
+        variant = self.variants[index]
+        if variant.origin is not None and variant.origin != variant.switches:
+            origin = DraftVariant(variant.backend, variant.origin)
+            return next(filter(origin.runs_like, self.variants), origin)
+        simpler = [
+            other
+            for other in self.variants
+            if other.backend == variant.backend and other.switches.items() < variant.switches.items()
+        ]
+        return max(simpler, key=lambda other: len(other.switches), default=None)
+
+    def including(self, variants: Iterable[Variant]) -> "Draft":
+        """With those of an experiment's variants that it lacks, as far as there is room."""
+        draft = self
+        for variant in map(_editable, variants):
+            if len(draft.variants) < MAX_DRAFT_VARIANTS and not any(map(variant.runs_like, draft.variants)):
+                draft = draft.add(variant)
+        return draft
 
     def with_model(self, model: str) -> "Draft":
         return replace(self, model=model.strip())
@@ -148,12 +204,14 @@ class Draft:
         return replace(self, variants=(*self.variants, variant or DraftVariant()), selected=len(self.variants))
 
     def duplicate(self) -> "Draft":
-        return self.add(replace(self.current, label=""))
+        return self.add(self.current.copy())
 
-    def remove(self) -> "Draft":
+    def remove(self, index: int | None = None) -> "Draft":
+        """Another variant than the selected one goes without moving the selection."""
         if len(self.variants) == 1:
             raise InputError("An experiment needs at least one variant.")
-        return replace(self, variants=self._others()).select(self.selected)
+        index = self.selected if index is None else index
+        return replace(self, variants=self.select(index)._others()).select(self.selected - (index < self.selected))
 
     def make_baseline(self) -> "Draft":
         return replace(self, variants=(self.current, *self._others()), selected=0)
@@ -166,7 +224,10 @@ class Draft:
 
     def set_backend(self, backend: str) -> "Draft":
         format_variant(backend, {})
-        return self._edit(backend=backend, switches=self.current.switches if backend == "ort" else {})
+        if backend == self.current.backend:
+            return self
+        parked = {**self.current.parked, self.current.backend: self.current.switches}
+        return self._edit(backend=backend, switches=parked.pop(backend, {}), parked=parked, origin=None)
 
     def set_switch(self, name: str, value: Any) -> "Draft":
         """A blank, or the value that the switch would have anyway, takes it out of the variant."""
@@ -176,7 +237,11 @@ class Draft:
         """Replace all switches of the selected variant."""
         if switches and self.current.backend != "ort":
             raise InputError(f"The backend {self.current.backend} takes no switches. Select an ort variant.")
-        return self._edit(switches=dict(switches))
+        origin = self.current.switches if self.current.origin is None else self.current.origin
+        return self._edit(switches=dict(switches), origin=origin) if switches != self.current.switches else self
+
+    def _device_name(self) -> str:
+        return self.device if self.value("device") == "auto" else str(self.value("device"))
 
     def _others(self) -> tuple[DraftVariant, ...]:
         return self.variants[: self.selected] + self.variants[self.selected + 1 :]
@@ -185,6 +250,11 @@ class Draft:
         variants = list(self.variants)
         variants[self.selected] = replace(self.current, **changes)
         return replace(self, variants=tuple(variants))
+
+
+def _plain(value: Any) -> str:
+    """The same text for 8 and 8.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _editable(variant: Variant) -> DraftVariant:

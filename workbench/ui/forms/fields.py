@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from workbench.experiment.spec import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S, Optimizer, Precision
-from workbench.experiment.workload import TEXT_FILE_FIELDS, Size
+from workbench.experiment.workload import TEXT_FILE_FIELDS, Padding, Size
 from workbench.inputs import catalog
 from workbench.words import count
 
@@ -26,6 +26,10 @@ _FIELDS = (
     Field("size", "Size", "small", get_args(Size)),
     Field("batch_size", "Batch size"),
     Field("seq_len", "Sequence length"),
+    Field("lora", "LoRA rank", help="Trains adapters of this rank. Empty trains every weight."),
+    Field(
+        "padding", "Padding", "fixed", get_args(Padding), "To the sequence length, or to each batch's longest sample."
+    ),
     Field("precision", "Precision", "fp32", get_args(Precision)),
     Field("optimizer", "Optimizer", "adamw", get_args(Optimizer)),
     Field("device", "Device", "auto", ("auto", "cpu", "cuda", "ort")),
@@ -40,7 +44,7 @@ _FIELDS = (
 )
 FIELDS = {field.name: field for field in _FIELDS}
 
-DATA = Field("data", "Data", help="A text file or a folder of images. Empty generates batches.")
+DATA = Field("data", "Data", help="A file of texts or chats, or a folder of images or audio. Empty generates batches.")
 TEXT_FILE = (
     Field("text_column", "Text column"),
     Field("label_column", "Label column"),
@@ -49,27 +53,42 @@ TEXT_FILE = (
 
 _TEXT_FILE = frozenset(TEXT_FILE_FIELDS)
 _ALL = frozenset(FIELDS) | _TEXT_FILE | {DATA.name}
+_LABELS = {field.name: field.label for field in (*_FIELDS, DATA, *TEXT_FILE)}
+_CHOICES = "|".join(choice for field in _FIELDS for choice in field.choices)
+_COMMAND_LINE_WORDS = re.compile(
+    r"`[^`]*`"  # A whole command is meant for a terminal, and stays as it is.
+    rf"|(?P<verb>\b(?:[Uu]se|[Gg]ive|[Pp]ass|[Tt]ry) )?--(?P<flag>[a-z-]+)(?P<value> (?:\d+|{_CHOICES})\b)?"
+    r"|^(?P<argument>\w+): it "
+)
 
 
 def in_form_words(message: str) -> str:
-    """A message that names flags of the command line, with the form's fields in their place."""
-    labels = {f"--{field.name.replace('_', '-')}": f"“{field.label}”" for field in (*_FIELDS, DATA, *TEXT_FILE)}
-    # A whole command, in backticks, is meant for a terminal and stays as it is.
-    return re.sub(r"`[^`]*`|--[a-z-]+", lambda found: labels.get(found[0], found[0]), message)
+    """A message that names flags or arguments, with the form's fields in their place."""
+
+    def reworded(found: re.Match[str]) -> str:
+        name = (found["flag"] or found["argument"] or "").replace("-", "_")
+        if name not in _LABELS:
+            return found[0]
+        label, verb, value = f"“{_LABELS[name]}”", found["verb"] or "", found["value"] or ""
+        if found["argument"]:
+            return f"{label} "
+        return f"{'Set' if verb[0].isupper() else 'set'} {label} to{value}" if verb and value else verb + label + value
+
+    return _COMMAND_LINE_WORDS.sub(reworded, message)
 
 
 def applicable(model: str) -> frozenset[str]:
     """The settings that this model takes: names of `FIELDS`, `data` and `TEXT_FILE_FIELDS`."""
     kind = catalog.model_kind(model)
     if kind in ("file", "callable"):
-        return _ALL - _TEXT_FILE - {"size", "batch_size", "seq_len", "data"}
+        return _ALL - _TEXT_FILE - {"size", "batch_size", "seq_len", "lora", "padding", "data"}
     if kind == "hf":
         return _ALL - {"size"}
     task = catalog.BUILTINS[model].task if model in catalog.BUILTINS else None
     if task == "classification":
-        return _ALL - _TEXT_FILE - {"seq_len", "data"}
+        return _ALL - _TEXT_FILE - {"seq_len", "lora", "padding", "data"}
     if task == "image-classification":
-        return _ALL - _TEXT_FILE - {"seq_len"}
+        return _ALL - _TEXT_FILE - {"seq_len", "padding"} - ({"lora"} if model == "resnet" else set())
     return _ALL
 
 

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from workbench.experiment.spec import Experiment
+from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Experiment
 from workbench.inputs.preparing import with_more_time
 from workbench.results.analysis import Analysis, repair
+from workbench.results.analysis.recommendation import RunNext
 from workbench.runner import refiner, run_experiment
 from workbench.runner.background import RunFunction
+from workbench.runner.tuning import tuner
+from workbench.ui.forms import tuning
 
 MOST_ADDED_S = 120
 """A verdict can need hours of timing. One click adds no more than this, or than the comparison's own budget."""
@@ -29,7 +32,17 @@ class FollowUp:
 def follow_ups(analysis: Analysis) -> list[FollowUp]:
     if analysis.record.state == "running":
         return []
-    return [found for found in (_repair(analysis), _measure_more(analysis)) if found]
+    return [found for found in (_repair(analysis), _advised_run(analysis), _measure_more(analysis)) if found]
+
+
+def _advised_run(analysis: Analysis) -> FollowUp | None:
+    advised = analysis.recommendation
+    if not isinstance(advised, RunNext):
+        return None
+    if advised.tune:
+        searched = with_more_time(advised.experiment, DEFAULT_TUNE_BUDGET_S)
+        return FollowUp("tune", "Search for better switches", tuning.ABOUT, True, searched, tuner)
+    return FollowUp("run", advised.label, advised.advice, True, advised.experiment, lambda: run_experiment)
 
 
 def _repair(analysis: Analysis) -> FollowUp | None:

@@ -14,14 +14,24 @@ class Preset:
     draft: Draft
 
     def put_to(self, draft: Draft) -> Draft:
-        """The question is asked of the user's own model or data, if there is one. The settings stay where they can."""
-        own = draft.model not in catalog.BUILTINS or "data" in draft.run_settings()
-        asked = replace(self.draft, model=draft.model if own else self.draft.model, settings=draft.settings)
+        """The question is asked of the user's own model or data, if there is one. The settings stay where they can, and
+        the user's own variants follow the question's.
+        """
+        asked = replace(self.draft, model=self._model_for(draft), settings=draft.settings)
+        offered = [variant for preset in PRESETS for variant in preset.draft.variants]
+        for variant in draft.variants:
+            if variant not in offered or (variant.origin is not None and variant not in asked.variants):
+                asked = asked.add(variant).select(asked.selected)
         of_the_last_model = dict.fromkeys(("batch_size", "seq_len", "lr", "data"))
         return asked if asked.model == draft.model else asked.with_settings(**of_the_last_model)
 
     def is_asked_by(self, draft: Draft) -> bool:
-        return (self.put_to(draft).model, self.draft.variants) == (draft.model, draft.variants)
+        asked = self.draft.variants
+        return (self._model_for(draft), asked) == (draft.model, draft.variants[: len(asked)])
+
+    def _model_for(self, draft: Draft) -> str:
+        own = draft.model not in catalog.BUILTINS or "data" in draft.run_settings()
+        return draft.model if own else self.draft.model
 
 
 PRESETS = (

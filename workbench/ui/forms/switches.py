@@ -1,5 +1,6 @@
 """The switches as a form shows them: in groups, searchable, each with its value and state."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from workbench.experiment.switches.table import find_switch
 
 COMMON = "Common"
 SEARCH_HINT = f"Search {len(SWITCHES)} switches by name, variable or purpose"
+_CANCELS_THE_REST = {"fallback_policy": "FALLBACK_DISABLE", "skip_check": "SKIP_CHECK_DISABLED"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,8 @@ def groups() -> dict[str, list[Switch]]:
 
 
 def matches(switch: Switch, query: str) -> bool:
-    """Whether each word of the query is in the switch's name, variable, group or help."""
+    """Whether each word of the query is in the switch's name, variable, group or help. A pasted value is ignored."""
+    query = re.sub(r"^\s*export\s+|\s*=.*", "", query)
     text = _words(f"{switch.name} {switch.env or ''} {switch.group} {switch.help}")
     return all(word in text for word in _words(query).split())
 
@@ -57,12 +60,17 @@ def with_value(switches: Mapping[str, Any], name: str, value: Any) -> dict[str, 
     """The switches with one of them changed. A value that is not valid is kept as it is, for the form to show."""
     switch = find_switch(name)
     others = {key: other for key, other in switches.items() if key != name}
-    if value in (None, "", [], ()):
+    if value in ([], ()) and name in _CANCELS_THE_REST:
+        value = [_CANCELS_THE_REST[name]]
+    if value in (None, "") or (value in ([], ()) and not _effective(others)[name].value):
         return others
     try:
         value = switch.coerce(value)
     except InputError:
         return {**switches, name: tuple(map(str, value)) if isinstance(value, list) else value}
+    if (off := _CANCELS_THE_REST.get(name)) and off in value and len(value) > 1:
+        was_off = off in switches.get(name, switch.default)
+        value = tuple(item for item in value if item != off) if was_off else (off,)
     found = _effective(others)[name]
     unset = switch.default if _is_overridden(others, name, found) else found.value
     return others if value == unset else {**switches, name: value}

@@ -1,0 +1,101 @@
+import pytest
+
+from tests.analysis.test_decision import CALM, NO_KERNEL, broke, compared, ran  # noqa: F401
+from workbench.experiment.graph import GraphSummary
+from workbench.experiment.workload import WorkloadInfo
+from workbench.runner import Progress
+from workbench.ui.forms import Draft, Editing, Run, Scoreboard
+from workbench.ui.forms.follow_ups import follow_ups
+from workbench.ui.views import scores
+
+DRAFT = Draft.of("mlp")
+
+
+@pytest.fixture
+def run(compared):  # noqa: F811
+    def make(variants, draft=DRAFT, **fields):
+        analysis = compared(variants, **fields)
+        assert analysis.variants and analysis.pairs is not None  # Derived now, while `compared` judges this one.
+        return Run(draft.workload, analysis.record.experiment, analysis)
+
+    return make
+
+
+def graph(**operators):
+    counts = dict.fromkeys(("forward", "backward", "fused", "callbacks", "recomputed"), 0)
+    summary = GraphSummary(nodes=sum(operators.values()), operators=operators, fingerprint=str(operators), **counts)
+    return {"execution": summary}
+
+
+def test_a_flip_keeps_the_measured_row_and_offers_just_that_change(run):
+    runs = [run({"eager": ran(100), "ort": ran(80), "compile": ran(90)})]
+    draft = Scoreboard(Draft.of("mlp", ["eager", "compile", "ort"]), runs).flip("allow_spinning", False)
+    board = Scoreboard(draft, runs)
+    assert draft.names == ["eager", "compile", "ort", CALM]
+    assert (board.change.text, board.change.to_run.names) == ("allow_spinning=false", ["eager", "ort", CALM])
+    assert board.flip("use_static_shape", True).names[3:] == [f"{CALM},use_static_shape=true"]
+    back = board.flip("allow_spinning", True)
+    assert (back.names, back.selected) == (["eager", "compile", "ort"], 2)
+
+
+def test_a_change_before_any_run_is_run_beside_what_it_changed():
+    change = Scoreboard(Scoreboard(DRAFT).flip("allow_spinning", False)).change
+    assert change.to_run.names == change.draft.names == ["eager", "ort", CALM]
+    queued = Run(DRAFT.workload, change.to_run.to_experiment(), None, Progress("Waiting"))
+    board = Scoreboard(change.draft, [queued])
+    assert board.change is None and {row.stage for row in board.rows} == {"queued"}
+
+
+def test_rows_come_from_several_runs_and_a_ratio_from_one(run):
+    runs = [
+        run({"eager": ran(300), "compile": ran(100)}),
+        run({"eager": ran(100), "ort": ran(80, graphs=graph(A=5, B=2)), CALM: ran(40, 400, graphs=graph(A=3, C=1))}),
+    ]
+    draft = Draft.of("mlp", ["eager", "compile", "ort", CALM])
+    rows = Scoreboard(draft, runs).rows
+    assert [row.speed.text for row in rows] == ["the baseline", "3.00×", "1.25×", "2.50×"]
+    calm = rows[3]
+    assert (calm.origin.letter, calm.origin_speed.text, calm.training.tag) == ("C", "2.00×", "match")
+    assert (str(calm.memory), str(calm.graph)) == ("400 MiB (20% less)", "+1 \N{MINUS SIGN}4 nodes (from 7 to 4)")
+    assert "2.50×" in scores.table(rows)
+    assert Scoreboard(draft.select(1).make_baseline(), runs).rows[2].speed.note == "not timed together"
+
+
+def test_figures_show_only_for_the_workload_that_they_were_measured_on(run):
+    runs = [run({"eager": ran(100), "ort": ran(80)})]
+    for same in ({"budget": 3}, {"batch_size": 256.0}, {"device": DRAFT.device}, {"seq_len": 9}):
+        assert Scoreboard(DRAFT.with_settings(**same), runs).rows[1].speed.text == "1.25×"
+    for other in ({"batch_size": 3}, {"size": "tiny"}, {"precision": "bf16"}, {"lr": 0.1}):
+        assert not any(Scoreboard(DRAFT.with_settings(**other), runs).rows[1].cells)
+
+
+def test_a_variant_that_trains_something_else_gets_no_speed(run):
+    variants = {"eager": ran(100), "ort": ran(10), CALM: ran(50), "compile": broke(NO_KERNEL)}
+    rows = Scoreboard(Draft.of("mlp", variants), [run(variants, verdicts={"ort": "mismatch"})]).rows
+    assert [row.training.tag for row in rows[1:]] == ["mismatch", "match", "failed"]
+    assert not rows[1].speed and not rows[2].origin_speed.text and rows[2].speed.text == "2.00×"
+
+
+def test_switches_that_cannot_matter_are_marked_before_and_after_a_run(run):
+    assert "every label" in Scoreboard(DRAFT).idle["loss_as_submodule"]
+    assert "enable_grad_acc_optimization" not in Scoreboard(DRAFT.with_settings(grad_accum=2)).idle
+    gpt2 = Draft.of("gpt2")
+    assert "loss_as_submodule" not in Scoreboard(gpt2).idle
+    dense = WorkloadInfo(description="", parameters=1, trainable_parameters=1, label_density=0.99)
+    assert "99%" in Scoreboard(gpt2, [run({"ort": ran(1)}, gpt2, workload=dense)]).idle["loss_as_submodule"]
+
+
+def test_the_advised_run_is_a_follow_up(compared):  # noqa: F811
+    advised = follow_ups(compared({"ort": ran(100)}))[0]
+    assert advised.label == "Run it beside eager" and [v.name for v in advised.experiment.variants] == ["eager", "ort"]
+
+
+def test_undo_takes_back_an_edit_or_a_typed_word_but_not_a_selection():
+    editing = Editing(DRAFT).to(DRAFT.add())
+    for text in ("m", "my"):
+        editing = editing.to(editing.draft.rename(text), "name")
+    editing = editing.to(editing.draft.select(0))
+    assert editing.undo().draft.names == ["eager", "ort", "ort#2"]
+    assert editing.undo().undo().undo().draft == DRAFT
+    assert editing.undo().redo().draft == editing.draft
+    assert not editing.undo().to(DRAFT).future

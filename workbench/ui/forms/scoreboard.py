@@ -1,0 +1,169 @@
+"""Toggle and see: what the runs so far say of each variant in a draft, and what a flipped switch leads to."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from workbench.experiment.spec import Experiment
+from workbench.experiment.switches import SWITCHES, value_text
+from workbench.results.analysis import Analysis
+from workbench.runner import Progress
+from workbench.runner.background import BackgroundRun
+from workbench.ui.forms.draft import MAX_DRAFT_VARIANTS, Draft, DraftVariant
+from workbench.ui.forms.relevance import idle_switches
+from workbench.ui.forms.switches import switch_states
+from workbench.ui.views import scores
+from workbench.ui.views.palette import Look
+from workbench.ui.views.scores import Measured, Score
+from workbench.ui.views.tables import Cell
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run as it stands at one moment."""
+
+    workload: str
+    """`Draft.workload` of the draft that started it."""
+    experiment: Experiment
+    analysis: Analysis | None
+    progress: Progress | None = None
+    """Until it has ended."""
+
+    @classmethod
+    def of(cls, workload: str, run: BackgroundRun) -> "Run":
+        progress = None if run.done else run.progress
+        analysis = progress.analysis if progress else run.result
+        return cls(workload, analysis.record.experiment if analysis else run.experiment, analysis, progress)
+
+    def places(self, variant: DraftVariant) -> list[int]:
+        return [place for place, asked in enumerate(self.experiment.variants) if variant.runs_like(asked)]
+
+
+@dataclass(frozen=True)
+class Change:
+    """The selected variant, while it has not been measured against the one that it came from."""
+
+    text: str
+    """What differs: `allow_spinning=false`."""
+    origin: str
+    """The name of the variant that it came from."""
+    to_run: Draft
+    """Just the baseline, that origin and the variant."""
+    draft: Draft
+    """The whole draft, in which the origin has a row if there is room."""
+
+
+class Scoreboard:
+    def __init__(self, draft: Draft, runs: Iterable[Run] = ()) -> None:
+        """`runs` come oldest first. Those of another workload are passed over."""
+        self.draft, workload = draft, draft.workload
+        self._runs = [run for run in runs if run.workload == workload][::-1]
+
+    @cached_property
+    def rows(self) -> list[Score]:
+        return [self._row(index) for index in range(len(self.draft.variants))]
+
+    @property
+    def latest(self) -> Analysis | None:
+        """The newest result, whose recommendation and follow-ups go with the rows."""
+        return next((run.analysis for run in self._runs if run.analysis and not run.progress), None)
+
+    @cached_property
+    def idle(self) -> dict[str, str]:
+        """A sentence for each switch that cannot matter."""
+        return idle_switches(self.draft, [run.analysis.record for run in self._runs if run.analysis])
+
+    def flip(self, name: str, value: Any) -> Draft:
+        """`Draft.set_switch`, except that a variant that has been run keeps its row, and the change gets a new one."""
+        draft = self.draft
+        edited = draft.set_switch(name, value)
+        if edited == draft:
+            return draft
+        alike = [place for place, other in enumerate(draft.variants) if other.runs_like(edited.current)]
+        if self._was_run(draft.current) and self._twins_before(draft.selected) == 0:
+            if alike:
+                return draft.select(alike[0])
+            return draft.duplicate().set_switch(name, value) if len(draft.variants) < MAX_DRAFT_VARIANTS else edited
+        if alike and self._was_run(edited.current) and not draft.current.label and draft.selected:
+            return draft.select(alike[0]).remove(draft.selected)  # Flipped back before it was run.
+        return edited
+
+    @cached_property
+    def change(self) -> Change | None:
+        draft, variant = self.draft, self.draft.current
+        origin = draft.origin_of(draft.selected)
+        if origin is None or variant.problem(draft.device) or origin.problem(draft.device):
+            return None
+        if any(self._holds(run, variant) and self._holds(run, origin) for run in self._runs):
+            return None
+        if origin not in draft.variants and len(draft.variants) < MAX_DRAFT_VARIANTS:
+            variants, place = list(draft.variants), draft.selected
+            draft = replace(draft, variants=(*variants[:place], origin, *variants[place:]), selected=place + 1)
+        baseline = [] if draft.variants[0] in (origin, variant) else [draft.variants[0]]
+        states = switch_states(variant.switches, draft.device)
+        differing = [name for name in SWITCHES if variant.switches.get(name) != origin.switches.get(name)]
+        text = ", ".join(f"{name}={value_text(states[name].value) or 'none'}" for name in differing)
+        to_run = replace(draft, variants=(*baseline, origin, variant), selected=0)
+        return Change(text, origin.label or origin.text, to_run, draft)
+
+    def _row(self, index: int) -> Score:
+        draft, variant = self.draft, self.draft.variants[index]
+        origin, names = draft.origin_of(index), draft.names
+        score = Score(Look(index, names[index]), stage=self._stage(variant))
+        if origin:
+            place = draft.variants.index(origin) if origin in draft.variants else None
+            score = replace(score, origin=origin.text if place is None else Look(place, names[place]))
+        if not (found := list(self._measurements(index))):
+            return score
+
+        def speed(other: DraftVariant) -> Cell:
+            """Only variants that were timed together are compared."""
+            cells = (scores.speed(own, beside) for own in found if (beside := _beside(own, other)))
+            return next(filter(None, cells), Cell(note="" if score.stage else "not timed together"))
+
+        own = next((own for own in found if own.result.step_ms or own.has_fault), found[0])
+        with_graph = next((own for own in found if own.graph and origin and _beside(own, origin)), own)
+        before = _beside(with_graph, origin) if origin else None
+        return replace(
+            score,
+            training=scores.training(own),
+            speed=scores.baseline(own) if index == 0 else Cell() if own.has_fault else speed(draft.variants[0]),
+            origin_speed=speed(origin) if origin and not own.has_fault else Cell(),
+            memory=scores.memory(own, _beside(own, draft.variants[0]) if index else None),
+            graph=scores.graph(with_graph, before),
+            graph_of=with_graph if with_graph.graph else None,
+            graph_before=before if before and before.graph else None,
+        )
+
+    def _measurements(self, index: int) -> Iterator[Measured]:
+        """The newest first. Of two equal variants, each has its own."""
+        twins = self._twins_before(index)
+        for run in self._runs:
+            if run.analysis and (places := run.places(self.draft.variants[index])[twins:]):
+                yield Measured(run.analysis, places[0])
+
+    def _stage(self, variant: DraftVariant) -> str:
+        for run in reversed(self._runs):
+            if run.progress and (places := run.places(variant)):
+                stages = {known.name: known.stage for known in run.progress.variants}
+                return stages.get(run.experiment.variants[places[0]].name, "starting" if run.progress.id else "queued")
+        return ""
+
+    def _twins_before(self, index: int) -> int:
+        return sum(map(self.draft.variants[index].runs_like, self.draft.variants[:index]))
+
+    def _was_run(self, variant: DraftVariant) -> bool:
+        return any(self._holds(run, variant) for run in self._runs)
+
+    @staticmethod
+    def _holds(run: Run, variant: DraftVariant) -> bool:
+        """Whether the run has measured the variant, or is going to."""
+        ended = run.analysis.variants if run.analysis else []
+        return any(run.progress or (ended and ended[place].status != "cancelled") for place in run.places(variant))
+
+
+def _beside(own: Measured, other: DraftVariant) -> Measured | None:
+    """Another variant of the same comparison."""
+    asked = enumerate(own.analysis.record.experiment.variants)
+    return next((Measured(own.analysis, at) for at, found in asked if at != own.index and other.runs_like(found)), None)
