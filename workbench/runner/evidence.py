@@ -25,7 +25,7 @@ def gather(run: Run) -> None:
     for done, index in enumerate(variants):
         run.expect(sum(2 * run.launch_s[left] + 5 * run.step_s[left] for left in variants[done:]))
         _inspect(run, index)
-        for name in run.variant(index).switches:
+        for name in run.variant(index).switches if run.variant(index).backend == "ort" else ():
             with run.optional(index, f"The effect of {name}"):
                 _leave_out(run, index, name)
         run.show(index, stage="done")
