@@ -101,7 +101,7 @@ def test_a_syntax_error_is_refused_with_its_line(tmp_path):
         ({"architecture": "resnet18"}, "not a transformers model"),
         ({"model_type": "detr", "architectures": ["DetrForObjectDetection"], "num_channels": 3}, "DetrForObject"),
         (
-            {"model_type": "whisper", "architectures": ["WhisperForConditionalGeneration"], "vocab_size": 9}
+            {"model_type": "whisper", "architectures": ["WhisperForAudioClassification"], "vocab_size": 9}
             | {"num_mel_bins": 80},
             "makes no batches for",
         ),

@@ -28,6 +28,16 @@ class Variant(Frozen):
     backend: Backend
     switches: dict[str, Value] = {}
 
+    @property
+    def checkpoints(self) -> bool:
+        """Whether it turns on the model's gradient checkpointing."""
+        return bool(self.switches.get("gradient_checkpointing"))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is PyTorch with nothing changed."""
+        return self.backend == "eager" and not self.checkpoints
+
 
 class Experiment(Frozen):
     """Everything needed to run a comparison again."""
@@ -51,7 +61,7 @@ class Experiment(Frozen):
 
     def is_reference(self, variant: Variant) -> bool:
         """Whether a variant is the very computation that parity is checked against."""
-        return variant.backend == "eager" and self.device != "ort"
+        return variant.is_plain and self.device != "ort"
 
 
 @dataclass(frozen=True)

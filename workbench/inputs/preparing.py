@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from workbench import doctor, machine
 from workbench.errors import PATH_ERRORS, InputError, cause_of, did_you_mean
 from workbench.experiment.spec import MAX_VARIANTS, Experiment, Prepared, Variant
-from workbench.experiment.switches import check_switches, format_variant, parse_variant
+from workbench.experiment.switches import parse_variant
+from workbench.experiment.switches.variant import check_variant
 from workbench.experiment.workload import WorkloadSpec
 from workbench.inputs import catalog
 from workbench.inputs.packing import pack
@@ -108,8 +109,10 @@ def prepare(
     _check_device(experiment, device)
     variants = []
     for variant in name_variants(experiment.variants):
-        format_variant(variant.backend, variant.switches)  # Refuses switches on a backend that has none.
-        variants.append(variant.model_copy(update={"switches": check_switches(variant.switches, device)}))
+        switches = check_variant(variant.backend, variant.switches, device)
+        variants.append(variant.model_copy(update={"switches": switches}))
+        if variants[-1].checkpoints and not catalog.may_checkpoint(workload.model):
+            raise InputError(f"{workload.model} has no gradient checkpointing. Leave out the variant {variant.name}.")
     _check_size(workload, experiment, device)
 
     notes = []

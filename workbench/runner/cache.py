@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from workbench.experiment.record import VariantRecord
 from workbench.experiment.spec import Variant
-from workbench.experiment.switches import SWITCHES
+from workbench.experiment.switches.variant import switches_of
 from workbench.results.store import write_atomically
 from workbench.runner import fingerprint
 
@@ -87,7 +87,8 @@ class Cache:
 
 def _is_self_contained(variant: Variant) -> bool:
     """A switch that names a file may find it changed, and one that saves files is meant to run."""
-    return not any(SWITCHES[name].type == "path" or name == "save_onnx" for name in variant.switches)
+    table = switches_of(variant.backend)
+    return not any(table[name].type == "path" or name == "save_onnx" for name in variant.switches)
 
 
 def prune(root: Path) -> None:

@@ -22,7 +22,11 @@ MOST_SERVERS = 10
 Imports = tuple[str, ...]
 _TORCH: Imports = ("workbench.engine.worker.serve", "torch._dynamo", "ml_dtypes")
 """The last is for ONNX. It adds 6 MiB to every worker, and would take two thirds of each comparison's import of ORT."""
-_TRANSFORMERS: Imports = ("transformers.modeling_utils", "transformers.generation.utils")
+_TRANSFORMERS: Imports = (
+    "workbench.engine.workloads.vision:import_torchvision",
+    "transformers.modeling_utils",
+    "transformers.generation.utils",
+)
 
 
 class Pool:

@@ -16,6 +16,8 @@ def save(run: Run, index: int, worker: Worker) -> int | None:
     if run.weights_dir is None:
         return None
     path = run.weights_dir / file_name([variant.name for variant in run.experiment.variants], index)
+    if run.experiment.workload.lora:  # An adapter is a folder.
+        path = path.with_suffix("")
     steps, problem = worker.call("save_weights", path)
     if problem:
         _not_saved(run, index, f"Cannot write {path}: {problem}. Free some space, or name another folder.")

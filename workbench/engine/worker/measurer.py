@@ -1,6 +1,5 @@
 """The `train` role: trains a variant as a user would, and measures it on request."""
 
-import contextlib
 import math
 import sys
 import time
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from workbench.engine.worker import arithmetic, memory, placement, process_memory, snapshot, sources
+from workbench.engine.worker import arithmetic, memory, placement, process_memory, saving, snapshot, sources
 from workbench.engine.worker.checking.state import numbers
 from workbench.engine.worker.clock import clock_for
 from workbench.engine.worker.evaluation import evaluate
@@ -180,18 +179,8 @@ class Measurer:
         """Returns the steps taken so far, and why the file could not be written, if it could not."""
         if self._training.rank:
             return self._steps_done, ""
-        weights = {name: _on_cpu(value) for name, value in self._training.module.state_dict().items()}
-        unfinished = path.with_name(f".{path.name}.part")
-        try:
-            with unfinished.open("wb") as file:
-                torch.save(weights, file)
-            unfinished.replace(path)
-        except (OSError, RuntimeError) as error:  # torch raises an error of its own while it handles the system's.
-            cause = error if isinstance(error, OSError) else error.__context__
-            with contextlib.suppress(OSError):
-                unfinished.unlink()
-            return self._steps_done, getattr(cause, "strerror", None) or str(error)
-        return self._steps_done, ""
+        write = saving.save_adapter if self._job.experiment.workload.lora else saving.save_state_dict
+        return self._steps_done, write(self._training.module, path)
 
     def _end_setup(self) -> None:
         """Put the peak so far down to set-up."""
@@ -203,7 +192,3 @@ class Measurer:
     def _backward(self, loss: torch.Tensor) -> None:
         self._training.backward(loss)
         self._training.optimizer.zero_grad()
-
-
-def _on_cpu(value: object) -> object:
-    return value.cpu() if isinstance(value, torch.Tensor) else value

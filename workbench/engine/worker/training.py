@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from workbench.engine.worker import snapshot
 from workbench.engine.worker.balancing import balanced
+from workbench.engine.worker.checkpointing import enable_checkpointing
 from workbench.engine.worker.faults import WorkloadRefusedError, refusing
 from workbench.engine.workloads import Batch
 from workbench.experiment.protocol import Job
@@ -38,6 +39,9 @@ class Training:
             else islice(self.workload.batches(), self.rank, None, experiment.nproc)
         )
         self.module: nn.Module = self.workload.module
+        if job.variant.checkpoints:
+            with refusing():
+                enable_checkpointing(self.module)
         for part in (self.module, self.workload.loss_fn):
             if isinstance(part, nn.Module):
                 part.to(self.device, torch.float64 if job.float64 else None)

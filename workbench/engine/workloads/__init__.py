@@ -6,6 +6,7 @@ from typing import Any
 from workbench.engine.workloads.batch import Batch
 from workbench.engine.workloads.randomness import seed_everything
 from workbench.engine.workloads.user_model import begin_from_file, begin_from_function
+from workbench.engine.workloads.vision import import_torchvision
 from workbench.engine.workloads.workload import Workload
 from workbench.errors import InputError
 from workbench.experiment.workload import WorkloadSpec
@@ -25,6 +26,8 @@ def build(spec: WorkloadSpec, factory: Callable[[], Any] | None = None) -> Workl
 def begin(spec: WorkloadSpec, factory: Callable[[], Any] | None = None) -> Callable[[], Workload]:
     """Build the model and load its data. The function returned opens the user's batches, which may start processes."""
     spec = catalog.resolve(spec)
+    if any(name.startswith("transformers.") for name in catalog.preload(spec)):
+        import_torchvision()
     seed_everything(spec.seed)
     match catalog.model_kind(spec.model):
         case "builtin":

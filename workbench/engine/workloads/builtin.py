@@ -19,6 +19,7 @@ def build_builtin(spec: WorkloadSpec) -> Workload:
     feed = Feed(spec, task)
     classes = len(feed.class_names) or shape.classes or 2
     module: nn.Module
+    description, notes = builtin.description, []
     if shape.vocabulary:
         model = make_model(builtin.name, shape, classes)
         head = _LANGUAGE_MODELS.get(task)
@@ -30,4 +31,9 @@ def build_builtin(spec: WorkloadSpec) -> Workload:
     else:
         module = heads.MLP(shape.layers, shape.width, classes)
         batches = feed.arrays("features", (shape.width,), classes)
-    return Workload(module, batches, description=builtin.description, task=task, notes=feed.notes, preview=feed.preview)
+    if spec.lora:
+        from workbench.engine.workloads.adapters import with_lora
+
+        module.model, note = with_lora(module.model, spec.lora, task)
+        description, notes = f"{description}, with LoRA of rank {spec.lora}", [note]
+    return Workload(module, batches, description=description, task=task, notes=notes + feed.notes, preview=feed.preview)

@@ -1,6 +1,6 @@
 """What can be known about a model without importing torch: its name, its shape, and whether the flags fit it."""
 
-from workbench.inputs.catalog.builtin import BUILTINS, Builtin, Shape, describe
+from workbench.inputs.catalog.builtin import BUILTINS, Builtin, Shape, describe, may_checkpoint
 from workbench.inputs.catalog.checks import resolve
 from workbench.inputs.catalog.names import model_kind
 from workbench.inputs.catalog.planning import default_lr, estimate_bytes, preload
@@ -12,6 +12,7 @@ __all__ = [
     "default_lr",
     "describe",
     "estimate_bytes",
+    "may_checkpoint",
     "model_kind",
     "preload",
     "resolve",

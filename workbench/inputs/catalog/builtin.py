@@ -24,6 +24,8 @@ class Shape:
     image_size: int | None = None
     patch_size: int | None = None
     classes: int | None = None
+    frames: int | None = None
+    """The least positions that a speech model's encoder sees in a clip."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ class Builtin:
     family: str | None
     """The model's package in `transformers.models`."""
     sizes: Mapping[Size, Shape]
+
+    @property
+    def is_transformer(self) -> bool:
+        """These alone take LoRA and gradient checkpointing."""
+        return self.sizes["small"].heads is not None
 
 
 def _text(
@@ -110,6 +117,11 @@ _TABLE = (
 )
 
 BUILTINS: Mapping[str, Builtin] = MappingProxyType({model.name: model for model in _TABLE})
+
+
+def may_checkpoint(model: str) -> bool:
+    """Whether a model may have gradient checkpointing. Of one that is not built in, only a worker can tell."""
+    return model not in BUILTINS or BUILTINS[model].is_transformer
 
 
 def describe() -> list[dict[str, Any]]:

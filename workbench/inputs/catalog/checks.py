@@ -9,6 +9,7 @@ from workbench.inputs.catalog.builtin import BUILTINS, Shape
 from workbench.inputs.catalog.hub import hub_model
 from workbench.inputs.catalog.model_file import check_model_file
 from workbench.inputs.catalog.names import model_kind
+from workbench.inputs.extras import require
 
 _BATCH_FIELDS = ("batch_size", "seq_len", "padding", "data", *TEXT_FILE_FIELDS)
 
@@ -27,11 +28,15 @@ def resolve(spec: WorkloadSpec) -> WorkloadSpec:
 
     if kind == "hf":
         hub = hub_model(spec)
-        model, task, shape = f"hf:{hub.location}", hub.task, hub.shape
+        model, task, shape = hub.repository.model, hub.task, hub.shape
     elif spec.model in BUILTINS:
         model, task, shape = spec.model, BUILTINS[spec.model].task, BUILTINS[spec.model].sizes[spec.size]
+        if not BUILTINS[model].is_transformer:
+            _refuse(spec, ("lora",), "it is no transformer")
     else:
         raise InputError(_unknown_model(spec.model))
+    if spec.lora:
+        require("peft", "--lora")
     return spec.model_copy(update={"model": model, **_batch_size(spec, shape), "data": _data_path(spec, task)})
 
 
@@ -47,6 +52,9 @@ def _refuse(spec: WorkloadSpec, fields: tuple[str, ...], reason: str) -> None:
 
 
 def _batch_size(spec: WorkloadSpec, shape: Shape) -> dict[str, Any]:
+    if shape.frames:
+        _refuse(spec, ("seq_len",), "a clip is never cut, and a batch is padded to its longest")
+        return {"batch_size": spec.batch_size or shape.batch_size, "padding": "longest"}
     if shape.seq_len is None:
         _refuse(spec, ("seq_len", "padding", *TEXT_FILE_FIELDS), "it takes no text")
     if spec.seq_len and shape.positions and spec.seq_len > shape.positions:

@@ -2,7 +2,8 @@
 
 import json
 import os
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 from workbench.errors import InputError
 from workbench.experiment.workload import Task, WorkloadSpec
 from workbench.inputs.catalog.builtin import Shape
+from workbench.inputs.catalog.repository import CONFIG, Repository, locate
+from workbench.inputs.extras import require
 
 _TASK_OF_SUFFIX: dict[str, Task] = {
     "ForMaskedLM": "masked-lm",
@@ -23,9 +26,14 @@ _TASK_OF_SUFFIX: dict[str, Task] = {
     "ForQuestionAnswering": "question-answering",
     "ForImageClassification": "image-classification",
     "ForImageClassificationWithTeacher": "image-classification",
+    "ForCTC": "speech-recognition",
 }
 # These count positions from just after the padding id, which leaves two fewer than the config says.
 _OFFSET_POSITIONS = {"roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "data2vec-text"}
+_FEWEST_FRAMES = 50
+"""Of a clip of one second."""
+_TIMM = "timm_wrapper"
+"""The model type under which transformers loads timm's checkpoints."""
 OWN_FILE_HINT = "To train it, build it and its batches in a function of your own, and pass FILE.py:FUNCTION."
 
 
@@ -33,18 +41,21 @@ OWN_FILE_HINT = "To train it, build it and its batches in a function of your own
 class HubModel:
     """What the configuration of an `hf:` model says."""
 
-    location: str
-    """A Hub id, or the absolute path of a folder."""
+    repository: Repository
     task: Task
     shape: Shape
     family: str | None
     """The model's package in `transformers.models`, where it is named after the model's type."""
+    is_ctc: bool = False
+    """Whether it recognises speech frame by frame, and not with a decoder."""
 
 
-def hub_model(spec: WorkloadSpec) -> HubModel:
-    """Describe an `hf:` model. The network is used only if its configuration is not in the cache."""
-    location = _locate(spec.model.removeprefix("hf:").strip())
-    config = _read_config(location)
+def hub_model(spec: WorkloadSpec, timeout_s: float | None = None) -> HubModel:
+    """Describe an `hf:` model. If its configuration is not cached, the Hub has `timeout_s` to answer."""
+    repository = locate(spec.model, timeout_s)
+    location, config = repository.name, _read_config(repository)
+    if isinstance(config.get("pretrained_cfg"), dict):
+        return _timm_model(repository, config)
     model_type = config.get("model_type")
     if not isinstance(model_type, str):
         raise InputError(f"hf:{location} is not a transformers model: its config has no model_type. {OWN_FILE_HINT}")
@@ -56,26 +67,20 @@ def hub_model(spec: WorkloadSpec) -> HubModel:
     task = _task(location, config)
     if task == "masked-lm" and spec.label_column is not None:
         task = "text-classification"
-    return HubModel(location, task, _shape(config, task), family)
+    shape = _shape(config, task)
+    if spec.lora and task == "causal-lm":  # The usual job is on chats, whose prompts alone can fill 128 tokens.
+        shape = replace(shape, batch_size=2, seq_len=min(256, shape.positions or 256))
+    is_ctc = task == "speech-recognition" and not config.get("is_encoder_decoder")
+    return HubModel(repository, task, shape, family, is_ctc)
 
 
-def _locate(name: str) -> str:
-    if not name:
-        raise InputError("Put a Hub id or a folder after 'hf:', as in hf:distilbert/distilgpt2.")
-    folder = os.path.abspath(os.path.expanduser(name))
-    if os.path.isdir(folder):
-        return folder
-    if name.startswith(("/", ".", "~")):
-        raise InputError(f"There is no folder {folder}. Give the folder that save_pretrained() wrote, or a Hub id.")
-    return name
-
-
-def _read_config(location: str) -> dict[str, Any]:
-    path = _find_config(location)
+def _read_config(repository: Repository) -> dict[str, Any]:
+    if (path := repository.file(CONFIG)) is None:
+        if repository.file("adapter_config.json"):
+            raise InputError(f"{repository.name} holds an adapter alone. Give its base model, with --lora RANK.")
+        raise InputError(f"{repository.name} holds no {CONFIG}. Give the folder that save_pretrained() wrote.")
     try:
         config = json.loads(path.read_bytes())
-    except FileNotFoundError as error:
-        raise InputError(f"{location} holds no config.json. Give the folder that save_pretrained() wrote.") from error
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
     if not isinstance(config, dict):
@@ -83,35 +88,15 @@ def _read_config(location: str) -> dict[str, Any]:
     return config
 
 
-def model_file(location: str, name: str) -> Path:
-    """The path of one of a model's files, downloaded first if it is not in the cache."""
-    if os.path.isabs(location):
-        return Path(location, name)
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    cached = try_to_load_from_cache(location, name)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(location, name))
-
-
-def _find_config(model_id: str) -> Path:
-    from huggingface_hub import errors
-
-    try:
-        return model_file(model_id, "config.json")
-    except errors.HFValidationError as error:
-        raise InputError(f"'{model_id}' is neither a folder nor a Hub id, such as distilbert/distilgpt2.") from error
-    except (errors.HfHubHTTPError, errors.EntryNotFoundError, OSError) as error:
-        # The client reports a refusal as a cache miss, with the server's answer as the cause.
-        response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
-        if response is not None and response.status_code in (401, 403, 404):
-            raise InputError(
-                f"The Hugging Face Hub gives no config.json for '{model_id}' (HTTP {response.status_code}). "
-                "Check the spelling; for a private or gated model, run `hf auth login` first."
-            ) from error
-        raise InputError(
-            f"'{model_id}' is not in the cache, and the Hugging Face Hub cannot be reached. "
-            "Check the connection and HF_HUB_OFFLINE, or give a local folder."
-        ) from error
+def _timm_model(repository: Repository, config: dict[str, Any]) -> HubModel:
+    require("timm", f"hf:{repository.name}")
+    # timm takes a name with a colon as another repository or folder to load.
+    if not re.fullmatch(r"[\w.-]+", str(config.get("architecture") or "")):
+        raise InputError(f"The config of hf:{repository.name} names no architecture of timm. {OWN_FILE_HINT}")
+    match config["pretrained_cfg"].get("input_size"):
+        case [int(), int(side), int()] if side > 0:
+            return HubModel(repository, "image-classification", Shape(1, 1, batch_size=8, image_size=side), _TIMM)
+    raise InputError(f"The config of hf:{repository.name} gives no input_size. {OWN_FILE_HINT}")
 
 
 def _family(model_type: str) -> str | None:
@@ -134,10 +119,15 @@ def _task(location: str, config: dict[str, Any]) -> Task:
         task = "image-classification" if takes_images else "text-classification"
     if config.get("is_encoder_decoder") and architecture.endswith("Model"):
         task = "seq2seq"
+    if task == "seq2seq" and takes_audio:
+        task = "speech-recognition"
+    if task == "speech-recognition":
+        return task
     if task is None or not (takes_images if task == "image-classification" else takes_text):
         raise InputError(
             f"hf:{location} ({architecture}) has a task that the workbench makes no batches for. It knows language "
-            f"modelling, text to text, question answering, and classifying text, tokens or images. {OWN_FILE_HINT}"
+            "modelling, text to text, speech to text, question answering, and classifying text, tokens or images. "
+            + OWN_FILE_HINT
         )
     return task
 
@@ -152,6 +142,10 @@ def _shape(config: dict[str, Any], task: Task) -> Shape:
         # DINOv2 states the largest size that it was trained at, and is fine-tuned at 224.
         side = 224 if str(config["model_type"]).startswith("dinov2") else number("image_size") or 224
         return Shape(layers, width, batch_size=8, image_size=side, patch_size=number("patch_size"))
+
+    if task == "speech-recognition":
+        frames = number("max_source_positions") if config["model_type"] == "whisper" else None
+        return Shape(layers, width, batch_size=2, vocabulary=number("vocab_size"), frames=frames or _FEWEST_FRAMES)
 
     positions = number("max_position_embeddings", "n_positions")
     if positions and config["model_type"] in _OFFSET_POSITIONS:

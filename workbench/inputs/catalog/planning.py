@@ -12,7 +12,7 @@ def default_lr(spec: WorkloadSpec) -> float:
     """A learning rate at which AdamW makes this workload's loss fall, with no warm-up."""
     kind = model_kind(spec.model)
     if kind == "hf":
-        return 5e-5
+        return 2e-4 if spec.lora else 5e-5
     return 1e-4 if kind == "builtin" and spec.size == "base" else 1e-3
 
 
@@ -25,7 +25,8 @@ def preload(spec: WorkloadSpec) -> tuple[str, ...]:
         builder, family = "workbench.engine.workloads.builtin", BUILTINS[spec.model].family
     else:
         return ("workbench.engine.workloads",)
-    return (builder, f"transformers.models.{family}.modeling_{family}") if family else (builder,)
+    model = [f"transformers.models.{family}.modeling_{family}"] if family else []
+    return (builder, *model, *(["workbench.engine.workloads.adapters"] if spec.lora else []))
 
 
 def estimate_bytes(spec: WorkloadSpec) -> int | None:
@@ -41,11 +42,13 @@ def estimate_bytes(spec: WorkloadSpec) -> int | None:
         task, shape = BUILTINS[spec.model].task, BUILTINS[spec.model].sizes[spec.size]
     else:
         return None
-    weights, per_sample = _floats(task, shape, spec.seq_len or shape.seq_len or 1)
-    return _FLOAT_BYTES * (2 * weights + per_sample * (spec.batch_size or shape.batch_size))
+    weights, per_sample = _floats(task, shape, spec.seq_len or shape.seq_len or shape.frames or 1, bool(spec.lora))
+    adapters = 2 * shape.layers * shape.width * (spec.lora or 0)
+    gradients = adapters if spec.lora else weights
+    return _FLOAT_BYTES * (weights + adapters + gradients + per_sample * (spec.batch_size or shape.batch_size))
 
 
-def _floats(task: Task, shape: Shape, tokens: int) -> tuple[int, int]:
+def _floats(task: Task, shape: Shape, tokens: int, frozen: bool) -> tuple[int, int]:
     """The number of weights, and of activations that one sample holds for the backward pass."""
     layers, width = shape.layers, shape.width
     if task == "classification":
@@ -55,9 +58,9 @@ def _floats(task: Task, shape: Shape, tokens: int) -> tuple[int, int]:
             return 0, (3 + 2 * layers) * shape.image_size**2
         tokens = (shape.image_size // shape.patch_size) ** 2
     vocabulary = shape.vocabulary or 0
-    per_token = 12 * layers * width
+    per_token = (8 if frozen else 12) * layers * width  # A frozen layer need not keep its input.
     if task in ("masked-lm", "causal-lm", "seq2seq"):
         per_token += 2 * vocabulary
-    if shape.positions is None and vocabulary:  # Relative positions add a bias for every pair of tokens.
+    if shape.positions is None and shape.seq_len:  # Relative positions add a bias for every pair of tokens.
         per_token += layers * tokens
     return 10 * layers * width**2 + vocabulary * width, tokens * per_token

@@ -13,8 +13,10 @@ _LABEL_SWITCHES = ("enable_compute_optimizer", "enable_label_sparse_optimizer", 
 
 
 def effects(record: Record, index: int) -> dict[str, Effect]:
-    switches = record.experiment.variants[index].switches
-    return {name: _effect(record, record.variants[index], name, value) for name, value in switches.items()}
+    variant, measured = record.experiment.variants[index], record.variants[index]
+    if variant.backend == "eager":
+        return {name: _checkpointing(record, measured, value) for name, value in variant.switches.items()}
+    return {name: _effect(record, measured, name, value) for name, value in variant.switches.items()}
 
 
 def uses_label_sparsity(measured: VariantRecord) -> bool:
@@ -44,6 +46,17 @@ def _effect(record: Record, measured: VariantRecord, name: str, value: Value) ->
     same = f"The executed graph{' and the session are' if switch.shows_in == 'session' else ' is'} the same without it"
     why = _why_no_sparsity(record, measured, name) if name in _LABEL_SWITCHES else ""
     return Effect(value=value, effect="no_effect", reason=f"{same}: {why}." if why else f"{same}.")
+
+
+def _checkpointing(record: Record, measured: VariantRecord, value: Value) -> Effect:
+    """A model that has none to turn on is refused."""
+    if not value:
+        return Effect(value=value, effect="no_effect", reason="This is the default value.")
+    if record.arithmetic is None or measured.status != "ok":
+        return Effect(value=value, effect="unknown", reason="There is no run with and without it to compare.")
+    if record.arithmetic.recomputed_flops:
+        return Effect(value=value, effect="unknown", reason="The model's own code checkpoints even without it.")
+    return Effect(value=value, effect="applied", reason="PyTorch computes each layer again in the backward pass.")
 
 
 def _why_no_sparsity(record: Record, measured: VariantRecord, name: str) -> str:

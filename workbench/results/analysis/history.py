@@ -1,6 +1,7 @@
 """Which stored comparisons to list, and which to clear away."""
 
 import os
+import re
 from datetime import UTC, datetime
 from itertools import islice
 
@@ -33,6 +34,8 @@ def stale(store: Store, model: str | None, keep: int | None, older_than_days: fl
 def _is_of(stored: str, asked: str) -> bool:
     """A file's model is stored with its absolute path. It may be asked for by any path, or by the file's name."""
     asked = asked.strip()
+    if catalog.model_kind(stored) == "hf" and "@" not in asked:
+        stored = re.sub(r"@[0-9a-f]{40}$", "", stored)
     if catalog.model_kind(stored) != "file":
         return asked in (stored, stored.partition(":")[2])
     (file, function), (asked_file, asked_function) = split_file_model(stored), split_file_model(asked)

@@ -13,7 +13,7 @@ _OPPOSITES: dict[Verdict, Verdict] = {"faster": "slower", "slower": "faster"}
 def is_unchecked(variant: VariantResult) -> bool:
     """Whether it has a speed, although nobody knows that it trains the same model as PyTorch."""
     # Eager is the reference, and so counts as unchecked only until it has finished.
-    waiting = variant.backend == "eager" and variant.status == "cancelled"
+    waiting = variant.backend == "eager" and not variant.switches and variant.status == "cancelled"
     return variant.parity.verdict == "unchecked" and variant.step_ms is not None and not waiting
 
 

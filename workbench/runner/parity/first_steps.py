@@ -43,7 +43,8 @@ def _steps(run: Run) -> int:
 
 def _extreme_steps(run: Run) -> list[int]:
     experiment = run.experiment
-    if catalog.model_kind(experiment.workload.model) in ("builtin", "hf") and not experiment.balance_lengths:
+    uneven = experiment.balance_lengths or experiment.workload.padding == "longest"
+    if catalog.model_kind(experiment.workload.model) in ("builtin", "hf") and not uneven:
         return []  # Their batches all have one shape.
     with workers.spawn_eager(run) as worker:
         return worker.call("extreme_steps", LOOK_AHEAD_STEPS, min(LOOK_AHEAD_S, experiment.timeout_s / 2))

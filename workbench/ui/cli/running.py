@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-SaveWeights = Annotated[str | None, typer.Option(metavar="DIR", help="Save each variant's trained state_dict there.")]
+SaveWeights = Annotated[
+    str | None, typer.Option(metavar="DIR", help="Save each variant's trained state_dict or adapter there.")
+]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Reuse nothing from earlier comparisons of this workload.")]
 
 

@@ -1,0 +1,72 @@
+"""The batches of a speech recogniser: its own features of the audio, and the transcripts' tokens as labels."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoFeatureExtractor
+
+from workbench.engine.workloads.batch import Batch
+from workbench.engine.workloads.downloads import load, load_tokenizer
+from workbench.engine.workloads.feed import Feed
+from workbench.engine.workloads.workload import IGNORED_LABEL
+from workbench.errors import InputError
+from workbench.inputs.catalog.hub import HubModel
+
+_MOST_SECONDS = 30.0
+
+
+def speech_batches(hub: HubModel, config: Any, feed: Feed) -> Iterator[Batch]:
+    if (tokenizer := load_tokenizer(hub)) is None:
+        raise InputError(
+            f"A speech model needs its processor. Add it with processor.save_pretrained({hub.repository.name!r})."
+        )
+    extractor = load(AutoFeatureExtractor, hub)
+    encode = _Letters(tokenizer) if hub.is_ctc else _DecoderTokens(tokenizer, config)
+    window_s = getattr(extractor, "chunk_length", None)
+    """Whisper's encoder takes this many seconds, and no other length."""
+
+    def collate(waves: list[NDArray[np.float32]], texts: list[str]) -> dict[str, torch.Tensor]:
+        padding = "max_length" if window_s else "longest"
+        features = extractor(waves, sampling_rate=extractor.sampling_rate, padding=padding, return_tensors="pt")
+        rows = [torch.tensor(encode(text), dtype=torch.int64) for text in texts]
+        return {**features, "labels": pad_sequence(rows, batch_first=True, padding_value=IGNORED_LABEL)}
+
+    return feed.speech(collate, rate=extractor.sampling_rate, max_seconds=window_s or _MOST_SECONDS)
+
+
+def prepare_ctc(model: Any) -> list[str]:
+    """Set a CTC model up as its published fine-tuning does. Returns the notes that say so."""
+    model.config.ctc_zero_infinity = True  # Else one clip with more letters than frames makes the loss infinite.
+    if not hasattr(model, "freeze_feature_encoder"):
+        return []
+    model.freeze_feature_encoder()
+    return ["The convolutions that encode the audio are frozen, as is usual in fine-tuning."]
+
+
+class _Letters:
+    """A transcript in the letters that a CTC model has: in their case, and without punctuation that it lacks."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        letters = "".join(token for token in tokenizer.get_vocab() if len(token) == 1)
+        self._case = str.upper if letters.isupper() else str.lower if letters.islower() else str
+        self._known = set(letters)
+
+    def __call__(self, text: str) -> list[int]:
+        kept = "".join(c if c.isalnum() or c in self._known else " " for c in self._case(text).replace("’", "'"))
+        ids = self._tokenizer(" ".join(kept.split()), add_special_tokens=False)["input_ids"]
+        return ids or [self._tokenizer.unk_token_id]
+
+
+class _DecoderTokens:
+    def __init__(self, tokenizer: Any, config: Any) -> None:
+        self._tokenizer, self._start = tokenizer, config.decoder_start_token_id
+        self._most = getattr(config, "max_target_positions", None)
+
+    def __call__(self, text: str) -> list[int]:
+        ids = self._tokenizer(text, verbose=False)["input_ids"]
+        return ids[ids[0] == self._start :][: self._most]  # The model puts the start token in front by itself.
