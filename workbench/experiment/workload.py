@@ -70,3 +70,5 @@ class WorkloadInfo(Frozen):
     label_density: float | None = None
     """The share of labels that count towards the loss, from 0 to 1."""
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """Where the batches are not what the user may expect, such as labels that are made up."""
