@@ -47,7 +47,10 @@ def share(module: torch.nn.Module, folder: Path, may_read: bool) -> Sharing:
 
 def exported(export: Callable[[], Any], setup: Setup, arguments: Mapping[str, Any]) -> Any:
     """The result of `export`, which is ORT's `_export_model` with these arguments, and all that it leaves behind."""
-    sharing = _sharing
+    sharing, inspector = _sharing, arguments["runtime_inspector"]
+    if sharing and sharing.may_read and not setup.switches["memory_optimization_level"]:
+        # ORT would create a second session only to list the recompute plans, which the cold worker has reported.
+        inspector.memory_ob._is_enabled = False
     if sharing is None or sharing.module is not setup.module or sharing.outcome != "none" or not setup.training:
         return export()
     sharing.outcome = "traced"
@@ -55,7 +58,6 @@ def exported(export: Callable[[], Any], setup: Setup, arguments: Mapping[str, An
     # `wrap` reads some switches before the export, and changes the module by them.
     plain |= {"parts": [name for name, _ in setup.module.named_modules()], "loss": setup.switches["loss_as_submodule"]}
     folder = sharing.folder / _hash(plain)
-    inspector = arguments["runtime_inspector"]
     if sharing.may_read and (found := _read(folder, setup)):
         result, fields, calls, densities = found
         vars(setup).update(fields)

@@ -1,18 +1,29 @@
-"""Makes `print_memory_stat_by_step` work.
+"""Makes `print_memory_stat_by_step` work, and the search for recompute plans quick.
 
 Upstream faults: ORT prints nothing without CUDA, nothing at the default log level, and raises when two forward passes
 come before one backward.
 """
 
+from typing import Any
+
 import psutil
+import sympy
 import torch
+from onnxruntime.training.ortmodule import _runtime_inspector
 from onnxruntime.training.ortmodule._runtime_inspector import MemoryObserver, Phase
+
+from workbench.engine.bridge.patching import replaced
 
 _EVERY_STEP_UNTIL = 10
 
 
 class PrintingObserver(MemoryObserver):
     """ORT's observer, which the training manager calls before and after forward and backward."""
+
+    def find_memory_optimization_opportunity(self, *args: Any) -> None:
+        """Upstream fault: each plan's saving is a polynomial, on which `simplify` spends up to a second of set-up."""
+        with replaced(_runtime_inspector, "simplify", sympy.factor_terms):
+            super().find_memory_optimization_opportunity(*args)
 
     def inspect_memory(self, cur_phase: Phase) -> None:
         if not self._print_memory_stats_by_step or self._rank != 0:
