@@ -56,12 +56,16 @@ class _Server:
 
     def load(self, names: tuple[str, ...]) -> bool:
         """Import modules, calling those given as `module:function`. Returns whether a fork may still follow."""
+        young, middle, old = gc.get_threshold()
+        gc.set_threshold(young, middle, 1 << 30)  # Full collections would take an eighth of the time.
         for name in names:
             module, _, function = name.partition(":")
             with contextlib.suppress(Exception):  # The worker that needs it meets the same error, and reports it.
                 imported = importlib.import_module(module)
                 if function:
                     getattr(imported, function)()
+        gc.freeze()
+        gc.set_threshold(young, middle, old)
         return not _has_touched_cuda()
 
     def enter(self, changes: dict[str, str | None], folder: str, import_path: tuple[str, ...]) -> None:
