@@ -1,5 +1,6 @@
 """The installed command, as scripts use it."""
 
+import io
 import json
 import os
 import signal
@@ -20,12 +21,22 @@ def command(*arguments):
     return [sys.executable, "-m", "workbench", *map(str, arguments)]
 
 
-def cli(*arguments, **options):
-    return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+def cli(*arguments):
+    """In this process, which spares a Python's start and a pool's."""
+    out, err = io.StringIO(), io.StringIO()
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as exited:
+        patch.setattr(sys, "argv", ["ort-workbench", *map(str, arguments)])
+        patch.setattr(sys, "stdout", out)
+        patch.setattr(sys, "stderr", err)
+        main()
+    return subprocess.CompletedProcess(arguments, exited.value.code, out.getvalue(), err.getvalue())
 
 
-def as_json(*arguments, status=0, **options):
-    done = cli(*arguments, "--json", **options)
+def as_json(*arguments, status=0):
+    return parsed(cli(*arguments, "--json"), status)
+
+
+def parsed(done, status=0):
     assert done.returncode == status, done.stderr
     return json.loads(done.stdout, parse_constant=pytest.fail)
 
@@ -39,7 +50,8 @@ def first_run(tmp_path_factory):
     }
     del environment["OMP_NUM_THREADS"]  # One comparison runs on all cores, as users' do.
     variants = ("-v", "eager", "-v", "ort", "-v", RECOMPUTE)
-    return folder, as_json("compare", f"{MODELS}:reports_environment", *variants, "--budget", 0.1, env=environment)
+    arguments = command("compare", f"{MODELS}:reports_environment", *variants, "--budget", 0.1, "--json")
+    return folder, parsed(subprocess.run(arguments, env=environment, capture_output=True, text=True))
 
 
 @pytest.fixture
@@ -50,8 +62,8 @@ def stored(first_run, monkeypatch):
 
 def test_output_is_the_same_in_an_ascii_locale(stored):
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
-    shown = cli("show", stored["id"], env=ascii_only, encoding="utf-8").stdout
-    assert "×" in shown and shown == cli("show", stored["id"], encoding="utf-8").stdout
+    shown = subprocess.check_output(command("show", stored["id"]), env=ascii_only, encoding="utf-8")
+    assert "×" in shown and shown == cli("show", stored["id"]).stdout
 
 
 def test_compare_prints_the_contract_and_nothing_else(stored):
@@ -102,11 +114,12 @@ def test_reports_and_diffs_come_from_the_store(stored, tmp_path):
     assert "only ort variants" in cli("diff", exported, "latest/eager/training").stderr
 
 
-def test_switches_go_out_and_come_back(stored):
+def test_switches_go_out_and_come_back(stored, monkeypatch):
     lines = cli("export", f"latest/{RECOMPUTE}", "--as", "env").stdout
-    assert cli("import", "-", input=lines).stdout == f"{RECOMPUTE}\n"
+    assert subprocess.check_output(command("import", "-"), input=lines, text=True) == f"{RECOMPUTE}\n"
     assert "allow_spinning" in cli("export", "ort:allow_spinning=false", "--as", "json").stderr
-    found = as_json("effective", "ort:allow_spinning=off", env=os.environ | {"ORTMODULE_MEMORY_OPT_LEVEL": "2"})
+    monkeypatch.setenv("ORTMODULE_MEMORY_OPT_LEVEL", "2")
+    found = as_json("effective", "ort:allow_spinning=off")
     assert found["memory_optimization_level"] == {
         "value": 2,
         "source": "environment",
@@ -115,11 +128,12 @@ def test_switches_go_out_and_come_back(stored):
     assert found["allow_spinning"]["source"] == "explicit"
 
 
-def test_a_saved_experiment_runs_and_a_failure_gives_status_1(stored, tmp_path):
+def test_a_saved_experiment_runs_and_a_failure_gives_status_1(stored, tmp_path, monkeypatch):
     experiment = json.loads(cli("export", "latest").stdout)
     experiment |= {"workload": {"model": f"{MODELS}:turns_nan"}, "variants": experiment["variants"][:1]}
     (tmp_path / "saved.json").write_text(json.dumps(experiment), encoding="utf-8-sig")
-    result = as_json("run", tmp_path / "saved.json", status=1, env=os.environ | {"ORT_WORKBENCH_HOME": str(tmp_path)})
+    monkeypatch.setenv("ORT_WORKBENCH_HOME", str(tmp_path))
+    result = as_json("run", tmp_path / "saved.json", status=1)
     assert result["variants"][0]["status"] == "failed"
     assert result["experiment"]["budget_s"] == 0.1
 
@@ -151,14 +165,11 @@ def test_the_reference_commands_print_json():
         (["diff", "missing.onnx", "missing.onnx"], "missing.onnx"),
     ],
 )
-def test_bad_input_gives_status_2_and_one_message(arguments, cause, monkeypatch, capfd):
-    monkeypatch.setattr(sys, "argv", ["ort-workbench", *arguments])
-    with pytest.raises(SystemExit) as exited:
-        main()
-    printed = capfd.readouterr()
-    assert (exited.value.code, printed.out) == (2, "")
-    assert cause in printed.err
-    assert "Traceback" not in printed.err
+def test_bad_input_gives_status_2_and_one_message(arguments, cause):
+    done = cli(*arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_help_and_import_stay_light_and_the_public_names_stay():
