@@ -43,6 +43,12 @@ def test_only_ort_keeps_switches():
         draft.set_switch("use_static_shape", True)
 
 
+def test_eager_takes_gradient_checkpointing():
+    draft = Draft.of("bert", ["eager"]).set_switch("gradient_checkpointing", True)
+    assert draft.to_experiment() == build_experiment("bert", ["eager:gradient_checkpointing=true"])
+    assert not draft.current.problem("cpu") and draft.set_switch("gradient_checkpointing", False).names == ["eager"]
+
+
 def test_a_value_that_cannot_run_is_kept_and_explained():
     draft = Draft.of("mlp").set_switch("memory_optimization_level", 7)
     assert "from 0 to 2" in draft.current.problem()

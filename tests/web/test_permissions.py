@@ -37,7 +37,19 @@ def test_models_named_at_launch_run_and_no_others(here):
 
 
 @pytest.mark.parametrize(
-    "name", ["org/name", "org", "./org/name", " org/name", "org/name/", "org/../org/name", "~", ""]
+    "name",
+    [
+        "org/name",
+        "org",
+        "./org/name",
+        " org/name",
+        "org/name/",
+        "org/../org/name",
+        "~",
+        "",
+        "org/name@main",
+        "x@/../org/name",
+    ],
 )
 def test_hf_never_means_a_folder(here, name):
     permissions = Permissions(Store())
@@ -45,7 +57,7 @@ def test_hf_never_means_a_folder(here, name):
         permissions.admit(build_experiment(f"hf:{name}"))
     with pytest.raises(InputError, match="ui --model"):
         permissions.task(f"hf:{name}", None)
-    permissions.check(build_experiment("hf:distilbert/distilbert-base-uncased"))
+    permissions.check(build_experiment("hf:distilbert/distilbert-base-uncased@refs/pr/1"))
 
 
 def test_switches_that_touch_files_are_refused(here):

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workbench.errors import InputError
+from workbench.experiment.base import Value
 from workbench.experiment.spec import Experiment, Variant
-from workbench.experiment.switches import check_switches, format_variant, parse_variant, unavailable_reason, value_text
+from workbench.experiment.switches import format_variant, parse_variant, unavailable_reason, value_text
+from workbench.experiment.switches.variant import check_variant, switches_of
 from workbench.experiment.workload import TEXT_FILE_FIELDS
 from workbench.inputs import catalog
 from workbench.inputs.preparing import build_experiment
@@ -27,12 +29,12 @@ class DraftVariant:
     """It may hold values that cannot run, as a form does while someone types. `problem` says so."""
 
     backend: str = "ort"
-    switches: Mapping[str, Any] = field(default_factory=dict)
+    switches: Mapping[str, Value] = field(default_factory=dict)
     label: str = ""
     """The user's own name for it. Without one, it is named after its switches."""
-    origin: Mapping[str, Any] | None = field(default=None, compare=False)
+    origin: Mapping[str, Value] | None = field(default=None, compare=False)
     """The switches of the variant that it was made from."""
-    parked: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
+    parked: Mapping[str, Mapping[str, Value]] = field(default_factory=dict, compare=False)
     """The switches that it had under other backends, which return with their backend."""
     key: str = field(default_factory=lambda: secrets.token_hex(4), compare=False)
     """Stays the same through every edit, wherever the variant moves."""
@@ -58,7 +60,7 @@ class DraftVariant:
             format_variant(self.backend, self.switches)
         except InputError as error:
             return str(error)
-        for name in self.switches if device else ():
+        for name in self.switches if device and self.backend == "ort" else ():
             if reason := unavailable_reason(name, str(device)):
                 return f"{name} is unavailable on {device}: {reason}."
         return ""
@@ -105,7 +107,7 @@ class Draft:
         for name, variant in zip(self.names, self.variants, strict=True):
             if problem := variant.problem():
                 raise InputError(problem)
-            switches = check_switches(variant.switches)
+            switches = check_variant(variant.backend, variant.switches)
             variants.append(Variant.model_validate({"name": name, "backend": variant.backend, "switches": switches}))
         return build_experiment(self.model, variants, **self.run_settings())
 
@@ -235,8 +237,9 @@ class Draft:
 
     def set_switches(self, switches: Mapping[str, Any]) -> "Draft":
         """Replace all switches of the selected variant."""
-        if switches and self.current.backend != "ort":
-            raise InputError(f"The backend {self.current.backend} takes no switches. Select an ort variant.")
+        backend = self.current.backend
+        for name in switches.keys() - switches_of(backend).keys():
+            raise InputError(f"The backend {backend} takes no switches like {name}. Select another variant.")
         origin = self.current.switches if self.current.origin is None else self.current.origin
         return self._edit(switches=dict(switches), origin=origin) if switches != self.current.switches else self
 
@@ -258,7 +261,7 @@ def _plain(value: Any) -> str:
 
 
 def _editable(variant: Variant) -> DraftVariant:
-    switches = check_switches(variant.switches)
+    switches = check_variant(variant.backend, variant.switches)
     try:
         automatic = parse_variant(re.sub(r"#\d+$", "", variant.name)) == (variant.backend, switches)
     except InputError:

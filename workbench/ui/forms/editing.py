@@ -22,6 +22,10 @@ class Editing:
         past = self.past if typing and typing == self.typing else (*self.past, self.draft)
         return Editing(draft, past[-MAX_UNDO:], (), typing)
 
+    def amended(self, draft: Draft) -> "Editing":
+        """Make a change part of the last step."""
+        return replace(self, draft=draft)
+
     def undo(self) -> "Editing":
         return Editing(self.past[-1], self.past[:-1], (*self.future, self.draft)) if self.past else self
 

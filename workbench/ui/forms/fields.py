@@ -84,12 +84,14 @@ def applicable(model: str) -> frozenset[str]:
         return _ALL - _TEXT_FILE - {"size", "batch_size", "seq_len", "lora", "padding", "data"}
     if kind == "hf":
         return _ALL - {"size"}
-    task = catalog.BUILTINS[model].task if model in catalog.BUILTINS else None
-    if task == "classification":
-        return _ALL - _TEXT_FILE - {"seq_len", "lora", "padding", "data"}
-    if task == "image-classification":
-        return _ALL - _TEXT_FILE - {"seq_len", "padding"} - ({"lora"} if model == "resnet" else set())
-    return _ALL
+    if not (builtin := catalog.BUILTINS.get(model)):
+        return _ALL
+    taken = _ALL if builtin.is_transformer else _ALL - {"lora"}
+    if builtin.task == "classification":
+        return taken - _TEXT_FILE - {"seq_len", "padding", "data"}
+    if builtin.task == "image-classification":
+        return taken - _TEXT_FILE - {"seq_len", "padding"}
+    return taken
 
 
 def model_note(model: str, size: str | None = None) -> str:

@@ -29,6 +29,8 @@ def idle_switches(draft: Draft, records: Sequence[Record] = ()) -> dict[str, str
         idle["enable_grad_acc_optimization"] = "without gradient accumulation, the weights change after every batch"
     if draft.model in ("mlp", "resnet"):
         idle["aten_sdpa_fallback"] = "this model has no attention"
+    if not catalog.may_checkpoint(draft.model):
+        idle["gradient_checkpointing"] = "this model has no layers that PyTorch can checkpoint"
     for record in records:
         for asked, measured in zip(record.experiment.variants, record.variants, strict=True):
             # Any switch may hide part of the model from the graph, or change where the loss is.

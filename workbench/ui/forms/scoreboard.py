@@ -1,12 +1,12 @@
 """Toggle and see: what the runs so far say of each variant in a draft, and what a flipped switch leads to."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from workbench.experiment.spec import Experiment
-from workbench.experiment.switches import SWITCHES, value_text
+from workbench.experiment.switches import value_text
 from workbench.results.analysis import Analysis
 from workbench.runner import Progress
 from workbench.runner.background import BackgroundRun
@@ -31,8 +31,8 @@ class Run:
     """Until it has ended."""
 
     @classmethod
-    def of(cls, workload: str, run: BackgroundRun) -> "Run":
-        progress = None if run.done else run.progress
+    def of(cls, workload: str, run: BackgroundRun, ended: bool | None = None) -> "Run":
+        progress = None if (run.done if ended is None else ended) else run.progress
         analysis = progress.analysis if progress else run.result
         return cls(workload, analysis.record.experiment if analysis else run.experiment, analysis, progress)
 
@@ -75,16 +75,19 @@ class Scoreboard:
         return idle_switches(self.draft, [run.analysis.record for run in self._runs if run.analysis])
 
     def flip(self, name: str, value: Any) -> Draft:
-        """`Draft.set_switch`, except that a variant that has been run keeps its row, and the change gets a new one."""
+        return self.edit(lambda draft: draft.set_switch(name, value))
+
+    def edit(self, change: Callable[[Draft], Draft]) -> Draft:
+        """Change the selected variant's switches. If it has been run, it keeps its row and the change gets another."""
         draft = self.draft
-        edited = draft.set_switch(name, value)
+        edited = change(draft)
         if edited == draft:
             return draft
         alike = [place for place, other in enumerate(draft.variants) if other.runs_like(edited.current)]
         if self._was_run(draft.current) and self._twins_before(draft.selected) == 0:
             if alike:
                 return draft.select(alike[0])
-            return draft.duplicate().set_switch(name, value) if len(draft.variants) < MAX_DRAFT_VARIANTS else edited
+            return change(draft.duplicate()) if len(draft.variants) < MAX_DRAFT_VARIANTS else edited
         if alike and self._was_run(edited.current) and not draft.current.label and draft.selected:
             return draft.select(alike[0]).remove(draft.selected)  # Flipped back before it was run.
         return edited
@@ -102,7 +105,7 @@ class Scoreboard:
             draft = replace(draft, variants=(*variants[:place], origin, *variants[place:]), selected=place + 1)
         baseline = [] if draft.variants[0] in (origin, variant) else [draft.variants[0]]
         states = switch_states(variant.switches, draft.device)
-        differing = [name for name in SWITCHES if variant.switches.get(name) != origin.switches.get(name)]
+        differing = [name for name in states if variant.switches.get(name) != origin.switches.get(name)]
         text = ", ".join(f"{name}={value_text(states[name].value) or 'none'}" for name in differing)
         to_run = replace(draft, variants=(*baseline, origin, variant), selected=0)
         return Change(text, origin.label or origin.text, to_run, draft)
@@ -127,6 +130,7 @@ class Scoreboard:
         before = _beside(with_graph, origin) if origin else None
         return replace(
             score,
+            has_fault=own.has_fault,
             training=scores.training(own),
             speed=scores.baseline(own) if index == 0 else Cell() if own.has_fault else speed(draft.variants[0]),
             origin_speed=speed(origin) if origin and not own.has_fault else Cell(),

@@ -7,7 +7,9 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.experiment.switches import SWITCHES, Effective, Switch, resolve, unavailable_reason, value_text
+from workbench.experiment.switches.eager_switches import EAGER_SWITCHES
 from workbench.experiment.switches.table import find_switch
+from workbench.experiment.switches.variant import switches_of
 
 COMMON = "Common"
 SEARCH_HINT = f"Search {len(SWITCHES)} switches by name, variable or purpose"
@@ -26,10 +28,10 @@ class SwitchState:
     """Why it is unavailable, or which other switch decides its value."""
 
 
-def groups() -> dict[str, list[Switch]]:
-    """Every switch once: the common ones first, and then the others by their group."""
+def groups(backend: str = "ort") -> dict[str, list[Switch]]:
+    """Every switch of a backend once: the common ones first, and then the others by their group."""
     grouped: dict[str, list[Switch]] = {COMMON: []}
-    for switch in SWITCHES.values():
+    for switch in switches_of(backend).values():
         grouped.setdefault(COMMON if switch.common else switch.group, []).append(switch)
     return grouped
 
@@ -43,7 +45,11 @@ def matches(switch: Switch, query: str) -> bool:
 
 def switch_states(switches: Mapping[str, Any], device: str) -> dict[str, SwitchState]:
     """The state of every switch, in a variant that sets `switches`, on a device that `choose_device` named."""
-    effective, states = _effective(switches), {}
+    effective = _effective(switches)
+    states = {
+        name: SwitchState(switches.get(name, switch.default), name in switches, locked=False)
+        for name, switch in EAGER_SWITCHES.items()
+    }
     for name in SWITCHES:
         changed, found = name in switches, effective[name]
         reason = unavailable_reason(name, device)
@@ -58,7 +64,7 @@ def switch_states(switches: Mapping[str, Any], device: str) -> dict[str, SwitchS
 
 def with_value(switches: Mapping[str, Any], name: str, value: Any) -> dict[str, Any]:
     """The switches with one of them changed. A value that is not valid is kept as it is, for the form to show."""
-    switch = find_switch(name)
+    switch = EAGER_SWITCHES.get(name) or find_switch(name)
     others = {key: other for key, other in switches.items() if key != name}
     if value in ([], ()) and name in _CANCELS_THE_REST:
         value = [_CANCELS_THE_REST[name]]
@@ -82,8 +88,10 @@ def placeholder(switch: Switch) -> str:
 
 def why_none_is_shown(backend: str, query: str) -> str:
     """What stands in place of the switches, if there are none to show."""
-    if backend != "ort":
+    if not switches_of(backend):
         return f"The backend {backend} takes no switches. Select an ort variant, or add one."
+    if backend != "ort":
+        return ""
     return "" if any(matches(switch, query) for switch in SWITCHES.values()) else f"No switch matches “{query}”."
 
 
@@ -96,11 +104,12 @@ def _is_overridden(switches: Mapping[str, Any], name: str, found: Effective) -> 
 
 def _effective(switches: Mapping[str, Any]) -> dict[str, Effective]:
     # Without the paths, since resolving would open the files that they name.
-    harmless = {name: value for name, value in switches.items() if SWITCHES[name].type != "path"}
+    harmless = {name: value for name, value in switches.items() if name in SWITCHES and SWITCHES[name].type != "path"}
+    eager = {name: Effective(switch.default, "default") for name, switch in EAGER_SWITCHES.items()}
     try:
-        return resolve(harmless)
+        return resolve(harmless) | eager
     except InputError:
-        return resolve({})
+        return resolve({}) | eager
 
 
 def _words(text: str) -> str:

@@ -44,6 +44,8 @@ class Score:
     """What a run is doing with it now."""
     origin: Look | str | None = None
     """The variant that it came from: its row, or its name if it has none."""
+    has_fault: bool = False
+    """Whether it failed or trains something else, which `training` then explains."""
     training: Cell = _EMPTY
     speed: Cell = _EMPTY
     origin_speed: Cell = _EMPTY
@@ -62,6 +64,10 @@ class Score:
 def table(rows: Sequence[Score]) -> str:
     """As HTML with no controls."""
     return render("scores.html", rows=rows, columns=COLUMNS)
+
+
+def cell(item: Cell) -> str:
+    return render("score_cell.html", item=item)
 
 
 def training(own: Measured) -> Cell:

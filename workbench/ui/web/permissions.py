@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment, Prepared
+from workbench.experiment.switches.eager_switches import EAGER_SWITCHES
 from workbench.experiment.switches.table import find_switch
 from workbench.experiment.workload import Task
 from workbench.inputs import catalog
@@ -14,13 +15,14 @@ from workbench.inputs.preparing import build_experiment, prepare
 from workbench.results.store import Store
 from workbench.ui.web.uploads import Uploads
 
+HUB_TIMEOUT_S = 5
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _WRITE_FILES = frozenset({"save_onnx", "onnx_prefix", "triton_debug"})
 
 
 def switch_refusal(name: str) -> str:
     """Why a browser may not set this switch, or nothing."""
-    if find_switch(name).type == "path" or name in _WRITE_FILES:
+    if (EAGER_SWITCHES.get(name) or find_switch(name)).type == "path" or name in _WRITE_FILES:
         return "it reads or writes files on the server, so only the command line and Python can set it"
     return ""
 
@@ -39,6 +41,7 @@ class Permissions:
     def admit(self, experiment: Experiment) -> Prepared:
         """Prepare an experiment that came from a browser, or refuse it before any file that it names is touched."""
         self.check(experiment)
+        self.task(experiment.workload.model, experiment.workload.label_column)  # Gives up soon on a silent Hub.
         return prepare(experiment)
 
     def check(self, experiment: Experiment) -> None:
@@ -60,7 +63,7 @@ class Permissions:
         """What a model is trained for, which decides how data is read."""
         self._check_model(model)
         if catalog.model_kind(model) == "hf":
-            return hub_model(build_experiment(model, label_column=label_column).workload).task
+            return hub_model(build_experiment(model, label_column=label_column).workload, HUB_TIMEOUT_S).task
         return catalog.BUILTINS[model].task if model in catalog.BUILTINS else None
 
     def _check_model(self, model: str) -> None:
@@ -72,13 +75,13 @@ class Permissions:
         launch = f"start the app with `ort-workbench ui --model {model}`"
         if kind == "file":
             raise InputError(f"The app runs only the files that were named when it started. To run this one, {launch}.")
-        name = model.removeprefix("hf:")
-        if not _HUB_ID.fullmatch(name):
+        name, _, revision = model.removeprefix("hf:").partition("@")
+        if not _HUB_ID.fullmatch(name) or ".." in revision:
             raise InputError(
                 f"In the app, hf: takes a Hub id, such as hf:distilbert/distilgpt2. For a folder, {launch}."
             )
         # transformers prefers a folder to the Hub's model of the same name.
-        if os.path.lexists(name):
+        if os.path.lexists(name) or os.path.lexists(f"{name}@{revision}".rstrip()):
             raise InputError(
                 f"'{name}' is also a path where the app was started, which would be read instead of the Hub's model. "
                 f"Start the app in another folder or, to use that path, {launch}."
