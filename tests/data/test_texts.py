@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from workbench.errors import InputError
 from workbench.inputs import data
-from workbench.inputs.data import texts
-from workbench.inputs.data.texts import TextData
+from workbench.inputs.data import open_data, windows
 
 ROWS = [
     ("A fine film, and the café scene is très good", "positive"),
@@ -35,7 +34,7 @@ def write(folder, content, name="data.csv"):
 
 
 def read(path, text=None, label=None, task="text-classification"):
-    return TextData(path, text, label, task).first_window
+    return open_data(path, text, label, task=task).first_window
 
 
 SAME_TABLE = {
@@ -90,7 +89,7 @@ def test_a_legacy_encoding_is_recognised_and_named(tmp_path, text, encoding):
 
 def test_an_encoding_that_is_given_replaces_the_guess(tmp_path):
     rows = [("It’s £5", "0"), ("naïve", "1")] * 2
-    source = TextData(write(tmp_path, table(rows).encode("cp1252")), None, None, "text-classification", "Windows-1252")
+    source = open_data(write(tmp_path, table(rows).encode("cp1252")), encoding="Windows-1252")
     assert source.first_window == rows
     assert source.summary().notes == ()
 
@@ -98,7 +97,7 @@ def test_an_encoding_that_is_given_replaces_the_guess(tmp_path):
 def test_a_stray_byte_in_utf_8_is_reported(tmp_path):
     path = write(tmp_path, table().encode().replace("é".encode(), b"\xe9"))
     assert "not Unicode" in data.inspect(path).notes[0]
-    source = TextData(path, None, None, "text-classification", "utf-8")
+    source = open_data(path, encoding="utf-8")
     assert source.first_window == [(text.replace("é", "\ufffd"), label) for text, label in ROWS]
     assert "not valid utf-8: 1." in source.summary().notes[0]
 
@@ -181,12 +180,12 @@ def test_a_long_file_is_read_only_as_far_as_the_run_goes(tmp_path):
     summary = data.inspect(path)
     assert (summary.rows, summary.complete) == (10_000, False)
     with pytest.raises(InputError, match="line 15001"):
-        list(islice(TextData(path, None, None, "masked-lm").windows(), 2))
+        list(islice(open_data(path, task="masked-lm").windows(), 2))
 
 
 def test_windows_cover_a_sorted_file_and_start_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(texts, "WINDOW_ROWS", 3)
+    monkeypatch.setattr(windows, "WINDOW_ROWS", 3)
     rows = [(f"text {index}", "a" if index < 5 else "b") for index in range(11)]
-    source = TextData(write(tmp_path, table(rows)), None, None, "text-classification")
+    source = open_data(write(tmp_path, table(rows)))
     assert source.classes == ("a", "b")
     assert list(islice((row for window in source.windows() for row in window), 22)) == rows * 2

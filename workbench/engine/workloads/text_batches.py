@@ -32,6 +32,8 @@ class Collator:
     seq_len: int
     classes: int
     rng: np.random.Generator
+    to_longest: bool = False
+    """Whether to pad only to the longest row of each batch."""
 
     def __call__(self, rows: TextRows) -> dict[str, torch.Tensor]:
         ids, present, is_word = self._pad(rows.words, self.seq_len)
@@ -62,6 +64,8 @@ class Collator:
     ) -> tuple[Ids, NDArray[np.bool_], NDArray[np.bool_]]:
         """The padded ids, where they are not padding, and where they are words."""
         prefix, suffix = self.vocabulary.prefix, self.vocabulary.suffix
+        if self.to_longest:
+            length = len(prefix) + max(map(len, rows)) + len(suffix)
         ids = np.full((len(rows), length), self.vocabulary.pad, dtype=np.int64)
         ends = len(prefix) + np.array([len(row) for row in rows])[:, None]
         positions = np.arange(length)

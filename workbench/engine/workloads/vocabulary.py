@@ -17,7 +17,7 @@ _SPECIAL_IDS = 4
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[^\W{_UNSPACED}]{{1,24}}|\S")
 # No token is longer than this, so the rest of a very long text need not be tokenized.
-_CHARACTERS_PER_TOKEN = 64
+CHARACTERS_PER_TOKEN = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,8 @@ class Vocabulary:
     """With `prefix`, the special ids around every sequence."""
     split: Callable[[list[str]], list[list[int]]]
     """Turns texts into ids, without special ones."""
+    tokenizer: Any = None
+    """The transformers tokenizer behind `split`, if there is one."""
 
     def room(self, seq_len: int) -> int:
         """How many words fit in a sequence."""
@@ -38,7 +40,7 @@ class Vocabulary:
 
     def encode(self, texts: Sequence[str], seq_len: int) -> list[list[int]]:
         """Tokenize each text and cut it to fit. None comes out empty, which would leave a batch without labels."""
-        rows = self.split([text[: seq_len * _CHARACTERS_PER_TOKEN] for text in texts])
+        rows = self.split([text[: seq_len * CHARACTERS_PER_TOKEN] for text in texts])
         return [row[: self.room(seq_len)] or [int(self.words[0])] for row in rows]
 
 
@@ -70,4 +72,4 @@ def tokenizer_vocabulary(tokenizer: Any, size: int) -> Vocabulary:
     words = np.setdiff1d(np.arange(min(size, len(tokenizer))), tokenizer.all_special_ids)
     # A model without special ids, such as GPT-2, still needs a second token to predict after a one-word text.
     suffix = tuple(ids[end:]) or (first("eos", "sep"),)
-    return Vocabulary(words, first("pad", "eos"), first("mask", "unk"), tuple(ids[:start]), suffix, split)
+    return Vocabulary(words, first("pad", "eos"), first("mask", "unk"), tuple(ids[:start]), suffix, split, tokenizer)

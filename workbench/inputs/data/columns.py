@@ -10,9 +10,11 @@ TEXT_NAMES = frozenset(
     | {"tweet", "message", "article", "prompt", "input", "source", "question", "abstract", "utterance"}
 )
 CLASS_NAMES = frozenset({"label", "labels", "class", "category", "target", "sentiment", "intent", "topic", "y"})
+_RATING_NAMES = frozenset({"rating", "stars", "star rating", "score", "grade", "polarity", "emotion"})
 TARGET_NAMES = frozenset(
     {"target", "label", "labels", "summary", "highlights", "translation", "answer", "output", "response", "completion"}
 )
+_MAX_RATINGS = 11
 
 Row = Sequence[str]
 
@@ -40,7 +42,7 @@ def find_column(columns: Row, wanted: str, flag: str) -> int:
         raise InputError(f"{flag}: several columns are named '{wanted}'. Give the number of one: {numbers}.")
     if wanted.isdecimal() and len(wanted) < 9 and 1 <= int(wanted) <= len(columns):
         return int(wanted) - 1
-    listing = _listing(columns, range(len(columns)))
+    listing = list_columns(columns, range(len(columns)))
     raise InputError(
         f"{flag}: there is no column '{wanted}'.{did_you_mean(wanted, columns)} The columns are {listing}."
     )
@@ -48,18 +50,20 @@ def find_column(columns: Row, wanted: str, flag: str) -> int:
 
 def guess_text_column(columns: Row, rows: Sequence[Row], taken: int | None) -> int:
     cells = {index: _filled(rows, index) for index in range(len(columns)) if index != taken}
-    labels = _named(columns, list(cells), {"label", "labels"})
+    labels = named(columns, list(cells), {"label", "labels"})
     words = [index for index, values in cells.items() if index not in labels and not all(map(is_number, values))]
-    prose = [index for index in words if _is_prose(cells[index])]
-    for candidates in (_named(columns, words, {"text"}), _named(columns, prose or words, TEXT_NAMES), prose, words):
+    prose = [index for index in words if is_prose(cells[index])]
+    for candidates in (named(columns, words, {"text"}), named(columns, prose or words, TEXT_NAMES), prose, words):
         if len(candidates) == 1:
             return candidates[0]
         if candidates:
             raise InputError(
-                f"Several columns could hold the text: {_listing(columns, candidates)}. Choose one with --text-column."
+                f"Several columns could hold the text: {list_columns(columns, candidates)}. "
+                "Choose one with --text-column."
             )
     raise InputError(
-        f"No column holds text: {_listing(columns, list(cells))}. Give a file of texts, or choose with --text-column."
+        f"No column holds text: {list_columns(columns, list(cells))}. "
+        "Give a file of texts, or choose with --text-column."
     )
 
 
@@ -70,14 +74,17 @@ def guess_label_column(columns: Row, rows: Sequence[Row], taken: int, *, classes
     if classes:
         plausible = [index for index in filled if 2 <= len(set(cells[index])) <= max(2, len(cells[index]) / 2)]
     else:
-        plausible = [index for index in filled if _is_prose(cells[index])]
+        plausible = [index for index in filled if is_prose(cells[index])]
     first, others = ({"label", "labels"}, CLASS_NAMES) if classes else ({"target"}, TARGET_NAMES)
-    for candidates in (_named(columns, filled, first), _named(columns, filled, others), plausible):
+    # In a short file no value need repeat, so a column is then told by its name.
+    rated = named(columns, filled, _RATING_NAMES) if classes else []
+    rated = [index for index in rated if _could_be_ratings(cells[index])]
+    for candidates in (named(columns, filled, first), named(columns, filled, others), plausible, rated):
         if len(candidates) == 1:
             return candidates[0]
         if candidates:
             raise InputError(
-                f"Several columns could hold the labels: {_listing(columns, candidates)}. "
+                f"Several columns could hold the labels: {list_columns(columns, candidates)}. "
                 "Choose one with --label-column."
             )
     return None
@@ -87,15 +94,19 @@ def _filled(rows: Sequence[Row], index: int) -> list[str]:
     return [row[index] for row in rows if row[index]]
 
 
-def _is_prose(values: list[str]) -> bool:
+def _could_be_ratings(values: list[str]) -> bool:
+    return 2 <= len(set(values)) <= _MAX_RATINGS
+
+
+def is_prose(values: list[str]) -> bool:
     # Text in a script without spaces is told by its letters, since a long ASCII word is an id or an address.
     return fmean(len(value.split()) > 2 or (len(value) > 8 and not value.isascii()) for value in values) >= 0.5
 
 
-def _named(columns: Row, among: Sequence[int], names: set[str] | frozenset[str]) -> list[int]:
+def named(columns: Row, among: Sequence[int], names: set[str] | frozenset[str]) -> list[int]:
     return [index for index in among if fold(columns[index]) in names]
 
 
-def _listing(columns: Row, indices: Sequence[int]) -> str:
+def list_columns(columns: Row, indices: Sequence[int]) -> str:
     shown = ", ".join(f"'{columns[index][:40]}'" for index in indices[:20])
     return shown + (", …" if len(indices) > 20 else "")

@@ -1,8 +1,10 @@
-"""Reads a text file line by line, in whichever encoding it was saved."""
+"""Reads a text file in whichever encoding it was saved."""
 
 import unicodedata
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 import chardet
 
@@ -22,24 +24,37 @@ def detect_encoding(path: Path) -> str:
     return "utf-8" if encoding == "ascii" else encoding  # Only the sample is known to be ASCII.
 
 
-def read_lines(path: Path, encoding: str) -> Iterator[str]:
-    """The file's lines, each ending in a plain newline whatever it ended in. Invalid bytes become U+FFFD."""
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
+    """The file with plain newlines, whatever its lines end in. Invalid bytes become U+FFFD."""
     try:
         with path.open(encoding=encoding, errors="replace") as file:
-            while line := file.readline(MAX_LINE_CHARACTERS):
-                if len(line) == MAX_LINE_CHARACTERS:
-                    raise InputError(
-                        f"{path} has a line of over 16 million characters. Put each text on a line of its own."
-                    )
-                # Files that were joined keep a byte-order mark inside, and DOS ends a file with Ctrl-Z.
-                yield line.lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
+            yield file
     except (LookupError, UnicodeError) as error:
         raise InputError(
             f"Cannot read {path} as {encoding!r}: {error}. Give --encoding a name such as utf-8, cp1252 or utf-16-le."
         ) from error
 
 
-def clean(cell: str) -> str:
+def read_lines(path: Path, encoding: str) -> Iterator[str]:
+    with open_text(path, encoding) as file:
+        while line := file.readline(MAX_LINE_CHARACTERS):
+            if len(line) == MAX_LINE_CHARACTERS:
+                raise InputError(
+                    f"{path} has a line of over 16 million characters. Put each text on a line of its own."
+                )
+            # Files that were joined keep a byte-order mark inside, and DOS ends a file with Ctrl-Z.
+            yield line.lstrip("\ufeff").rstrip("\x1a").replace("\0", "")
+
+
+def as_text(value: object) -> str:
+    """A cell's text as it was written. Empty for a missing value, such as pandas' NaN, and for a list."""
+    if not isinstance(value, str):
+        return "" if value is None or isinstance(value, list | dict | bytes) or value != value else str(value)
+    whole = value if value.isascii() else value.encode(errors="replace").decode()  # JSON can hold half a character.
+    return whole.replace("\r\n", "\n")
+
+
+def clean(value: object) -> str:
     """One spelling for texts that look the same."""
-    whole = cell if cell.isascii() else cell.encode(errors="replace").decode()  # JSON can hold half a surrogate pair.
-    return unicodedata.normalize("NFC", whole).replace("\xa0", " ").strip()
+    return unicodedata.normalize("NFC", as_text(value)).replace("\xa0", " ").strip()

@@ -22,6 +22,7 @@ _SAMPLE_LINES = 200
 _QUOTING_SAMPLE_LINES = 20_000
 _TITLE_ROWS = 30
 _NAME_CHARACTERS = 60
+_OTHER_NAMES = frozenset({"messages", "conversations", "instruction", "file name", "transcription", "transcript"})
 _STANDARD: dict[str, Any] = {}
 _LINED_UP: dict[str, Any] = {}
 _BACKSLASH: dict[str, Any] = {"escapechar": "\\"}
@@ -50,7 +51,7 @@ class DelimitedFile:
         if lines and (declared := re.match(r'"?sep=(.)', lines[0])):  # Excel's way to name the separator.
             separators, start = declared[1], 2
         samples = {separator: _sample(lines, separator, start) for separator in separators}
-        names = TEXT_NAMES | CLASS_NAMES | {fold(name) for name in wanted}
+        names = TEXT_NAMES | CLASS_NAMES | _OTHER_NAMES | {fold(name) for name in wanted}
         named, regular = _named_layout(samples, names), _regular_layout(samples)
         # One known word above a table is its title; above lines that happen to hold commas, it is their header.
         if named and (len(named.columns) > 1 or not regular or not _is_convincing(regular, samples)):

@@ -1,6 +1,5 @@
 """A folder of images, with one folder for each class."""
 
-import os
 from collections import Counter
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.errors import InputError
+from workbench.inputs.data.folders import files_under, subfolders
 from workbench.inputs.data.summary import DataSummary
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
@@ -21,9 +21,9 @@ class ImageData:
         if not path.is_dir():
             raise InputError(f"--data for an image model is a folder, and {path} is not. {_LAYOUT}")
         self._notes: tuple[str, ...] = ()
-        if (path / "train").is_dir() and len(_folders(path / "train")) > 1:
+        if (path / "train").is_dir() and len(subfolders(path / "train")) > 1:
             path, self._notes = path / "train", ("Only the folder 'train' is read.",)
-        found = {folder.name: images for folder in _folders(path) if (images := _images(folder))}
+        found = {folder.name: images for folder in subfolders(path) if (images := files_under(folder, _SUFFIXES))}
         if len(found) < 2:
             raise InputError(f"{path} has {'only one folder' if found else 'no folders'} with images. {_LAYOUT}")
         self.classes = tuple(found)
@@ -47,24 +47,3 @@ def load_image(path: str, side: int, channels: int) -> NDArray[np.float32]:
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {path}. Remove or replace it. ({error})") from error
     return np.asarray(image, dtype=np.float32).reshape(side, side, -1).transpose(2, 0, 1) / np.float32(255)
-
-
-def _is_visible(name: str) -> bool:
-    return not name.startswith(".") and name != "__MACOSX"
-
-
-def _folders(path: Path) -> list[Path]:
-    try:
-        return sorted(entry for entry in path.iterdir() if entry.is_dir() and _is_visible(entry.name))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-
-
-def _images(folder: Path) -> list[str]:
-    images: list[str] = []
-    for parent, folders, files in os.walk(folder):
-        folders[:] = filter(_is_visible, folders)
-        images += (
-            os.path.join(parent, name) for name in files if _is_visible(name) and name.lower().endswith(_SUFFIXES)
-        )
-    return sorted(images)

@@ -4,14 +4,17 @@ from typing import Literal
 
 from workbench.experiment.base import Frozen
 from workbench.experiment.workload import Lengths
+from workbench.words import count
+
+_SAMPLE_NAMES = {"text": "text", "chats": "chat", "images": "image", "audio": "recording"}
 
 
 class DataSummary(Frozen):
     """The figures cover the rows that were read, which in a large file are only the first."""
 
-    kind: Literal["text", "images"]
+    kind: Literal["text", "chats", "images", "audio"]
     rows: int
-    """Usable texts or images."""
+    """Usable samples."""
     complete: bool = True
     """Whether `rows` covers the whole file."""
     columns: tuple[str, ...] = ()
@@ -21,16 +24,20 @@ class DataSummary(Frozen):
     classes: dict[str, int] = {}
     """How many rows each class has, in the order of the class ids."""
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """Where the run would not train on what the user may expect, such as on labels that are made up."""
 
     def sentence(self) -> str:
         """The summary in one sentence of plain text."""
-        text = f"{'' if self.complete else 'The first '}{self.rows:,} {'texts' if self.kind == 'text' else 'images'}"
+        name = "prompt" if self.kind == "chats" and self.label_column is not None else _SAMPLE_NAMES[self.kind]
+        text = f"{'' if self.complete else 'The first '}{count(self.rows, name)}"
         if self.text_column is not None:
-            text += f" from column '{self.text_column}'"
+            text += f" {'with transcripts ' if self.kind == 'audio' else ''}from column '{self.text_column}'"
         if words := self.word_lengths:
             text += f", of {words.min:,} to {words.max:,} words (median {words.median:g})"
         if self.classes:
             text += f", in {len(self.classes):,} classes"
         if self.label_column is not None:
-            text += f"{' by' if self.classes else ', with targets in'} column '{self.label_column}'"
+            role = " by" if self.classes else f", with {'answers' if self.kind == 'chats' else 'targets'} in"
+            text += f"{role} column '{self.label_column}'"
         return text + "."

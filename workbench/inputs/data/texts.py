@@ -1,30 +1,25 @@
-"""Texts and their labels, read from a file a window at a time."""
+"""Texts and their labels."""
 
-import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
-from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 from workbench.errors import InputError
 from workbench.experiment.workload import Lengths, Task
-from workbench.inputs.data.columns import find_column, guess_label_column, guess_text_column, is_number
-from workbench.inputs.data.decoding import clean, detect_encoding, read_lines
-from workbench.inputs.data.delimited import DelimitedFile
-from workbench.inputs.data.json_lines import JsonLinesFile
+from workbench.inputs.data.columns import find_column, guess_label_column, guess_text_column, is_number, list_columns
+from workbench.inputs.data.decoding import clean
 from workbench.inputs.data.summary import DataSummary
+from workbench.inputs.data.tables import Table
+from workbench.inputs.data.windows import Windows
 
-WINDOW_ROWS = 10_000
-WINDOW_CHARACTERS = 8 << 20
 MAX_CLASSES = 5_000
 # A file that is sorted by label is read this many windows far in search of a second class.
 _MAX_FIRST_WINDOWS = 20
-_SAMPLE_ROWS = 1000
 _MISSING = ("nan", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+_MADE_UP = "The losses then say nothing about your task; speed, memory and the check against PyTorch still hold."
 
 
 class Example(NamedTuple):
@@ -33,40 +28,28 @@ class Example(NamedTuple):
     """A class, a target text, or empty where the run uses no labels."""
 
 
-class _PlainFile:
-    columns: tuple[str, ...] = ()
-
-    def __init__(self, path: Path, encoding: str) -> None:
-        self._path, self._encoding = path, encoding
-
-    def rows(self) -> Iterator[list[str]]:
-        return ([text] for text in map(clean, read_lines(self._path, self._encoding)) if text)
-
-
 class TextData:
-    """A text file, as a model with this `task` reads it. Opening it reads the first window only."""
+    """A table of texts, as a model with this `task` reads it. Opening it reads the first window only."""
 
-    def __init__(
-        self, path: Path, text_column: str | None, label_column: str | None, task: Task, encoding: str | None = None
-    ) -> None:
-        self._path, self._skipped, self._is_guessed = path, 0, encoding is None
-        wanted = [name for name in (text_column, label_column) if name is not None]
-        self._file, self._encoding = _open(path, wanted, encoding)
+    def __init__(self, table: Table, text_column: str | None, label_column: str | None, task: Task) -> None:
+        self._table, self._task, self._skipped = table, task, 0
         self._has_classes = task == "text-classification"
-        if label_column is not None and not self._has_classes and task != "seq2seq":
+        takes_labels = self._has_classes or task == "seq2seq"
+        if label_column is not None and table.columns and not takes_labels:
             raise InputError(f"--label-column does not apply: a model for {task} takes no label a row. Leave it out.")
-        self._text, self._label = self._choose_columns(
-            text_column, label_column, self._has_classes or task == "seq2seq"
-        )
+        self._text, self._label = self._choose_columns(text_column, label_column, takes_labels)
         self._has_classes &= self._label is not None
 
-        self._rest = self._examples()
-        self.first_window = _window(self._rest)
+        self._windows = Windows(self._examples, lambda example: len(example.text) + len(example.label))
+        self.first_window = self._windows.first
         if not self.first_window:
-            raise InputError(f"{path} has no row with both a text and a label. Check --text-column and --label-column.")
+            raise InputError(
+                f"{table.path} has no row with both a text and a label. Check --text-column and --label-column."
+            )
         self._counts = self._count_classes() if self._has_classes else Counter()
-        self.classes = tuple(sorted(self._counts, key=_class_order))
-        self._following = list(islice(self._rest, 1))
+        declared = [] if self._label is None else table.class_names.get(table.columns[self._label], [])
+        ids = {_class_name(clean(name)): index for index, name in enumerate(declared)}
+        self.classes = tuple(sorted(self._counts, key=lambda name: (ids.get(name, 0), _class_order(name))))
 
     @property
     def has_labels(self) -> bool:
@@ -74,54 +57,51 @@ class TextData:
 
     def windows(self) -> Iterator[list[Example]]:
         """The examples a window at a time, for ever. Each window is read when it is asked for."""
-        yield self.first_window
-        if not self._following:
-            while True:
-                yield self.first_window
-        pending, source = self._following, self._rest
-        while True:
-            while window := pending + _window(source):
-                pending = []
-                yield [example for example in window if not self._has_classes or example.label in self._counts]
-            source = self._examples()
+        for window in self._windows:
+            yield [example for example in window if not self._has_classes or example.label in self._counts]
 
     def summary(self) -> DataSummary:
-        columns = self._file.columns
+        columns = self._table.columns
         words = [len(example.text.split()) for example in self.first_window]
-        notes = []
-        if self._is_guessed and not self._encoding.startswith("utf"):
-            notes.append(
-                f"The file is not Unicode, and was read as {self._encoding}. If that is wrong, give --encoding."
-            )
-        if damaged := sum("\ufffd" in example.text + example.label for example in self.first_window):
-            notes.append(f"Rows with characters that are not valid {self._encoding}: {damaged:,}. Check --encoding.")
+        notes = [*self._table.notes, *self._table.damage_notes(map("".join, self.first_window))]
         if self._skipped:
             notes.append(f"Rows left out for an empty text or label: {self._skipped:,}.")
         if single := [f"'{name[:40]}'" for name in self.classes if self._counts[name] == 1]:
             notes.append(f"Classes with one row, perhaps a typing slip or a total: {', '.join(single[:5])}.")
-        if self._following and self._has_classes:
+        if self._has_classes and not self._windows.complete:
             notes.append("Later rows are left out if their class is not among those of the first rows.")
         return DataSummary(
             kind="text",
             rows=len(words),
-            complete=not self._following,
+            complete=self._windows.complete,
             columns=columns,
             text_column=columns[self._text] if columns else None,
             label_column=None if self._label is None else columns[self._label],
             word_lengths=Lengths(min=min(words), median=median(words), max=max(words)),
             classes={name: self._counts[name] for name in self.classes},
             notes=tuple(notes),
+            warnings=tuple(self._warnings()),
         )
 
+    def _warnings(self) -> Iterator[str]:
+        columns = self._table.columns
+        unused = [i for i in range(len(columns)) if i != self._text and any(row[i] for row in self._table.sample_texts)]
+        choose = f" To use {'one of ' if len(unused) > 1 else ''}{list_columns(columns, unused)}, set --label-column."
+        choose = choose if unused else ""
+        if self._task in ("token-classification", "question-answering"):
+            yield f"Labels for {self._task} are not read from the data: they are made up from the tokens. {_MADE_UP}"
+        elif self._label is None and self._task == "text-classification":
+            yield f"No column of classes was found, so the labels are made up from the tokens. {_MADE_UP}{choose}"
+        elif self._label is None and self._task == "seq2seq" and unused:
+            yield f"No column of targets was found, so the model learns to restore its masked input.{choose}"
+
     def _choose_columns(self, text: str | None, label: str | None, wants_labels: bool) -> tuple[int, int | None]:
-        columns, sample = self._file.columns, list(islice(self._file.rows(), _SAMPLE_ROWS))
-        if not any(any(row) for row in sample):
-            raise InputError(f"{self._path} holds no texts. Give a file with one text a line or a row.")
+        path, columns, sample = self._table.path, self._table.columns, self._table.sample_texts
+        if not any(any(row.cells) for row in self._table.sample):
+            raise InputError(f"{path} holds no texts. Give a file with one text a line or a row.")
         if not columns:
             if text is not None or label is not None:
-                raise InputError(
-                    f"{self._path} is plain text, with no columns. If it is a table, name it .csv or .tsv."
-                )
+                raise InputError(f"{path} is plain text, with no columns. If it is a table, name it .csv or .tsv.")
             return 0, None
         label_index = None if label is None else find_column(columns, label, "--label-column")
         if text is None:
@@ -132,11 +112,16 @@ class TextData:
             raise InputError("--text-column and --label-column name the same column. Choose two different ones.")
         if label_index is None and wants_labels:
             label_index = guess_label_column(columns, sample, text_index, classes=self._has_classes)
+        for index, flag in ((text_index, "--text-column"), (label_index, "--label-column")):
+            if index is not None and all(isinstance(row.cells[index], list) for row in self._table.sample):
+                raise InputError(
+                    f"{flag}: column '{columns[index]}' holds lists, bytes or dates. Choose one of texts or numbers."
+                )
         return text_index, label_index
 
     def _examples(self) -> Iterator[Example]:
-        for row in self._file.rows():
-            text, label = row[self._text], "" if self._label is None else row[self._label]
+        for _, cells in self._table.rows():
+            text, label = clean(cells[self._text]), "" if self._label is None else clean(cells[self._label])
             label = _class_name(label) if self._has_classes else label
             if text and (label or self._label is None):
                 yield Example(text, label)
@@ -146,42 +131,16 @@ class TextData:
     def _count_classes(self) -> Counter[str]:
         counts = Counter(example.label for example in self.first_window)
         for _ in range(_MAX_FIRST_WINDOWS - 1):
-            if len(counts) > 1 or not (more := _window(self._rest)):
+            if len(counts) > 1 or not (more := self._windows.widen()):
                 break
-            self.first_window += more
             counts.update(example.label for example in more)
         if 2 <= len(counts) <= MAX_CLASSES:
             return counts
-        column = self._file.columns[self._label or 0]
         raise InputError(
-            f"Column '{column}' of {self._path} has {len(counts):,} different "
+            f"Column '{self._table.columns[self._label or 0]}' of {self._table.path} has {len(counts):,} different "
             f"{'value' if len(counts) == 1 else 'values'} in {len(self.first_window):,} rows, and a classifier takes "
             f"2 to {MAX_CLASSES:,} classes. Choose another with --label-column, or shuffle a file that is sorted."
         )
-
-
-def _open(
-    path: Path, wanted: list[str], encoding: str | None
-) -> tuple[_PlainFile | DelimitedFile | JsonLinesFile, str]:
-    suffix = path.suffix.lower()
-    if not path.is_file() or suffix not in (".txt", ".csv", ".tsv", ".jsonl", ".ndjson"):
-        raise InputError(f"--data for a text model is a .txt, .csv, .tsv or .jsonl file, and {path} is none of them.")
-    if not os.access(path, os.R_OK):
-        raise InputError(f"Cannot read {path}: permission denied.")
-    encoding = encoding or detect_encoding(path)
-    if suffix in (".csv", ".tsv"):
-        return DelimitedFile(path, encoding, wanted), encoding
-    return (_PlainFile if suffix == ".txt" else JsonLinesFile)(path, encoding), encoding
-
-
-def _window(examples: Iterator[Example]) -> list[Example]:
-    window, characters = [], 0
-    for example in examples:
-        window.append(example)
-        characters += len(example.text) + len(example.label)
-        if len(window) >= WINDOW_ROWS or characters >= WINDOW_CHARACTERS:
-            break
-    return window
 
 
 @lru_cache(maxsize=MAX_CLASSES)

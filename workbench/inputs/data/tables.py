@@ -1,0 +1,132 @@
+"""Opens a file of any supported format, or a folder of its shards, as one table."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from urllib.parse import unquote
+
+from workbench.errors import InputError
+from workbench.inputs.data.decoding import clean, detect_encoding, read_lines
+from workbench.inputs.data.delimited import DelimitedFile
+from workbench.inputs.data.folders import files_under
+from workbench.inputs.data.json_files import read_json, read_json_lines
+from workbench.inputs.data.records import RecordFile, Row
+from workbench.words import count, listing
+
+TABLE_SUFFIXES = (".parquet", ".arrow", ".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+"""Where a folder holds several of these, the first is read."""
+SUFFIXES = (*TABLE_SUFFIXES, ".txt")
+_SAMPLE_ROWS = 1000
+# What Hugging Face datasets and Spark write beside the rows.
+_NOT_DATA = re.compile(r"_.*|cache-.*\.arrow|(dataset_infos?|dataset_dict|state)\.json")
+_TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
+
+
+class _File:
+    def __init__(self, path: Path, wanted: Iterable[str], encoding: str | None) -> None:
+        if not os.access(path, os.R_OK):
+            raise InputError(f"Cannot read {path}: permission denied.")
+        self._path, suffix = path, path.suffix.lower()
+        self._reader: RecordFile | DelimitedFile | None = None
+        self.class_names: dict[str, list[str]] = {}
+        if suffix in (".parquet", ".arrow"):
+            from workbench.inputs.data import arrow_files  # pyarrow takes a while to import.
+
+            self.encoding = "utf-8"
+            self.class_names = arrow_files.class_names(path)
+            self._reader = RecordFile(partial(arrow_files.read_arrow, path))
+        else:
+            self.encoding = encoding or detect_encoding(path)
+            if suffix in (".csv", ".tsv"):
+                self._reader = DelimitedFile(path, self.encoding, wanted)
+            elif suffix != ".txt":
+                read = read_json if suffix == ".json" else read_json_lines
+                self._reader = RecordFile(partial(read, path, self.encoding))
+        self.columns = self._reader.columns if self._reader else ()
+
+    def rows(self) -> Iterator[Row]:
+        if isinstance(self._reader, RecordFile):
+            return self._reader.rows()
+        lines = ([line] for line in read_lines(self._path, self.encoding) if line.strip())
+        return (Row(f"row {n}", cells) for n, cells in enumerate(self._reader.rows() if self._reader else lines, 1))
+
+
+class Table:
+    """Plain text has no columns, and one cell in each row. `wanted` are the column names that the user gave."""
+
+    def __init__(self, path: Path, wanted: Iterable[str | None] = (), encoding: str | None = None) -> None:
+        self.path, self._wanted, self._given_encoding = path, [name for name in wanted if name is not None], encoding
+        self.notes: list[str] = []
+        self._paths = self._shards() if path.is_dir() else [path]
+        if not self._paths or not self._paths[0].is_file() or self._paths[0].suffix.lower() not in SUFFIXES:
+            raise InputError(
+                f"--data for a text model is a {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} file, or a folder of "
+                f"such tables, and {path} is none of them."
+            )
+        self._first = _File(self._paths[0], self._wanted, encoding)
+        self.encoding, self.class_names = self._first.encoding, self._first.class_names
+        self.columns = (*self._first.columns, *self._partition(self._paths[0]))
+        if encoding is None and not self.encoding.startswith("utf"):
+            self.notes.append(
+                f"The file is not Unicode, and was read as {self.encoding}. If that is wrong, give --encoding."
+            )
+
+    def rows(self) -> Iterator[Row]:
+        for path in self._paths:
+            file = self._first if path == self._paths[0] else _File(path, self._wanted, self._given_encoding)
+            partition = self._partition(path)
+            for place, cells in file.rows():
+                if file is not self._first or partition:
+                    by_name = dict(zip(file.columns, cells, strict=True)) | partition
+                    if by_name and not set(file.columns) & set(self.columns):
+                        raise InputError(
+                            f"{path} shares no column with {self._paths[0].name}, so they are not parts of one table. "
+                            "Give one of the files as --data."
+                        )
+                    cells = [by_name.get(column) for column in self.columns]
+                yield Row(f"{path}, {place}", cells)
+
+    @cached_property
+    def sample(self) -> list[Row]:
+        """The first rows, from which the columns' roles are told."""
+        return list(islice(self.rows(), _SAMPLE_ROWS))
+
+    @cached_property
+    def sample_texts(self) -> list[list[str]]:
+        return [list(map(clean, row.cells)) for row in self.sample]
+
+    def damage_notes(self, texts: Iterable[str]) -> list[str]:
+        """Counts the rows whose `texts` hold the mark of an invalid byte."""
+        damaged = sum("\ufffd" in text for text in texts)
+        if not damaged or self._paths[0].suffix.lower() in (".parquet", ".arrow"):
+            return []
+        return [f"Rows with characters that are not valid {self.encoding}: {damaged:,}. Check --encoding."]
+
+    def _shards(self) -> list[Path]:
+        found = tables_under(self.path)
+        names = [str(path.relative_to(self.path)) for path in found]
+        if found:
+            self.notes.append(f"Read from {count(len(found), 'file')} in the folder: {listing(names, 2)}.")
+        return found
+
+    def _partition(self, path: Path) -> dict[str, str]:
+        """The columns that a partitioned table keeps in its folders' names, as in `label=spam/part-0.parquet`."""
+        parts = (part.partition("=") for part in path.relative_to(self.path).parts[:-1])
+        return {
+            name: unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for name, is_pair, value in parts if is_pair
+        }
+
+
+def tables_under(folder: Path) -> list[Path]:
+    """A folder's tables of one format: those of the training split, if any is named so."""
+    found = [Path(file) for file in files_under(folder, TABLE_SUFFIXES)]
+    found = [path for path in found if not _NOT_DATA.fullmatch(path.name) and path.is_file() and path.stat().st_size]
+    # A partition's folder names a value, such as mode=train, which selects no split.
+    found = [
+        path for path in found if _TRAIN.search(re.sub(r"[^/]*=[^/]*/", "", str(path.relative_to(folder))))
+    ] or found
+    suffix = min((path.suffix.lower() for path in found), key=TABLE_SUFFIXES.index, default="")
+    return [path for path in found if path.suffix.lower() == suffix]
