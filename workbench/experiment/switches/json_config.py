@@ -4,6 +4,7 @@ import json
 
 from workbench.errors import InputError, did_you_mean
 from workbench.experiment.base import Value
+from workbench.experiment.switches.switch import Switch
 from workbench.experiment.switches.table import SWITCHES
 
 JSON_KEYS = {
@@ -24,10 +25,16 @@ JSON_KEYS = {
     "fallback_policy": "FallbackPolicy",
     "onnx_opset_version": "OnnxOpsetVersion",
 }
+_NAMES = {key.lower(): name for name, key in JSON_KEYS.items()}
 
 
 def parse_json_config(text: str) -> dict[str, Value]:
     """Return the switches that a JSON configuration sets."""
+    return {json_switch(key).name: json_switch(key).coerce(value) for key, value in json_settings(text).items()}
+
+
+def json_settings(text: str) -> dict[str, object]:
+    """Return a configuration's values, by keys such as `DebugOptions.LogLevel`."""
     try:
         config = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -37,14 +44,12 @@ def parse_json_config(text: str) -> dict[str, Value]:
     flat: dict[str, object] = {}
     for key, value in config.items():
         flat |= {f"{key}.{inner}": item for inner, item in value.items()} if isinstance(value, dict) else {key: value}
-    names = {key.lower(): name for name, key in JSON_KEYS.items()}
-    switches = {}
-    for key, value in flat.items():
-        if key.lower() not in names:
-            hint = did_you_mean(key[:100], JSON_KEYS.values())
-            raise InputError(f"ORTModule's JSON configuration has no setting '{key[:100]}'.{hint}")
-        name = names[key.lower()]
-        switches[name] = SWITCHES[name].coerce(value)
-    if switches.get("onnx_prefix") == "":  # ORT's own default, which it refuses only when saving
-        del switches["onnx_prefix"]
-    return switches
+    # An empty prefix is ORT's own default, which it refuses only when saving.
+    return {key: value for key, value in flat.items() if (_NAMES.get(key.lower()), value) != ("onnx_prefix", "")}
+
+
+def json_switch(key: str) -> Switch:
+    if key.lower() not in _NAMES:
+        hint = did_you_mean(key[:100], JSON_KEYS.values())
+        raise InputError(f"ORTModule's JSON configuration has no setting '{key[:100]}'.{hint}")
+    return SWITCHES[_NAMES[key.lower()]]

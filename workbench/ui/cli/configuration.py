@@ -72,11 +72,13 @@ def import_switches(
         str, typer.Argument(metavar="FILE", help="ORTMODULE_* lines or ORTModule's JSON configuration; - for stdin.")
     ],
 ) -> None:
-    """Print the variant that a configuration stands for, to pass to `compare -v`."""
-    from workbench.experiment.switches import (
-        format_variant,
-        import_switches,
-    )
+    """Print the variant that a configuration stands for, to pass to `compare -v`.
+
+    Each setting that cannot be imported is named on stderr, with the reason.
+    """
+    from workbench.experiment.switches import format_variant
+    from workbench.experiment.switches.importing import read_switches
+    from workbench.ui.views.terminal import plain
 
     try:
         with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as source:
@@ -86,7 +88,12 @@ def import_switches(
     if len(content) > MAX_IMPORT_BYTES:
         raise InputError(f"{file} is over {MAX_IMPORT_BYTES:,} bytes, too large for a configuration.")
     encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    print(format_variant("ort", import_switches(content.decode(encoding, errors="replace"))))
+    found = read_switches(content.decode(encoding, errors="replace"))
+    if found.has_faults and not found.switches:
+        raise InputError(" ".join(("Nothing was imported.", *found.skipped)))
+    for sentence in found.skipped:
+        typer.echo(plain(sentence).plain, err=True)
+    print(format_variant("ort", found.switches))
 
 
 @app.command()
