@@ -48,7 +48,7 @@ def test_resolving_fills_defaults_and_makes_paths_absolute_once(tmp_path):
         ("mlp", {"seq_len": 8}, "--seq-len does not apply"),
         ("mlp", {"data": "texts.csv"}, "--data does not apply"),
         ("bert", {"data": "nope.csv"}, "no file or folder"),
-        ("bert", {"data": "."}, r"\.txt, \.csv, \.tsv or \.jsonl"),
+        ("bert", {"data": "m.py"}, "is none of them"),
         ("vit", {"data": "texts.csv"}, "is a folder"),
         ("bert", {"text_column": "text"}, "no --data"),
         ("bert", {"encoding": "cp1252"}, "--encoding does not apply"),

@@ -41,7 +41,7 @@ def test_the_encoding_reaches_the_batches(tmp_path):
 def test_every_task_trains_on_one_short_line(tmp_path, model):
     workload = with_data(tmp_path, model, "word\n", "data.txt")
     assert workload.loss(workload.module, next(workload.batches())).isfinite()
-    assert any("made up" in note for note in workload.info().notes) == (model == "bert")
+    assert any("made up" in note for note in workload.info().warnings) == (model == "bert")
 
 
 def test_targets_are_padded_to_their_own_length(tmp_path):

@@ -36,4 +36,12 @@ def build_builtin(spec: WorkloadSpec) -> Workload:
 
         module.model, note = with_lora(module.model, spec.lora, task)
         description, notes = f"{description}, with LoRA of rank {spec.lora}", [note]
-    return Workload(module, batches, description=description, task=task, notes=notes + feed.notes, preview=feed.preview)
+    return Workload(
+        module,
+        batches,
+        description=description,
+        task=task,
+        notes=notes + feed.notes,
+        warnings=feed.warnings,
+        preview=feed.preview,
+    )

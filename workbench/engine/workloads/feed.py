@@ -49,7 +49,7 @@ class Feed:
         summary = self._data.summary()
         self._samples = summary.rows if summary.complete else math.inf
         self.class_names = tuple(summary.classes)
-        self.notes, self.warnings = [summary.sentence(), *summary.notes, *summary.warnings], list(summary.warnings)
+        self.notes, self.warnings = [summary.sentence(), *summary.notes], list(summary.warnings)
 
     @property
     def preview(self) -> int:

@@ -51,7 +51,13 @@ def build_pretrained(spec: WorkloadSpec) -> Workload:
         model, note = with_lora(model, spec.lora, hub.task, new_layers, commit)
         description, notes = f"{description}, with LoRA of rank {spec.lora}", [*notes, note]
     return Workload(
-        model, batches, description=description, task=hub.task, notes=notes + feed.notes, preview=feed.preview
+        model,
+        batches,
+        description=description,
+        task=hub.task,
+        notes=notes + feed.notes,
+        warnings=feed.warnings,
+        preview=feed.preview,
     )
 
 

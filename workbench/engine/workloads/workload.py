@@ -27,6 +27,7 @@ class Workload:
         loss_fn: Callable[[Any, Any], Any] | None = None,
         task: Task | None = None,
         notes: Sequence[str] = (),
+        warnings: Sequence[str] = (),
         preview: int = 1,
     ) -> None:
         self.module = module
@@ -46,6 +47,7 @@ class Workload:
             trainable_parameters=sum(parameter.numel() for parameter in parameters if parameter.requires_grad),
             label_density=self._label_density(first, task),
             notes=(*notes, *_evaluating(module)),
+            warnings=tuple(warnings),
             **_padding(first),
         )
         self._batches = chain(first, batches)

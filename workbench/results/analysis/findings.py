@@ -94,5 +94,5 @@ def _circumstances(record: Record) -> Iterator[Finding]:
     if record.experiment.steps is None and not record.refinements and timed_s > 1.1 * record.experiment.budget_s + 0.5:
         text = f"Timing took {words.number(timed_s)} s, over the budget, because an interval needs several whole steps."
         yield Finding(kind="warning", text=text)
-    for note in record.notes:
+    for note in (*(record.workload.warnings if record.workload else ()), *record.notes):
         yield Finding(kind="warning", text=note)

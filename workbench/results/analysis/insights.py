@@ -1,6 +1,7 @@
 """Findings on what ORT really ran, and on the switches that are worth a try."""
 
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from workbench.experiment.observations import InPyTorch
 from workbench.experiment.record import Record, VariantRecord
@@ -12,6 +13,7 @@ from workbench.words import count, listing, percent, size
 
 
 def insights(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
+    yield from _own_data(record)
     yield from _device_usage(record, variants)
     yield from _left_to_pytorch(record, variants)
     sound = [
@@ -27,6 +29,16 @@ def insights(record: Record, variants: list[VariantResult]) -> Iterator[Finding]
 def place_of(found: InPyTorch) -> str:
     what = " in ".join(filter(None, [found.operator, found.module]))
     return f"{what or 'the code'} at {found.file}:{found.line}" if found.file else what or "part of the model"
+
+
+def _own_data(record: Record) -> Iterator[Finding]:
+    info, data = record.workload, record.experiment.workload.data
+    if data and info and (lengths := info.token_lengths) and info.padding_share is not None:
+        text = f"In the batches from {PurePath(data).name}, a sample has {lengths.min:,} to {lengths.max:,} tokens, "
+        text += f"and {percent(info.padding_share)} of the positions are padding."
+        if info.label_density is not None and info.label_density < 1:
+            text += f" {percent(info.label_density)} of the labels count towards the loss."
+        yield Finding(kind="insight", text=text)
 
 
 def _left_to_pytorch(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
