@@ -299,3 +299,12 @@ def test_strict_takes_unchecked_for_a_failure(compared, monkeypatch, verdict, fl
     made = compared({"eager": ran(100), "ort": ran(50)}, {"ort": verdict}).record
     monkeypatch.setattr(runner, "run_experiment", lambda *_: made)
     assert CliRunner().invoke(app, ["compare", "mlp", *flags], catch_exceptions=False).exit_code == status
+
+
+def test_checkpointing_is_a_rival_of_plain_pytorch_and_not_the_reference(compared):
+    saver = "eager:gradient_checkpointing=true"
+    slower = compared({saver: ran(130, mib=300), "eager": ran(100), "ort": ran(120)}, model="bert").recommendation
+    assert slower.variant == "eager" and f"If memory is short, {saver} uses 40% less" in slower.advice
+    free = compared({saver: ran(100, mib=300), "eager": ran(100)}, model="bert").recommendation
+    assert free.variant == saver and free.paste.startswith("model.activation_checkpointing_enable()")
+    assert compared({saver: ran(100)}, model="bert").recommendation.advice.startswith("Run it beside eager")

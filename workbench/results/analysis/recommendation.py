@@ -49,7 +49,7 @@ class _Decision:
         self.asked = {variant.name: variant for variant in self.experiment.variants}
         sound = [v for v in self.variants if v.step_ms and not repair.has_fault(v)]
         known = [v for v in sound if not speeds.is_unchecked(v)]
-        self.plain = min(known, key=lambda v: v.backend != "eager", default=None)
+        self.plain = min(known, key=lambda v: not self._is_plain(v), default=None)
         """What the user would do anyway: eager, else the first variant that is known to train correctly."""
         others = [v for v in sound if self.plain and not self._is_twin(v, self.plain)]
         self.rivals = [
@@ -148,7 +148,7 @@ class _Decision:
         faulty = [variant for variant in self.variants if repair.has_fault(variant)]
         if plain is None or not (self.rivals or faulty):
             return None
-        advice = "Stay with plain PyTorch." if plain.backend == "eager" else f"Use {plain.name}."
+        advice = "Stay with plain PyTorch." if self._is_plain(plain) else f"Use {plain.name}."
         if self.rivals:
             variant, speedup = max(self.rivals, key=lambda rival: rival[1].ratio)
             subject = f"The fastest of the others, {variant.name}," if len(self.rivals) > 1 else variant.name
@@ -159,8 +159,8 @@ class _Decision:
                 advice += f" If memory is short, {small[0].name} uses {memory.use(small[0], plain)}."
         elif broken := next((variant for variant in faulty if variant.status in repair.OUTCOMES), None):
             advice += f" {_failure_of(broken)}"
-        untuned = not self.record.search and not any(variant.switches for variant in self.variants)
-        if plain.backend == "eager" and untuned and any(variant.backend == "ort" for variant, _ in self.checked):
+        untuned = not self.record.search and not any(v.switches for v in self.variants if v.backend == "ort")
+        if self._is_plain(plain) and untuned and any(variant.backend == "ort" for variant, _ in self.checked):
             advice += " Other switches may do better, and tune searches for them."
             return _run("Tune", advice, self.experiment, tune=True).model_copy(update={"variant": plain.name})
         return self._use(plain, advice)
@@ -168,7 +168,6 @@ class _Decision:
     def _get_a_result(self) -> Recommendation:
         """There is nothing to decide between."""
         experiment, faulty = self.experiment, [variant for variant in self.variants if repair.has_fault(variant)]
-        backends = {variant.backend for variant in self.variants}
         if any(variant.status == "out_of_memory" for variant in faulty):
             advice = "Run again with a smaller batch. Gradient accumulation gives a large batch in parts."
             return Recommendation(advice=advice)
@@ -177,16 +176,16 @@ class _Decision:
             return _run(
                 "Run with a longer time-out", "Run again with a longer time-out, unless the model hangs.", longer
             )
-        if eager := next((v for v in faulty if v.backend == "eager" and v.status in repair.OUTCOMES), None):
+        if eager := next((v for v in faulty if self._is_plain(v) and v.status in repair.OUTCOMES), None):
             return Recommendation(advice=f"Get the model to train in plain PyTorch first. {_failure_of(eager)}")
         if self.record.state != "complete":
             advice = f"Run it again. The comparison was {self.record.state} before it could decide."
             return _run("Run it again", advice, experiment)
-        if "eager" not in backends:
+        if not any(map(self._is_plain, self.variants)):
             added = name_variants(["eager", *experiment.variants[: MAX_VARIANTS - 1]])
             advice = "Run it beside eager, to see what it changes."
             return _run("Run it beside eager", advice, experiment.model_copy(update={"variants": added}))
-        if backends == {"eager"}:
+        if all(map(self._is_plain, self.variants)):
             added = name_variants([experiment.variants[0], "ort"])
             advice = "Add ort, to see what ORTModule changes."
             return _run("Run it beside ort", advice, experiment.model_copy(update={"variants": added}))
@@ -203,6 +202,9 @@ class _Decision:
 
     def _use(self, variant: VariantResult, advice: str) -> Recommendation:
         return Recommendation(variant=variant.name, advice=advice, paste=_line_to_use(self.asked[variant.name]))
+
+    def _is_plain(self, variant: VariantResult) -> bool:
+        return self.asked[variant.name].is_plain
 
     def _is_as_fast(self, variant: VariantResult, fastest: VariantResult) -> bool:
         found = speeds.between(self.pairs, fastest, variant)
@@ -233,4 +235,6 @@ def _line_to_use(variant: Variant) -> str:
     if variant.backend == "ort":
         with contextlib.suppress(InputError):  # Stored by a release that had other switches.
             return f"model = workbench.wrap({', '.join(wrap_arguments(variant.switches))})"
+    if variant.checkpoints:
+        return "model.activation_checkpointing_enable()  # A timm model: model.set_grad_checkpointing()"
     return "model = torch.compile(model)" if variant.backend == "compile" else ""
