@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import tempfile
 from itertools import islice
 from pathlib import Path
@@ -189,3 +190,26 @@ def test_windows_cover_a_sorted_file_and_start_again(tmp_path, monkeypatch):
     source = open_data(write(tmp_path, table(rows)))
     assert source.classes == ("a", "b")
     assert list(islice((row for window in source.windows() for row in window), 22)) == rows * 2
+
+
+@pytest.mark.parametrize("ratings", [("1", "2", "4", "5"), ("0.5", "2.5", "4", "4.5"), ("a", "b", "c", "d")])
+def test_ratings_are_labels_even_if_none_repeats(tmp_path, ratings):
+    rows = [(text, rating) for (text, _), rating in zip(ROWS, ratings, strict=False)]
+    summary = data.inspect(write(tmp_path, table(rows, header=("review", "rating"))))
+    assert (summary.label_column, tuple(summary.classes), summary.warnings) == ("rating", ratings, ())
+
+
+@pytest.mark.parametrize(
+    ("task", "warning"),
+    [
+        ("text-classification", r"labels are made up.* To use 'note', set --label-column"),
+        ("token-classification", "made up"),
+        ("question-answering", "made up"),
+        ("seq2seq", r"restore its masked input\. To use 'note'"),
+        ("masked-lm", "^$"),
+        ("causal-lm", "^$"),
+    ],
+)
+def test_a_run_that_would_not_use_the_files_labels_is_warned_of(tmp_path, task, warning):
+    path = write(tmp_path, table([(text, index) for index, (text, _) in enumerate(ROWS)], header=("review", "note")))
+    assert re.search(warning, " ".join(data.inspect(path, task=task).warnings))

@@ -8,13 +8,14 @@ from workbench.errors import InputError
 from workbench.experiment.switches import (
     SWITCHES,
     Effective,
+    Imported,
     export_env,
     export_json,
     export_wrap_call,
+    read_switches,
     resolve,
 )
 from workbench.experiment.switches.docs_table import with_current_table
-from workbench.experiment.switches.importing import Imported, read_switches
 from workbench.ui.cli import configuration
 
 LEVEL, OPTIMIZER = "ORTMODULE_MEMORY_OPT_LEVEL", "ORTMODULE_ENABLE_COMPUTE_OPTIMIZER"

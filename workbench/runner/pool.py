@@ -134,6 +134,7 @@ def _environment(on_cuda: bool) -> dict[str, str]:
     # An inherited switch would change a variant behind its name's back.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("ORTMODULE_")}
     environment["TOKENIZERS_PARALLELISM"] = "false"
+    environment["JE_ARROW_MALLOC_CONF"] = "background_thread:false"  # Else pyarrow starts a thread, which no fork has.
     environment["PYTHONHASHSEED"] = "0"  # A model built from a set of names must come out the same in every process.
     if on_cuda:
         environment.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # The order in which NVML counts.

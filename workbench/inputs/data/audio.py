@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import takewhile
 from operator import eq
 from pathlib import Path
@@ -41,10 +42,15 @@ class AudioData:
     def __init__(self, path: Path, text_column: str | None, encoding: str | None) -> None:
         require("soundfile", "A folder of audio")
         folder = path if path.is_dir() else path.parent
-        self._files = _Files(folder)
-        if not self._files.count:
+        files = _Files(folder)
+        if not files.count:
             raise InputError(f"{folder} holds no recordings. {_LAYOUT}")
-        self._table = table = Table(find_transcripts(path), (text_column,), encoding)
+        transcripts = find_transcripts(path)
+        self._find = partial(files.find, table_folder=transcripts.parent)
+        # A column without a name goes by its number, which may also be a file's.
+        self._table = table = Table(
+            transcripts, (text_column,), encoding, lambda cell: not cell.isdecimal() and self._find(cell)
+        )
         found = [sum(bool(self._find(row[i])) for row in table.sample_texts) for i in range(len(table.columns))]
         if not any(found):
             raise InputError(f"No column of {table.path} names the recordings in {folder}. {_LAYOUT}")
@@ -89,10 +95,9 @@ class AudioData:
             raise InputError(f"{self._table.path} names the recordings, and has no transcripts. {_LAYOUT}")
         folded = [fold(column) for column in columns]
         named = [folded.index(name) for name in _TRANSCRIPT_NAMES if name in folded]
+        if not named and folded == ["1", "2", "3"] and self._file == 0:
+            return 2  # LJSpeech's layout: the id, the transcript, and the transcript with its numbers written out.
         return named[0] if named else guess_text_column(columns, self._table.sample_texts, self._file)
-
-    def _find(self, name: str) -> str | None:
-        return self._files.find(name, self._table.path.parent)
 
     def _recordings(self) -> Iterator[Recording]:
         self._missing, self._untranscribed = [], 0

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from workbench.errors import InputError
 from workbench.experiment.workload import Lengths
-from workbench.inputs.data.columns import CLASS_NAMES, find_column, fold, guess_text_column, list_columns
+from workbench.inputs.data.columns import CLASS_NAMES, find_column, fold, guess_text_column, list_columns, named
 from workbench.inputs.data.decoding import as_text
 from workbench.inputs.data.messages import Message, NotTextError, holds_messages, read_list, read_messages
 from workbench.inputs.data.records import Row
@@ -64,6 +64,8 @@ def find_chat_columns(table: Table, text_column: str | None, label_column: str |
         prompt = guess_text_column(columns, table.sample_texts, answer) if prompt is None else prompt
     else:
         prompt, answer = _by_name(table, _PROMPT_NAMES), _by_name(table, _ANSWER_NAMES)
+        if answer is None:  # If every answer is empty, the file is refused rather than its prompts learnt.
+            answer = next(iter(named(columns, range(len(columns)), frozenset(_ANSWER_NAMES[:3]))), None)
         if prompt is None or answer is None or (chats and prompt not in chats and answer not in chats):
             prompt, answer = _whole_chat(table, chats), None
     if prompt is None:
@@ -91,8 +93,8 @@ def _is_filled(table: Table, index: int) -> bool:
 
 def _whole_chat(table: Table, chats: list[int]) -> int | None:
     others = (index for index in range(len(table.columns)) if index not in chats)
-    if (named := _by_name(table, _CHAT_NAMES, *others)) is not None:
-        return named
+    if (found := _by_name(table, _CHAT_NAMES, *others)) is not None:
+        return found
     if len(chats) > 1:
         raise InputError(
             f"Several columns hold chats: {list_columns(table.columns, chats)}. Choose with --text-column."

@@ -7,7 +7,7 @@ and prose full of punctuation mislead it.
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -41,8 +41,10 @@ class _Layout:
 
 
 class DelimitedFile:
-    def __init__(self, path: Path, encoding: str, wanted: Iterable[str]) -> None:
-        """`wanted` are the column names that the user gave, which help to find the header."""
+    def __init__(self, path: Path, encoding: str, wanted: Iterable[str], is_data: Callable[[str], object]) -> None:
+        """`wanted` are the column names that the user gave, and `is_data` knows cells that are none. Both help to
+        find the header.
+        """
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
         self._path, self._encoding = path, encoding
         lines = list(islice(read_lines(path, encoding), _SAMPLE_LINES))
@@ -58,6 +60,8 @@ class DelimitedFile:
             self._layout = named
         else:
             self._layout = regular or _Layout(separators[0], ("1",), start, has_header=False)
+        if any(map(is_data, self._layout.columns)):
+            self._layout = _without_header(self._layout)
         self.columns = self._layout.columns
         self._quoting = self._find_quoting()
 
@@ -65,8 +69,8 @@ class DelimitedFile:
         return self._rows(self._quoting, None)
 
     def _find_quoting(self) -> dict[str, Any]:
-        # Many TSV files, and lists of plain sentences, use quotation marks as ordinary characters.
-        literal = self._layout.separator == "\t" or len(self.columns) == 1
+        # Many files with tabs or bars, and lists of plain sentences, use quotation marks as ordinary characters.
+        literal = self._layout.separator in "\t|" or len(self.columns) == 1
         for quoting in (_STANDARD, _LINED_UP, _BACKSLASH, *([_UNQUOTED] if literal else [])):
             with suppress(InputError):
                 for _ in self._rows(quoting, _QUOTING_SAMPLE_LINES):
@@ -145,6 +149,10 @@ def _with_header(separator: str, line: int, cells: list[str]) -> _Layout:
     return _Layout(separator, tuple(cell or str(number) for number, cell in enumerate(cells, 1)), line)
 
 
+def _without_header(layout: _Layout) -> _Layout:
+    return replace(layout, columns=tuple(str(number + 1) for number in range(len(layout.columns))), has_header=False)
+
+
 def _named_layout(samples: dict[str, list[Numbered]], names: frozenset[str]) -> _Layout | None:
     """The widest of the first rows that holds a well-known column name."""
     layouts = [
@@ -173,7 +181,7 @@ def _regular_layout(samples: dict[str, list[Numbered]]) -> _Layout | None:
         if width > 1 and fitting > best_count and fitting >= 0.8 * len(rows[index:]):
             best, best_count = _with_header(separator, line, cells), fitting
             if not _could_be_header(cells, rows[index + 1 :]):
-                best = replace(best, columns=tuple(str(number + 1) for number in range(len(cells))), has_header=False)
+                best = _without_header(best)
     return best
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -26,7 +26,9 @@ _TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 
 
 class _File:
-    def __init__(self, path: Path, wanted: Iterable[str], encoding: str | None) -> None:
+    def __init__(
+        self, path: Path, wanted: Iterable[str], encoding: str | None, is_data: Callable[[str], object]
+    ) -> None:
         if not os.access(path, os.R_OK):
             raise InputError(f"Cannot read {path}: permission denied.")
         self._path, suffix = path, path.suffix.lower()
@@ -41,7 +43,7 @@ class _File:
         else:
             self.encoding = encoding or detect_encoding(path)
             if suffix in (".csv", ".tsv"):
-                self._reader = DelimitedFile(path, self.encoding, wanted)
+                self._reader = DelimitedFile(path, self.encoding, wanted, is_data)
             elif suffix != ".txt":
                 read = read_json if suffix == ".json" else read_json_lines
                 self._reader = RecordFile(partial(read, path, self.encoding))
@@ -55,10 +57,18 @@ class _File:
 
 
 class Table:
-    """Plain text has no columns, and one cell in each row. `wanted` are the column names that the user gave."""
+    """Plain text has no columns, and one cell in each row. `wanted` and `is_data` help to find a CSV's header."""
 
-    def __init__(self, path: Path, wanted: Iterable[str | None] = (), encoding: str | None = None) -> None:
-        self.path, self._wanted, self._given_encoding = path, [name for name in wanted if name is not None], encoding
+    def __init__(
+        self,
+        path: Path,
+        wanted: Iterable[str | None] = (),
+        encoding: str | None = None,
+        is_data: Callable[[str], object] = lambda _: False,
+    ) -> None:
+        self.path = path
+        names = [name for name in wanted if name is not None]
+        self._open = partial(_File, wanted=names, encoding=encoding, is_data=is_data)
         self.notes: list[str] = []
         self._paths = self._shards() if path.is_dir() else [path]
         if not self._paths or not self._paths[0].is_file() or self._paths[0].suffix.lower() not in SUFFIXES:
@@ -66,7 +76,7 @@ class Table:
                 f"--data for a text model is a {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]} file, or a folder of "
                 f"such tables, and {path} is none of them."
             )
-        self._first = _File(self._paths[0], self._wanted, encoding)
+        self._first = self._open(self._paths[0])
         self.encoding, self.class_names = self._first.encoding, self._first.class_names
         self.columns = (*self._first.columns, *self._partition(self._paths[0]))
         if encoding is None and not self.encoding.startswith("utf"):
@@ -76,7 +86,7 @@ class Table:
 
     def rows(self) -> Iterator[Row]:
         for path in self._paths:
-            file = self._first if path == self._paths[0] else _File(path, self._wanted, self._given_encoding)
+            file = self._first if path == self._paths[0] else self._open(path)
             partition = self._partition(path)
             for place, cells in file.rows():
                 if file is not self._first or partition:

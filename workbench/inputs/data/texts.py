@@ -91,13 +91,13 @@ class TextData:
         if self._task in ("token-classification", "question-answering"):
             yield f"Labels for {self._task} are not read from the data: they are made up from the tokens. {_MADE_UP}"
         elif self._label is None and self._task == "text-classification":
-            yield f"No column of classes was found, so the labels are made up from the tokens. {_MADE_UP}{choose}"
+            yield f"No column gives each text one class, so the labels are made up. {_MADE_UP}{choose}"
         elif self._label is None and self._task == "seq2seq" and unused:
             yield f"No column of targets was found, so the model learns to restore its masked input.{choose}"
 
     def _choose_columns(self, text: str | None, label: str | None, wants_labels: bool) -> tuple[int, int | None]:
         path, columns, sample = self._table.path, self._table.columns, self._table.sample_texts
-        if not any(any(row.cells) for row in self._table.sample):
+        if all(cell is None or cell == "" for row in self._table.sample for cell in row.cells):
             raise InputError(f"{path} holds no texts. Give a file with one text a line or a row.")
         if not columns:
             if text is not None or label is not None:

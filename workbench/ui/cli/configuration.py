@@ -76,8 +76,7 @@ def import_switches(
 
     Each setting that cannot be imported is named on stderr, with the reason.
     """
-    from workbench.experiment.switches import format_variant
-    from workbench.experiment.switches.importing import read_switches
+    from workbench.experiment.switches import format_variant, read_switches
     from workbench.ui.views.terminal import plain
 
     try:

@@ -1,0 +1,133 @@
+import json
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+
+from workbench.errors import InputError
+from workbench.inputs import data
+
+TURNS = [
+    ("system", "Be brief."),
+    ("user", "Café?"),
+    ("assistant", 'Yes, "now".\n'),
+    ("user", "Tea?"),
+    ("assistant", "No"),
+]
+SHARE_GPT = {"system": "system", "user": "human", "assistant": "gpt"}
+
+
+def messages(turns):
+    return [{"role": role, "content": content} for role, content in turns]
+
+
+def save(folder, records, suffix=".jsonl"):
+    frame, path = pd.DataFrame(records), folder / f"data{suffix}"
+    if suffix == ".parquet":
+        frame.to_parquet(path)
+    elif suffix == ".csv":
+        frame.to_csv(path)
+    else:
+        frame.to_json(path, orient="records", lines=suffix == ".jsonl")
+    return path
+
+
+def read(path, text=None, label=None):
+    """The first chat's turns, and the answers that count."""
+    chat = data.open_data(path, text, label, task="causal-lm").windows.first[0]
+    return [message[:2] for message in chat.messages], [message.content for message in chat.messages if message.counts]
+
+
+CHATS = {
+    "messages": {"id": "a b c", "prompt": "Café?", "messages": messages(TURNS)},
+    "sharegpt": {"conversations": [{"from": SHARE_GPT[role], "value": text} for role, text in TURNS]},
+    "parts": {
+        "messages": messages(
+            (role, [{"type": "text", "text": t} for t in (text[:1], text[1:])]) for role, text in TURNS
+        )
+    },
+    "another name": {"dialog_turns": messages((role.title(), text) for role, text in TURNS)},
+    "system apart": {"system": "Be brief.", "messages": messages(TURNS[1:])},
+    "json in a cell": {"messages": json.dumps(messages(TURNS))},
+    "preferences": {"prompt": "Café?", "chosen": messages(TURNS), "rejected": messages(TURNS[:3])},
+}
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".json", ".parquet", ".csv"])
+@pytest.mark.parametrize("form", CHATS)
+def test_a_chat_reads_the_same_however_it_was_saved(tmp_path, form, suffix):
+    assert read(save(tmp_path, [CHATS[form]] * 3, suffix)) == (TURNS, ['Yes, "now".\n', "No"])
+
+
+def test_chats_without_a_key_and_in_arrows_other_types(tmp_path):
+    (tmp_path / "lines.jsonl").write_text(json.dumps(messages(TURNS)))
+    (tmp_path / "one.json").write_text(json.dumps(messages(TURNS)))
+    (tmp_path / "many.json").write_text(json.dumps([messages(TURNS)] * 2))
+    (tmp_path / "object.json").write_text(json.dumps({"messages": messages(TURNS)}))
+    text = pa.large_string()
+    for name, column in {
+        "maps": pa.array([messages(TURNS)], pa.list_(pa.map_(text, text))),
+        "large": pa.array([messages(TURNS)], pa.large_list(pa.struct({"role": text, "content": text}))),
+        "by field": [pd.DataFrame(messages(TURNS)).to_dict("list")],
+    }.items():
+        parquet.write_table(pa.table({"messages": column}), tmp_path / f"{name}.parquet")
+    for path in tmp_path.iterdir():
+        assert read(path)[0] == TURNS, path.name
+
+
+@pytest.mark.parametrize("suffix", [".json", ".csv"])
+@pytest.mark.parametrize(
+    ("record", "prompt"),
+    [
+        ({"prompt": "Add these", "completion": "4"}, "Add these"),
+        ({"Question": "Add these", "Answer": 4}, "Add these"),
+        ({"instruction": "Add these", "input": "", "output": "4", "text": "all of it"}, "Add these"),
+        ({"instruction": "Add these", "input": "2, 2", "output": "4"}, "Add these\n\n2, 2"),
+        ({"prompt": messages([("user", "Add these")]), "completion": messages([("assistant", "4")])}, "Add these"),
+    ],
+)
+def test_a_prompt_and_its_completion_are_a_chat(tmp_path, record, prompt, suffix):
+    assert read(save(tmp_path, [record] * 2, suffix)) == ([("user", prompt), ("assistant", "4")], ["4"])
+
+
+def test_only_answers_count_that_the_file_means_to_be_learnt(tmp_path):
+    assert read(save(tmp_path, [{"prompt": messages(TURNS[:4]), "completion": "No"}])) == (TURNS, ["No"])
+    weighted = [message | {"weight": int(message["content"] == "No")} for message in messages(TURNS)]
+    assert read(save(tmp_path, [{"messages": weighted}])) == (TURNS, ["No"])
+    assert read(save(tmp_path, [{"messages": messages(TURNS[2:])}]))[1] == ["No"]
+
+
+def test_the_column_flags_overrule_the_names(tmp_path):
+    path = save(tmp_path, [{"prompt": "a", "completion": "b", "de": "c", "en": "d", "context": "e"}])
+    assert read(path, "de", "en") == ([("user", "c"), ("assistant", "d")], ["d"])
+    assert data.inspect(path, "completion", task="causal-lm").kind == "text"
+
+
+def test_the_summary_counts_the_rows_that_are_left_out(tmp_path):
+    picture = [("user", [{"type": "image"}]), ("assistant", "A cat")]
+    chats = [messages(TURNS), messages(TURNS[:2]), None, [], messages(picture)]
+    summary = data.inspect(save(tmp_path, [{"messages": chat} for chat in chats]))
+    assert summary.sentence() == "1 chat from column 'messages', of 7 to 7 words (median 7)."
+    assert summary.notes == (
+        "Rows left out for no prompt or no answer: 3.",
+        "Rows left out for an image, a sound or a file: 1.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("record", "task", "message"),
+    [
+        ({"messages": messages([("anna", "Hi"), ("ben", "Hello")])}, "causal-lm", "roles are anna and ben"),
+        ({"messages": [*messages(TURNS), {"content": "Hi"}]}, "causal-lm", "line 1, message 6 has no role"),
+        ({"messages": [{"role": "user", "body": "Hi"}]}, "causal-lm", "message 1 has no content"),
+        ({"messages": ["Hi", "Hello"]}, "causal-lm", "message 1 has no role"),
+        ({"messages": json.dumps(messages(TURNS))[:50]}, "causal-lm", "not a list of messages"),
+        ({"a": messages(TURNS), "b": messages(TURNS)}, "causal-lm", "Several columns hold chats: 'a', 'b'"),
+        ({"prompt": "Add these", "completion": ""}, "causal-lm", "no prompt or no answer"),
+        ({"source": "a b c", "messages": messages(TURNS)}, "masked-lm", "holds chats"),
+    ],
+)
+def test_refusals_name_the_cause(tmp_path, record, task, message):
+    with pytest.raises(InputError, match=message):
+        data.inspect(save(tmp_path, [record]), task=task)
