@@ -1,106 +1,152 @@
-"""The panel in a real JupyterLab."""
+"""The panel in a real JupyterLab. The tests share one page and one kernel, and each writes the cells that it runs."""
 
 import json
-import subprocess
-import sys
-import time
 
-import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from tests.notebook.jupyter import use_own_jupyter
+from tests.notebook.jupyter import Notebook, jupyterlab, use_own_jupyter
 
-CELLS = [
-    """import workbench
+pytestmark = pytest.mark.browser
+
+PATIENCE_MS = 180_000
+MODEL = """import workbench.notebook
 
 def my_model():
     import torch
     from torch import nn
     layers = nn.Sequential(nn.Linear(16, 64), nn.GELU(), nn.Linear(64, 2))
     return layers, [(torch.randn(8, 16), torch.randint(2, (8,))) for _ in range(4)], nn.CrossEntropyLoss()
+"""
+TIDY = """import ipywidgets
+from workbench.notebook import jobs
+for job in jobs.going():
+    job.run.cancel()
+    job.run.wait()
+ipywidgets.Widget.close_all()
+"""
+# The page asks for all widgets, and the run ends while the kernel gathers them.
+END_AT_RELOAD = """import ipywidgets
+gather = panel.get_state
+def ending(*arguments, **keywords):
+    global gathered
+    gathered += 1
+    if gathered == 2:  # ipywidgets gathers twice, and sends the second.
+        panel.cancel()
+        panel.wait()
+    return gather(*arguments, **keywords)
+gathered, panel.get_state = 0, ending
+"""
 
-panel = workbench.panel(my_model)
-panel""",
-    'print("the kernel is", "free" if panel.result is None else "late")',
-]
+
+@pytest.fixture(scope="module")
+def lab(browser, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
+    with pytest.MonkeyPatch.context() as patch:
+        use_own_jupyter(patch, folder)
+        patch.setenv("ORT_WORKBENCH_HOME", str(folder / "home"))
+        window = {"width": 1280, "height": 900}
+        with jupyterlab(folder, ["", ""]) as address, browser.new_context(viewport=window) as context:
+            context.set_default_timeout(PATIENCE_MS)
+            yield Notebook(context.new_page(), *address)
 
 
 @pytest.fixture
-def lab(monkeypatch, tmp_path):
-    """The address of a notebook in a JupyterLab of its own, which asks nothing of the internet."""
-    use_own_jupyter(monkeypatch, tmp_path)
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in CELLS])
-    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-    nbformat.write(notebook, tmp_path / "panel.ipynb")
-    settings = tmp_path / "jupyter_config_dir/lab/user-settings/@jupyterlab/apputils-extension"
-    settings.mkdir(parents=True)
-    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false", "checkForUpdates": false}')
-    flags = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--LabApp.expose_app_in_browser=True"]
-    flags += ["--LabApp.extension_manager=readonly", '--ServerApp.jpserver_extensions={"jupyter_lsp": False}']
-    server = subprocess.Popen([sys.executable, "-m", "jupyterlab", *flags], cwd=tmp_path)
-    try:
-        announcement = tmp_path / f"jupyter_runtime_dir/jpserver-{server.pid}.json"
-        while not announcement.with_name(f"jpserver-{server.pid}-open.html").exists():
-            assert server.poll() is None, "JupyterLab did not start"
-            time.sleep(0.2)
-        found = json.loads(announcement.read_text())
-        yield found["url"], f"doc/tree/panel.ipynb?token={found['token']}"
-    finally:
-        server.terminate()
-        server.wait(60)
+def notebook(lab):
+    lab.run(0, TIDY)
+    lab.run(1, "pass")
+    return lab
 
 
-@pytest.mark.browser
-def test_from_a_function_in_a_cell_to_results_graphs_a_report_and_another_run(lab, page):
-    origin, path = lab
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
-    page.set_default_timeout(180_000)
-    page.goto(origin + path)
-    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'")
+def test_keys_and_clicks_do_in_the_form_what_they_say(notebook):
+    page = notebook.page
+    notebook.run(0, 'import workbench.notebook\nworkbench.notebook.Panel("mlp", size="tiny")')
+    names = page.locator(".owp-variant:visible")
+    for control in (page.get_by_label("Model", exact=True), notebook.button("Add")):
+        control.focus()
+        for key in "mdd":
+            page.keyboard.press(key)
+    assert [cell["cell_type"] for cell in notebook.cells()] == ["code", "code"]
 
-    def run_cell(index):
-        page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {index}")
-        page.evaluate("jupyterapp.commands.execute('notebook:run-cell')")
+    notebook.enter("memory_optimization_level", "1.5")
+    page.get_by_text("must be a whole number from 0 to 2").wait_for()
+    notebook.button("Undo").click()
+    page.get_by_role("checkbox", name="dropout").check()
+    page.get_by_role("checkbox", name="layer_norm").check()
+    notebook.button("ort:torch_kernels=dropout+layer_norm").wait_for()
+    notebook.button("Add").click()
+    expect(names).to_have_count(3, timeout=PATIENCE_MS)
+    notebook.button("Remove").dblclick()
+    notebook.button("Make baseline").click()
+    expect(names).to_have_text(["ort:torch_kernels=dropout+layer_norm", "eager"], timeout=PATIENCE_MS)
 
-    def press(name):
-        page.get_by_role("button", name=name, exact=True).click()
 
-    def enter(label, text):
-        page.get_by_label(label, exact=True).fill(text)
-        page.keyboard.press("Enter")
-
-    run_cell(0)
-    page.get_by_placeholder("switches by name").fill("spinning")
-    page.get_by_role("checkbox", name="allow_spinning").uncheck()
-    page.get_by_role("button", name="ort:allow_spinning=false").wait_for()
-    expect(page.locator(".owp-variant:visible")).to_have_count(2)
-    page.get_by_text("More settings").click()
-    enter("Steps", "12")
-    press("Run comparison")
-    page.get_by_role("button", name="Cancel").wait_for()
-    run_cell(1)
-    assert "the kernel is free" in page.evaluate("JSON.stringify(jupyterapp.shell.currentWidget.model.toJSON().cells)")
-
+def test_from_a_flipped_switch_to_its_figures_its_graphs_a_report_and_another_run(notebook):
+    page = notebook.page
+    notebook.run(0, MODEL + "panel = workbench.notebook.Panel(my_model, steps=12)\npanel")
+    page.get_by_role("checkbox", name="use_static_shape").check()
+    notebook.button("Run this change").click()
+    row = page.locator(".owp-score", has_text="ort:use_static_shape=true")
+    row.get_by_role("group", name="Same training?").get_by_text("match").wait_for()
     page.locator(".ow-findings", has_text="trained the same model as PyTorch").wait_for()
+    expect(row.get_by_role("group", name="Against its origin")).to_contain_text("×")
     page.locator(".ow-plot", has_text="Whiskers").locator(".point").first.wait_for()
-    press("Graphs")
-    page.locator(".owg svg").first.wait_for()
-    press("Netron")
+
+    row.get_by_role("button", name="See in the graph").click()
+    expect(page.get_by_label("After").locator(":checked")).to_contain_text("static_shape", timeout=PATIENCE_MS)
+    notebook.button("Netron").click()
     for pane in range(2):
         page.locator("iframe[title=Netron]").nth(pane).scroll_into_view_if_needed()
         page.locator("iframe[title=Netron]").nth(pane).content_frame.locator(".node").first.wait_for(state="attached")
-    press("Report")
+    notebook.button("Report").click()
     with page.expect_download() as download:
-        press("Download JSON")
+        notebook.button("Download JSON").click()
     report = json.loads(download.value.path().read_text())
-    assert [variant["name"] for variant in report["variants"]] == ["eager", "ort:allow_spinning=false"]
+    assert [variant["name"] for variant in report["variants"]] == ["eager", "ort", "ort:use_static_shape=true"]
 
-    press("Recompute")
+    notebook.button("Recompute").click()
     page.locator(".owp-plan input").first.check()
-    press("Run as a new variant")
-    page.locator(".ow-running", has_text="recompute_plans=").wait_for()
-    press("Cancel")
+    expect(page.locator(".owp-answers")).not_to_be_in_viewport()
+    notebook.button("Run as a new variant").click()
+    expect(page.locator(".owp-score", has_text="recompute_plans=")).to_be_in_viewport(timeout=PATIENCE_MS)
+    assert [url for url in notebook.requests if not url.startswith((notebook.origin, "blob:", "data:"))] == []
+
+
+def test_a_run_plots_as_it_goes_outlives_its_cell_and_can_be_cancelled(notebook):
+    page = notebook.page
+    notebook.run(0, MODEL + "panel = workbench.notebook.Panel(my_model, variants=['eager'], steps=10**6)\npanel")
+    notebook.enter("Name", "mine")
+    notebook.button("Run comparison").click()
+    curve = page.locator(".owp-live-plots .js-line").first
+    drawn = curve.get_attribute("d")
+    expect(curve).not_to_have_attribute("d", drawn, timeout=PATIENCE_MS)
+
+    notebook.run(0)  # Which also shows that the kernel is free.
+    notebook.button("mine").wait_for()
+    curve.wait_for(state="attached")
+    expect(notebook.button("Run comparison")).to_be_disabled()
+    notebook.button("Cancel").click()
     page.locator(".ow-findings", has_text="The comparison was cancelled").wait_for()
-    assert [url for url in requests if not url.startswith((origin, "blob:", "data:"))] == []
+    expect(notebook.button("Run comparison")).to_be_enabled(timeout=PATIENCE_MS)
+    expect(curve).to_have_count(0)
+
+
+def test_a_reload_finds_the_panel_of_a_run_that_ends_meanwhile_and_a_saved_result(notebook):
+    page = notebook.page
+    notebook.run(0, MODEL + "panel = workbench.notebook.Panel(my_model, variants=['eager'], steps=10**6)\npanel")
+    stored = page.get_by_label("Stored comparisons").locator("option")
+    stored.first.wait_for(state="attached")
+    before = stored.count()
+    outputs = notebook.run(1, "workbench.compare(my_model, ['eager'], steps=2)")
+    assert not any("widget" in kind for output in outputs for kind in output.get("data", ()))
+    expect(stored).to_have_count(before + 1, timeout=PATIENCE_MS)
+
+    notebook.button("Run comparison").click()
+    page.locator(".owp-live-plots .js-line").first.wait_for(state="attached")
+    notebook.save()
+    notebook.run(1, END_AT_RELOAD)
+    page.reload()
+    page.locator(".ow-findings", has_text="The comparison was cancelled").wait_for()
+    expect(notebook.button("Run comparison")).to_be_enabled(timeout=PATIENCE_MS)
+    expect(notebook.button("Cancel")).to_be_hidden()
+    assert "Error displaying widget" not in page.locator(".jp-Notebook").text_content()

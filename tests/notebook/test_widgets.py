@@ -1,18 +1,28 @@
 """The widgets, driven from the kernel's side."""
 
+import threading
+
 import ipywidgets
 import pytest
 
 import workbench
 from tests.runner.helpers import MODELS
+from tests.stores import shared_store
 from tests.views import comparisons as made
 from tests.views.reading import Page
 from workbench.errors import InputError
 from workbench.inputs import factories
 from workbench.notebook import GraphExplorer, ModelPicker, Panel, Results, Runner, VariantEditor
+from workbench.results.store import Store
 from workbench.ui.comparison import Comparison, analysis_of
 from workbench.ui.forms import follow_ups
 from workbench.ui.forms.switches import SEARCH_HINT
+
+
+@pytest.fixture(autouse=True)
+def no_warming_up(monkeypatch):
+    """Most of these panels never run, and a default one would have transformers imported."""
+    monkeypatch.setattr("workbench.ui.forms.warming.warm_up", lambda _: None)
 
 
 def visible(widget):
@@ -28,6 +38,12 @@ def find(root, description):
 
 def words(root):
     return Page(" ".join(widget.value for widget in visible(root) if isinstance(widget, ipywidgets.HTML))).text
+
+
+def scores(panel):
+    """The words of each row of the scoreboard, by its variant's name."""
+    rows = (row for row in visible(panel) if "owp-score" in row._dom_classes)
+    return {row.children[0].description: words(row) for row in rows}
 
 
 def test_the_picker_gives_arguments_for_compare():
@@ -62,7 +78,10 @@ def test_the_editor_edits_the_selected_variant_only():
     find(editor, "Make baseline").click()
     assert editor.variants == ["ort:enable_compute_optimizer=false", "eager", made.RECOMPUTING]
     find(editor, "eager").click()
-    assert find(editor, "enable_compute_optimizer") is None and "takes no switches" in words(editor)
+    find(editor, "gradient_checkpointing").value = True
+    assert editor.variants[1] == "eager:gradient_checkpointing=true" and not find(editor, "enable_compute_optimizer")
+    find(editor, "Backend").value = "compile"
+    assert "takes no switches" in words(editor)
 
 
 def test_the_editor_holds_one_to_eight_variants():
@@ -86,13 +105,47 @@ def test_bad_input_is_said_in_the_panel_and_starts_nothing(home):
     panel = workbench.panel("mlp")
     find(panel, "Batch size").value = "many"
     find(panel, "Run comparison").click()
-    assert "batch_size: it should be a valid integer" in words(panel)
+    assert "“Batch size” should be a valid integer" in words(panel)
+    find(panel, "Batch size").value = "4"
+    assert "valid integer" not in words(panel)
     find(panel, "Memory cap").value = "plenty"
     find(panel, "Tune").click()
     assert "plenty" in words(panel)
+    find(panel, "Memory cap").value = "1GiB"
+    assert "plenty" not in words(panel)
     assert not find(panel, "Run comparison").disabled and not (home / "comparisons").exists()
     with pytest.raises(InputError, match="Did you mean 'batch_size'"):
         Panel(batchsize=4)
+
+
+def test_every_edit_can_be_undone_and_redone():
+    panel = Panel("mlp", variants=["eager", made.RECOMPUTING])
+    assert find(panel, "Undo").disabled
+    find(panel, "Remove").click()
+    find(panel, "ORT or torch.compile?").click()
+    find(panel, "Undo").click()
+    assert list(scores(panel)) == ["eager"] and find(panel, "Model").value == "mlp"
+    find(panel, "Undo").click()
+    assert list(scores(panel)) == ["eager", made.RECOMPUTING] and find(panel, "memory_optimization_level").value == 1
+    find(panel, "Redo").click()
+    assert list(scores(panel)) == ["eager"]
+
+
+def test_a_list_of_choices_is_ticked_one_by_one():
+    editor = VariantEditor(["ort"])
+    find(editor, "FALLBACK_UNSUPPORTED_DATA").value = True
+    assert editor.variants == ["ort:fallback_policy=FALLBACK_UNSUPPORTED_DATA"]
+    assert not find(editor, "FALLBACK_DISABLE").value
+    find(editor, "FALLBACK_UNSUPPORTED_DATA").value = False
+    assert editor.variants == ["ort"] and find(editor, "FALLBACK_DISABLE").value
+
+
+def test_switches_that_cannot_matter_for_the_model_are_marked():
+    panel = Panel("mlp")
+    assert "Cannot matter here: every label of this model counts" in words(panel)
+    assert not find(panel, "enable_label_sparse_optimizer").disabled
+    find(panel, "Model").value = "bert-mlm"
+    assert "every label of this model counts" not in words(panel)
 
 
 def test_a_preset_keeps_the_users_own_model():
@@ -107,9 +160,15 @@ def test_a_run_returns_at_once_and_can_be_cancelled():
         assert runner.running and runner.wait(0.5) is None
         with pytest.raises(InputError, match="running already"):
             runner.start("mlp")
+        assert find(Panel(), "Cancel") and not find(runner, "Cancel the earlier run")
+        again = Runner().start("mlp", size="tiny", steps=1_000_000)  # As when its cell is run again.
+        find(again, "Cancel the earlier run").click()
+        find(again, "Cancel").click()
+        result = runner.wait(60)
+        again.wait(60)
     finally:
-        find(runner, "Cancel").click()
-    result = runner.wait(60)
+        runner.cancel()
+    assert not again.running
     assert not runner.running and find(runner, "Cancel") is None
     assert "Cancelled before" in words(runner) if result is None else result.variants[0].status == "cancelled"
 
@@ -139,14 +198,64 @@ def test_a_mismatch_is_repaired_with_a_click_and_measured_further_with_another(m
     panel = Panel(branching, budget=0.1)
     panel.run()
     assert panel.wait(120)["ort"].parity.verdict == "mismatch" and find(panel, "Measure more") is None
+    assert "mismatch" in scores(panel)["ort"]
     find(panel, "Run again with the repair").click()
     repaired = panel.wait(120)
     assert repaired["ort:recipe=safe"].parity.verdict == "match" and find(panel, "ort:recipe=safe")
+    assert "mismatch" in scores(panel)["ort"] and "match" in scores(panel)["ort:recipe=safe"].split()
     find(panel, "Measure more").click()
     refined = panel.wait(120)
     assert factories.recall(refined.id) is branching  # For the `workbench.refine` that the panel offers to paste.
     assert refined.id == repaired.id and refined["eager"].timing.steps > repaired["eager"].timing.steps
     assert find(panel, "Run again with the repair") is None and "Reused from an earlier comparison" in words(panel)
+
+
+def test_changes_run_at_once_one_after_the_other_and_make_no_widget_from_the_runs_thread(monkeypatch):
+    threads = set()
+    for method in ("open", "close"):
+        real = getattr(ipywidgets.Widget, method)
+
+        def spy(widget, real=real):
+            if (widget.comm is None) == (real.__name__ == "open"):
+                threads.add(threading.current_thread())
+            real(widget)
+
+        monkeypatch.setattr(ipywidgets.Widget, method, spy)
+    first, second = "ort:allow_spinning=false", "ort:allow_spinning=false,use_static_shape=true"
+    panel = Panel(made.MODEL, variants=["ort"], steps=2)
+    find(panel, "Run each change at once").value = True
+    with panel._form.lock:  # Keeps the first run from ending before the second flip.
+        find(panel, "allow_spinning").value = False
+        find(panel, "use_static_shape").value = True
+        assert "It runs next" in words(panel) and "not run yet" in scores(panel)[second]
+    assert [variant.name for variant in panel.wait(300).variants] == ["ort", first, second]
+    assert "from A" in scores(panel)[first] and "no change" in scores(panel)[first]
+    assert "from B" in scores(panel)[second] and find(panel, "Run this change") is None
+    assert threads == {threading.main_thread()}, "a page that reloads at that moment loses the panel"
+    find(panel, "Seed").value = "1"
+    assert all("not run yet" in row for row in scores(panel).values())
+
+
+def test_a_stored_comparison_opens_by_name_and_goes_back_into_the_form(comparison, monkeypatch, tmp_path_factory):
+    panel = Panel()
+    assert find(panel, "Stored comparisons").label == "None yet"
+    monkeypatch.setenv("ORT_WORKBENCH_HOME", str(shared_store(tmp_path_factory.getbasetemp(), "views", None)))
+    assert Store().ids() == [comparison.id] and made.RECOMPUTING in words(Results("latest")).replace(" ", "")
+    with pytest.raises(InputError, match="the id of a stored one"):
+        Results(3)
+    panel._page._handle_custom_msg("visited", [])
+    find(panel, "Stored comparisons").value = comparison.id
+    assert panel.result.id == comparison.id and list(scores(panel)) == ["eager", "ort"]
+    find(panel, "Put it in the form").click()
+    assert "match" in scores(panel)[made.RECOMPUTING]
+    find(panel, "See in the graph").click()
+    assert made.RECOMPUTING in find(panel, "After").label
+
+
+def test_a_speed_up_prints_in_words(comparison):
+    timed = Comparison(made.timed(analysis_of(comparison), 20, 10, 10))
+    assert str(timed["ort"].speedup).startswith("2.00× the speed (99% interval ")
+    assert str(timed.pairs[0]).startswith("ort against eager, 2.00×") and str(timed.pairs[0]).endswith(": faster")
 
 
 def test_ticked_plans_spell_out_a_variant(comparison):
@@ -163,6 +272,17 @@ def test_a_report_is_saved_or_refused_in_place(comparison, tmp_path):
         find(results, "Save").click()
         assert said in words(results)
     assert [path.name for path in tmp_path.iterdir()] == ["r.md"]
+
+
+def test_a_report_replaces_a_file_only_when_told_to(comparison, tmp_path):
+    results, file = Results(comparison, tab="Report"), tmp_path / "README.md"
+    file.write_text("mine")
+    find(results, "Or save it where the kernel runs").value = str(file)
+    for _ in range(2):
+        find(results, "Save").click()
+    assert file.read_text() == "mine" and "exists already" in words(results)
+    find(results, "Replace it").click()
+    assert comparison.id in file.read_text() and find(results, "Replace it") is None
 
 
 def test_showing_another_comparison_frees_the_widgets_of_the_last(comparison):

@@ -3,20 +3,15 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from html import escape
-from importlib import resources
 from typing import Any
 
 import ipywidgets as widgets
 
 from workbench.errors import InputError
+from workbench.notebook.page import Page
 from workbench.ui.forms import in_form_words
 from workbench.ui.views import sections
-from workbench.ui.views.palette import COLOURS
 from workbench.ui.views.tables import Tone
-
-
-def own_file(name: str) -> str:
-    return resources.files("workbench.notebook").joinpath(name).read_text(encoding="utf-8")
 
 
 def styled(widget: Any, *classes: str) -> Any:
@@ -47,10 +42,29 @@ def button(label: str, action: Callable[[], object], *classes: str, **traits: An
     return styled(made, *classes)
 
 
+class Maker:
+    """Makes widgets that share one layout and style. Those are widgets too, and each costs the page time to load."""
+
+    def __init__(self) -> None:
+        self._shared: dict[type, widgets.Widget] = {}
+
+    def __call__(self, kind: type[widgets.Widget], *classes: str, **traits: Any) -> Any:
+        for name, trait in kind.class_traits().items():
+            if name in ("layout", "style"):
+                traits[name] = self._shared.get(trait.klass) or self._shared.setdefault(trait.klass, trait.klass())
+        return kind(_dom_classes=[f"owp-{name}" for name in classes], **traits)
+
+
+def family(*parents: widgets.Widget) -> Iterator[widgets.Widget]:
+    """These widgets and all inside them."""
+    for parent in parents:
+        yield from family(*getattr(parent, "children", ()))
+        yield parent
+
+
 def discard(children: Iterable[widgets.Widget]) -> None:
     """The kernel and the browser keep a widget until it is closed."""
-    for child in children:
-        discard(getattr(child, "children", ()))
+    for child in family(*children):
         parts = [getattr(child, name, None) for name in ("layout", "style")]
         for widget in (child, *parts):
             if isinstance(widget, widgets.Widget):
@@ -81,9 +95,8 @@ class Part(widgets.VBox):
     """A widget that brings its stylesheet, so that it can be displayed on its own."""
 
     def __init__(self, *children: widgets.Widget) -> None:
-        colours = "".join(f".owp-variant-{place} {{ --ow-c: {colour}; }}" for place, colour in enumerate(COLOURS))
-        sheet = widgets.HTML(f"<style>{sections.CSS}{own_file('panel.css')}{colours}</style>")
-        super().__init__([styled(sheet, "hidden"), *children])
+        self._page = Page()
+        super().__init__([self._page, *children])
         for name in ("owp", "tex2jax_ignore", "mathjax_ignore"):
             self.add_class(name)
 

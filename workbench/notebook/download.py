@@ -7,7 +7,8 @@ import anywidget
 import traitlets
 
 from workbench.errors import InputError
-from workbench.notebook.controls import Notice, own_file
+from workbench.notebook.controls import Notice
+from workbench.notebook.page import own_file
 
 
 class Download(anywidget.AnyWidget):

@@ -1,13 +1,13 @@
 """Adds, names and configures the variants."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 
 import ipywidgets as widgets
 
 from workbench.experiment.switches import BACKENDS
 from workbench.notebook import controls
 from workbench.notebook.form import Form
+from workbench.notebook.scores import ScoreRows, ShowGraphs
 from workbench.notebook.switches import SwitchBoard
 from workbench.ui.forms import MAX_DRAFT_VARIANTS, Draft
 
@@ -15,35 +15,54 @@ from workbench.ui.forms import MAX_DRAFT_VARIANTS, Draft
 class VariantEditor(controls.Part):
     """Use it alone as `workbench.compare(model, editor.variants)`."""
 
-    def __init__(self, variants: Iterable[str] | None = None, *, _form: Form | None = None) -> None:
+    def __init__(
+        self,
+        variants: Iterable[str] | None = None,
+        *,
+        _form: Form | None = None,
+        _below: Sequence[widgets.Widget] = (),
+        _on_flip: Callable[[], None] = lambda: None,
+        _show_graphs: ShowGraphs | None = None,
+    ) -> None:
         self._form = form = _form or Form(variants=variants)
-        self._notice, self._problems = controls.Notice(), controls.Notice()
+        self._notice, self._problems = form.notice(), controls.Notice()
 
         def button(label: str, change: Callable[[Draft], Draft], *classes: str) -> widgets.Button:
-            return controls.button(label, lambda: form.edit(change, self._notice), *classes)
+            return controls.button(label, lambda: form.edit(change, self._notice), "small", *classes)
 
-        self._slots = [
-            button("", partial(Draft.select, index=place), "variant", f"variant-{place}")
-            for place in range(MAX_DRAFT_VARIANTS)
-        ]
         self._add, self._duplicate = button("Add", Draft.add), button("Duplicate", Draft.duplicate)
-        self._first, self._remove = button("Make baseline", Draft.make_baseline), button("Remove", Draft.remove)
+        self._first = button("Make baseline", Draft.make_baseline)
+        self._remove = button("Remove", Draft.remove, "once")
+        self._undo, self._redo = (
+            controls.button("Undo", form.undo, "small"),
+            controls.button("Redo", form.redo, "small"),
+        )
         self._backend = controls.styled(widgets.Dropdown(description="Backend", options=BACKENDS), "field")
         self._name = widgets.Text(description="Name", placeholder="after its switches", continuous_update=False)
         form.bind(self._backend, Draft.set_backend, self._notice)
         form.bind(self._name, Draft.rename, self._notice)
+        self._title = controls.text("", "group")
+        rows = ScoreRows(form, self._notice, _show_graphs)
         variants_side = controls.column(
-            controls.column(*self._slots, kind="variants"),
-            controls.row(self._add, self._duplicate, self._first, self._remove),
-            controls.row(self._backend, controls.styled(self._name, "field", "wide"), kind="fields"),
-            controls.text("The first variant is the baseline. Click a variant to edit it."),
+            controls.text("Variants · the first is the baseline", "group"),
+            rows,
+            controls.row(
+                controls.row(self._add, self._duplicate, self._first, self._remove),
+                controls.row(self._undo, self._redo),
+                kind="apart",
+            ),
             self._problems,
             self._notice,
+            *_below,
         )
-        board = SwitchBoard(form, self._notice)
-        super().__init__(
-            controls.row(controls.styled(variants_side, "narrow"), controls.styled(board, "broad"), kind="sides")
+        switches_side = controls.column(
+            self._title,
+            controls.row(self._backend, controls.styled(self._name, "field", "wide"), kind="fields"),
+            SwitchBoard(form, self._notice, _on_flip),
         )
+        sides = controls.styled(variants_side, "broad"), controls.styled(switches_side, "narrow")
+        super().__init__(controls.row(*sides, kind="sides"))
+        self._page.keep_current(*controls.family(rows))
         form.watch(self._redraw)
 
     @property
@@ -52,13 +71,11 @@ class VariantEditor(controls.Part):
         return [variant.text for variant in self._form.draft.variants]
 
     def _redraw(self, draft: Draft) -> None:
-        names = draft.names
-        for place, slot in enumerate(self._slots):
-            slot.description = names[place] if place < len(names) else ""
-            controls.mark(slot, "hidden", place >= len(names))
-            controls.mark(slot, "selected", place == draft.selected)
-        self._add.disabled = self._duplicate.disabled = len(names) == MAX_DRAFT_VARIANTS
-        self._first.disabled, self._remove.disabled = draft.selected == 0, len(names) == 1
+        count, editing = len(draft.variants), self._form.editing
+        self._add.disabled = self._duplicate.disabled = count == MAX_DRAFT_VARIANTS
+        self._first.disabled, self._remove.disabled = draft.selected == 0, count == 1
+        self._undo.disabled, self._redo.disabled = not editing.past, not editing.future
+        self._title.value = f"Switches of {self._form.board.rows[draft.selected].look.letter}"
         self._backend.value, self._name.value = draft.current.backend, draft.current.label
-        problems = (variant.problem(self._form.device) for variant in draft.variants)
+        problems = (variant.problem(draft.device) for variant in draft.variants)
         self._problems.say(" ".join(dict.fromkeys(filter(None, problems))))

@@ -1,6 +1,8 @@
-"""The experiment being edited, shared by the widgets that edit it."""
+"""The experiment being edited and the runs made of it, shared by the widgets that show them."""
 
+import threading
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import ipywidgets as widgets
@@ -8,7 +10,27 @@ import ipywidgets as widgets
 from workbench.experiment.spec import Experiment
 from workbench.inputs.preparing import DEFAULT_VARIANTS, Factory, build_experiment, name_variants
 from workbench.notebook.controls import Notice
-from workbench.ui.forms import Draft, device_for, first_draft
+from workbench.results.analysis import Analysis
+from workbench.runner.background import BackgroundRun
+from workbench.ui.forms import Draft, Editing, Run, Scoreboard, first_draft
+
+MAX_RUNS = 32
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A run whose figures may show on the scoreboard."""
+
+    model: str
+    """The form's name for its model: two functions may have the same name."""
+    workload: str
+    source: BackgroundRun | Analysis
+
+    @property
+    def now(self) -> Run:
+        if isinstance(self.source, Analysis):
+            return Run(self.workload, self.source.record.experiment, self.source)
+        return Run.of(self.workload, self.source)
 
 
 class Form:
@@ -28,44 +50,107 @@ class Form:
         checked = experiment.model_dump() | experiment.workload.model_dump()
         values = {name: checked.get(name, value) for name, value in settings.items()}
         edited = Draft.from_experiment(build_experiment(first_draft().model, given)).variants
-        self.draft = Draft(first, edited, values, len(edited) - 1)
+        self._asked = Draft(first, edited, values, len(edited) - 1)
+        self.editing = Editing(self._asked)
+        self.entries: list[Entry] = []
+        """Oldest first."""
+        self.board = Scoreboard(self.draft)
+        self.lock = threading.RLock()
+        """A run redraws from its own thread."""
         self._listeners: list[Callable[[Draft], None]] = []
+        self._score_listeners: list[Callable[[Scoreboard], None]] = []
+        self._notices: list[Notice] = []
         self._redrawing = False
 
     @property
-    def model(self) -> str | Factory:
-        return self.own.get(self.draft.model, self.draft.model)
+    def draft(self) -> Draft:
+        return self.editing.draft
 
     @property
-    def device(self) -> str:
-        """The device that decides which switches are available."""
-        return device_for(str(self.draft.value("device")))[0]
+    def model(self) -> str | Factory:
+        return self.model_named(self.draft.model)
+
+    def model_named(self, name: str) -> str | Factory:
+        return self.own.get(name, name)
 
     def experiment(self, draft: Draft | None = None) -> Experiment:
         draft = draft or self.draft
         return build_experiment(self.model, draft.to_experiment().variants, **draft.run_settings())
 
+    def take_over(self, other: "Form") -> None:
+        """Go on where `other` stands, if its cell was run again. A function defined anew has no figures yet."""
+        if other._asked == self._asked:
+            self.editing = other.editing
+        self.entries = [each for each in other.entries if other.model_named(each.model) == self.model_named(each.model)]
+
+    def enter(self, entry: Entry) -> None:
+        self.entries = [*self.entries, entry][-MAX_RUNS:]
+
+    def notice(self) -> Notice:
+        """One that the next edit clears, since that edit may be the correction."""
+        self._notices.append(Notice())
+        return self._notices[-1]
+
     def watch(self, redraw: Callable[[Draft], None]) -> None:
         self._listeners.append(redraw)
-        self.set(self.draft)
+        self.redraw()
+
+    def watch_scores(self, redraw: Callable[[Scoreboard], None]) -> None:
+        """Called after each edit, and whenever a figure lands."""
+        self._score_listeners.append(redraw)
+        redraw(self.board)
 
     def set(self, draft: Draft) -> None:
-        self.draft, self._redrawing = draft, True
-        try:
-            for redraw in self._listeners:
-                redraw(draft)
-        finally:
-            self._redrawing = False
+        self._go(lambda editing: editing.to(draft))
+
+    def amend(self, draft: Draft) -> None:
+        self._go(lambda editing: editing.amended(draft))
+
+    def undo(self) -> None:
+        self._go(Editing.undo)
+
+    def redo(self) -> None:
+        self._go(Editing.redo)
 
     def edit(self, change: Callable[[Draft], Draft], notice: Notice) -> None:
-        draft = self.draft
-        with notice.catching():
-            draft = change(draft)
-        self.set(draft)  # After a refusal too, which puts the control back.
+        with self.lock:
+            with notice.catching():
+                self.set(change(self.draft))
+                return
+            self.redraw()  # Puts the control back.
 
     def bind(self, control: widgets.Widget, change: Callable[[Draft, Any], Draft], notice: Notice) -> None:
+        self.on_input(control, lambda value: self.edit(lambda draft: change(draft, value), notice))
+
+    def on_input(self, control: widgets.Widget, action: Callable[[Any], None]) -> None:
+        """For a value that the user gave, and not one that a redraw set."""
+
         def changed(event: dict[str, Any]) -> None:
-            if not self._redrawing:
-                self.edit(lambda draft: change(draft, event["new"]), notice)
+            with self.lock:
+                if not self._redrawing:
+                    action(event["new"])
 
         control.observe(changed, "value")
+
+    def redraw(self) -> None:
+        with self.lock:
+            self.redraw_scores()
+            self._redrawing = True
+            try:
+                for redraw in self._listeners:
+                    redraw(self.draft)
+            finally:
+                self._redrawing = False
+
+    def redraw_scores(self) -> None:
+        with self.lock:
+            self.board = Scoreboard(self.draft, [entry.now for entry in self.entries])
+            for redraw in self._score_listeners:
+                redraw(self.board)
+
+    def _go(self, step: Callable[[Editing], Editing]) -> None:
+        with self.lock:
+            self.editing = step(self.editing)
+            for notice in self._notices:
+                notice.say()
+            self.redraw()

@@ -4,72 +4,88 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-import ipywidgets as widgets
-
 from workbench.experiment.spec import Experiment
+from workbench.inputs import factories
 from workbench.inputs.preparing import Factory
-from workbench.notebook import controls
+from workbench.notebook import controls, jobs
+from workbench.notebook.advice import Advice
 from workbench.notebook.editor import VariantEditor
-from workbench.notebook.form import Form
+from workbench.notebook.form import Entry, Form
 from workbench.notebook.picker import ModelPicker
+from workbench.notebook.plots import Plots
 from workbench.notebook.results import Results
 from workbench.notebook.running import Runner
-from workbench.results.analysis import analyse
-from workbench.results.store import Store
-from workbench.runner import background, run_experiment
-from workbench.ui.comparison import Comparison
-from workbench.ui.forms import PRESETS, Draft, Preset, stored_choices, tuning, warming
+from workbench.notebook.starters import Search, Starters
+from workbench.notebook.stored import StoredList
+from workbench.results.analysis import Analysis
+from workbench.runner import Progress, background, run_experiment
+from workbench.ui.comparison import Comparison, analysis_of
+from workbench.ui.forms import PRESETS, Draft, Scoreboard, tuning, warming
+from workbench.ui.forms.continuing import continued
+from workbench.ui.forms.follow_ups import FollowUp
+from workbench.ui.views.scores import Measured
 
 
 class Panel(controls.Part):
-    """Pick a model, set switches, run, and read the result. The settings are those of `workbench.compare`."""
+    """Pick a model, flip switches, and see what each does. The settings are those of `workbench.compare`.
+
+    If this kernel has a run going, as when the cell is run again, the panel takes it up.
+    """
 
     def __init__(self, *models: str | Factory, variants: Iterable[str] | None = None, **settings: Any) -> None:
-        self._form = Form(models, variants, **settings)
+        self._form = form = Form(models, variants, **settings)
+        going = jobs.going()[:1]
+        if going and isinstance(going[0].owner, Form):
+            form.take_over(going[0].owner)
         self.result: Comparison | None = None
         """The comparison on show."""
-        self._sources: dict[str, str] = {}
-        """For each comparison made here, the form's name of its model: two functions may have the same name."""
-        self._running_model = ""
+        self._change_is_next = False
         self._warm_for: tuple[str, str] | None = None
-        self._notice, self._runner = controls.Notice(), Runner(self._finished)
-        self._results = Results(_run=lambda *run: self._guarded(partial(self._follow_up, *run)))
-        self._history = controls.styled(widgets.Dropdown(description="Stored comparisons"), "field", "wide")
-        self._list_history()
-        self._history.observe(self._open, "value")
 
-        self._goal = widgets.Dropdown(description=tuning.GOAL.label, options=tuning.GOAL.choices)
-        self._budget = widgets.FloatText(tuning.BUDGET.default, description=tuning.BUDGET.label)
-        self._cap = widgets.Text(description=tuning.CAP.label, placeholder=tuning.CAP.help)
-        self._starters = [
-            controls.button("Run comparison", partial(self._guarded, self.run), "primary"),
-            controls.button("Tune", partial(self._guarded, self.tune), tooltip=tuning.ABOUT),
-        ]
-        search = [controls.styled(control, "field") for control in (self._goal, self._budget, self._cap)]
+        self._notice, live_plots = form.notice(), Plots()
+        self._runner = Runner(self._finished, _on_news=self._news, _plots=live_plots)
+        self._starters = Starters(self._guarded(self.run), self._guarded(self._run_change))
+        self._search = Search(self._guarded(self.tune), self._notice.say)
+        self._advice = Advice(self._guarded(self._follow_up))
+        self._results = Results(_follow=self._guarded(self._follow_up))
+        self._stored = StoredList(self._show, self._guarded(self._edit_result))
         self._presets = [
-            controls.button(p.question, partial(self._preset, p), "preset", tooltip=p.description) for p in PRESETS
+            controls.button(
+                preset.question, partial(form.edit, preset.put_to, self._notice), "preset", tooltip=preset.description
+            )
+            for preset in PRESETS
         ]
+        answers = controls.column(self._starters, self._notice, controls.styled(self._runner, "quiet"), kind="answers")
+        bench = VariantEditor(
+            _form=form,
+            _below=[answers, self._advice, self._search],
+            _on_flip=self._guarded(self._flipped),
+            _show_graphs=self._guarded(self._show_graphs),
+        )
         super().__init__(
             controls.row(controls.text("ORT Workbench", "brand"), *self._presets),
-            controls.styled(ModelPicker(_form=self._form), "card"),
-            controls.styled(VariantEditor(_form=self._form), "card"),
-            controls.row(self._starters[0], controls.row(*search, self._starters[1], kind="fields"), kind="actions"),
-            self._notice,
-            controls.styled(self._runner, "quiet"),
-            controls.styled(controls.row(self._history, kind="fields"), "history"),
+            controls.styled(ModelPicker(_form=form), "card"),
+            controls.styled(bench, "card"),
+            live_plots,
+            self._stored,
             self._results,
         )
-        self._form.watch(self._mark_presets)
-        self._form.watch(self._warm_up)
+        self._page.on_visit(self._stored.refresh)  # The command line or the app may have stored a comparison.
+        self._page.keep_current(*controls.family(self._starters, self._search, self._advice, self._stored))
+        for job in going:
+            self._runner._follow(job)
+        form.watch_scores(self._redraw_scores)
+        form.watch(self._redraw)
 
     def run(self) -> None:
         """Start the experiment in the form, and return at once."""
-        self._launch(self._form.experiment(), self._form.draft.model)
+        self._launch(self._form.experiment(), self._form.draft)
 
     def tune(self) -> None:
         """Start a search for the switches that suit the model in the form, and return at once."""
-        draft, runner = tuning.search(self._form.draft, self._goal.value, self._cap.value, self._budget.value)
-        self._launch(self._form.experiment(draft), draft.model, runner)
+        search = self._search
+        draft, runner = tuning.search(self._form.draft, search.goal.value, search.cap.value, search.budget.value)
+        self._launch(self._form.experiment(draft), draft, runner)
 
     def cancel(self) -> None:
         self._runner.cancel()
@@ -78,73 +94,118 @@ class Panel(controls.Part):
         """Block until the run has ended or `timeout` seconds have passed, and return its comparison."""
         return self._runner.wait(timeout)
 
-    def _guarded(self, action: Callable[[], None]) -> None:
-        with self._notice.catching():
-            action()
+    def _guarded(self, action: Callable[..., None]) -> Callable[..., None]:
+        """What a control does. Its refusal is said in one place, which may be far from that control."""
 
-    def _launch(self, experiment: Experiment, model: str, runner: background.RunFunction = run_experiment) -> None:
-        was_running = self._runner.running
-        # Before the start, since a run that ends at once enables the buttons again from its own thread.
-        self._enable(False)
-        self._running_model = self._running_model if was_running else model
-        try:
-            self._runner.launch(experiment, self._form.own.get(model, model), runner)
-        except BaseException:
-            self._enable(not self._runner.running)
-            raise
+        def guarded(*arguments: Any) -> None:
+            with self._form.lock, self._notice.catching():
+                action(*arguments)
+            if self._notice.value:
+                self._page.reveal("answers")
 
-    def _follow_up(
-        self, experiment: Experiment, make_runner: Callable[[], background.RunFunction] | None = None
+        return guarded
+
+    def _launch(
+        self,
+        experiment: Experiment,
+        draft: Draft,
+        runner: background.RunFunction = run_experiment,
+        model: Factory | None = None,
     ) -> None:
-        """Run what the comparison on show led to. If that is another experiment, the form takes it over."""
-        model = self._sources.get(self.result.id if self.result else "", experiment.workload.model)
-        runner = make_runner() if make_runner else run_experiment
-        self._launch(experiment, model, runner)
-        if runner is run_experiment:
-            self._form.set(Draft.from_experiment(experiment).with_model(model))
+        """`draft` says what the run's workload is."""
+        form = self._form
+        with form.lock:
+            job = self._runner._new_job(experiment, model or form.model_named(draft.model), runner, owner=form)
+            if model is None or model == form.model_named(draft.model):
+                form.enter(Entry(draft.model, draft.workload, job.run))
+            self._notice.say()
+            self._runner._follow(job)
+        self._page.reveal("answers")
 
-    def _enable(self, enabled: bool) -> None:
-        for button in self._starters:
-            button.disabled = not enabled
-        controls.mark(self._results, "stale", not enabled)
+    def _flipped(self) -> None:
+        if self._starters.at_once.value:
+            self._change_is_next = self._runner.running
+            if self._change_is_next:
+                self._form.redraw_scores()
+            else:
+                self._run_change()
 
-    def _preset(self, preset: Preset) -> None:
-        self._form.set(preset.put_to(self._form.draft))
+    def _run_change(self) -> None:
+        if change := self._form.board.change:
+            self._launch(self._form.experiment(change.to_run), change.to_run)
+            self._form.amend(change.draft)
 
-    def _mark_presets(self, draft: Draft) -> None:
+    def _follow_up(self, analysis: Analysis, offer: FollowUp) -> None:
+        runner, draft = offer.runner(), self._continued(analysis, offer.experiment)
+        # More steps need the very function that was measured, which a cell may have defined anew since.
+        measured = factories.recall(analysis.record.id) if offer.key == "refine" else None
+        self._launch(offer.experiment, draft, runner, measured)
+        if offer.key != "refine":
+            self._form.set(draft)
+
+    def _edit_result(self) -> None:
+        if self.result:
+            analysis = analysis_of(self.result)
+            draft = self._continued(analysis, analysis.record.experiment)
+            model = self._form.model_named(draft.model)
+            if isinstance(model, str) or model == factories.recall(self.result.id):
+                self._form.enter(Entry(draft.model, draft.workload, analysis))
+            self._form.set(draft)
+            self._page.reveal("variants")
+
+    def _continued(self, source: Analysis, experiment: Experiment) -> Draft:
+        entry = self._entry_of(source)
+        draft = continued(self._form.draft, source.record.experiment, entry.workload if entry else None, experiment)
+        return draft.with_model(entry.model) if entry else draft
+
+    def _entry_of(self, analysis: Analysis) -> Entry | None:
+        entries = ((entry, entry.now.analysis) for entry in self._form.entries)
+        return next((entry for entry, found in entries if found and found.record.id == analysis.record.id), None)
+
+    def _news(self, progress: Progress) -> None:
+        self._form.redraw_scores()
+        # The runner's own table is for the variants that have no row, such as the candidates of a search.
+        on_board = {row.look.name for row in self._form.board.rows if row.stage}
+        controls.mark(self._runner, "brief", all(variant.name in on_board for variant in progress.variants))
+
+    def _finished(self, comparison: Comparison | None) -> None:
+        with self._form.lock:
+            go_on, self._change_is_next = self._change_is_next, False
+            if comparison:
+                analysis = analysis_of(comparison)
+                self._show(comparison)
+                entry = self._entry_of(analysis)
+                if analysis.record.search and entry and entry.workload == self._form.draft.workload:
+                    self._form.set(self._form.draft.including(analysis.record.experiment.variants))
+            self._form.redraw()
+            if go_on and comparison and analysis.record.state != "cancelled":
+                self._guarded(self._flipped)()
+
+    def _show(self, comparison: Comparison, tab: str | None = None, graphs: tuple[str, ...] = ()) -> None:
+        with self._form.lock:
+            self.result = comparison
+            self._results._show(analysis_of(comparison), tab, graphs)
+            self._stored.select(comparison.id)
+            self._form.redraw_scores()
+
+    def _show_graphs(self, before: Measured, after: Measured) -> None:
+        graphs = tuple(f"{side.result.name}/execution" for side in (before, after))
+        self._show(Comparison(after.analysis), "Graphs", graphs)
+        self._page.reveal("evidence", at_the_top=True)
+
+    def _redraw_scores(self, board: Scoreboard) -> None:
+        running, latest = self._runner.running, board.latest
+        self._starters.show(board, running, self._change_is_next)
+        self._search.button.disabled = running
+        self._advice.show(None if running else latest)
+        self._results._advice.enable(not running)
+        is_latest = bool(latest and self.result and latest.record.id == self.result.id)
+        self._results._advice.show(analysis_of(self.result) if self.result and not is_latest else None)
+        self._stored.offer_editing(bool(self.result) and not is_latest)
+
+    def _redraw(self, draft: Draft) -> None:
         for preset, button in zip(PRESETS, self._presets, strict=True):
             controls.mark(button, "selected", preset.is_asked_by(draft))
-
-    def _warm_up(self, draft: Draft) -> None:
         if warming.needs(draft) != self._warm_for and not self._runner.running:
             self._warm_for = warming.needs(draft)
             warming.warm_up(draft)
-
-    def _finished(self, comparison: Comparison | None) -> None:
-        try:
-            if comparison:
-                self._sources[comparison.id] = self._running_model
-                self._show(comparison)
-                self._list_history()
-        finally:
-            self._enable(True)
-
-    def _show(self, comparison: Comparison) -> None:
-        self.result = comparison
-        self._results.show(comparison)
-
-    def _list_history(self) -> None:
-        offered: list[tuple[str, str | None]] = [("Open one…", None)]
-        with self._notice.catching():
-            offered += stored_choices(Store())
-        self._history.value = None
-        self._history.options = offered
-        ids = [id for _, id in offered]
-        self._history.index = ids.index(self.result.id) if self.result and self.result.id in ids else 0
-        controls.mark(self._history, "hidden", len(offered) == 1)
-
-    def _open(self, event: dict[str, Any]) -> None:
-        if event["new"] and not (self.result and self.result.id == event["new"]):
-            with self._notice.catching():
-                store = Store()
-                self._show(Comparison(analyse(store.load(event["new"]), store)))

@@ -12,7 +12,7 @@ from workbench.notebook.form import Form
 from workbench.ui.forms import DATA, FIELDS, TEXT_FILE, Draft, Field, applicable, device_for, model_note
 
 _OTHER = "Another model…"
-_MAIN = ("size", "batch_size", "seq_len", "precision", "device", "budget")
+_MAIN = ("size", "batch_size", "seq_len", "lora", "data", "precision", "device", "budget")
 
 
 class ModelPicker(controls.Part):
@@ -20,7 +20,7 @@ class ModelPicker(controls.Part):
 
     def __init__(self, *models: str | Factory, _form: Form | None = None, **settings: Any) -> None:
         self._form = form = _form or Form(models, **settings)
-        self._notice = controls.Notice()
+        self._notice = form.notice()
         self._names = list(dict.fromkeys([*form.own, *catalog.BUILTINS]))
         labels = [(name.replace("callable:", "your function ", 1), name) for name in self._names]
         self._model = _field(widgets.Dropdown(description="Model", options=[*labels, (_OTHER, "")]), "wide")
@@ -32,8 +32,7 @@ class ModelPicker(controls.Part):
         main = [self._controls[name] for name in _MAIN]
         more = controls.row(*(control for name, control in self._controls.items() if name not in _MAIN), kind="fields")
         super().__init__(
-            controls.row(self._model, self._other, kind="fields"),
-            self._note,
+            controls.row(self._model, self._other, controls.styled(self._note, "beside"), kind="fields"),
             controls.row(*main, kind="fields"),
             self._device,
             widgets.Accordion([more], titles=["More settings"]),
@@ -58,7 +57,7 @@ class ModelPicker(controls.Part):
         elif isinstance(field.default, bool):
             control = controls.styled(widgets.Checkbox(description=field.label, indent=False), "toggle")
         else:
-            control = _field(_text_box(field.label, ""))
+            control = _field(_text_box(field.label, ""), *["wide"] * (field is DATA))
         control.tooltip = field.help or None
         self._form.bind(control, lambda draft, value: draft.set_field(field.name, value), self._notice)
         return control

@@ -22,7 +22,7 @@ class PlanPicker(widgets.VBox):
         self._variant.observe(lambda _: self._list_plans(), "value")
         self._ticks: dict[str, widgets.Checkbox] = {}
         self._list = controls.column(kind="plans")
-        self._run = controls.button("Run as a new variant", lambda: run and run(self._experiment()), "primary")
+        self._run = controls.button("Run as a new variant", lambda: run and run(self._experiment()), "primary", "once")
         controls.mark(self._run, "hidden", run is None)
         hint = "Tick the results that ORT should compute again in the backward pass. The savings are ORT's estimates."
         top = controls.row(self._variant, self._run, kind="fields")
@@ -58,4 +58,4 @@ class PlanPicker(widgets.VBox):
 
 
 def _saving(plan: RecomputePlan) -> str:
-    return f"{saving(plan)} in {words.count(plan.count, 'place')}"
+    return f"{words.count(plan.count, 'place')} · saving: {saving(plan)}"

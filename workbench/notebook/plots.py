@@ -13,7 +13,7 @@ import plotly.graph_objects as go
 import traitlets
 from plotly.offline import get_plotlyjs
 
-from workbench.notebook.controls import own_file
+from workbench.notebook.page import own_file
 
 
 @cache

@@ -1,11 +1,14 @@
 """The switches of the selected variant, each as a control with its help."""
 
+from collections.abc import Callable
+from functools import partial
 from html import escape
 from typing import Any
 
 import ipywidgets as widgets
+import traitlets
 
-from workbench.experiment.switches import SWITCHES, Switch, value_text
+from workbench.experiment.switches import BACKENDS, Switch, value_text
 from workbench.notebook import controls
 from workbench.notebook.form import Form
 from workbench.ui.forms import Draft, SwitchState, groups, matches, switch_states
@@ -13,71 +16,106 @@ from workbench.ui.forms.switches import SEARCH_HINT, placeholder, why_none_is_sh
 
 
 class SwitchBoard(widgets.VBox):
-    def __init__(self, form: Form, notice: controls.Notice) -> None:
-        self._form = form
+    def __init__(self, form: Form, notice: controls.Notice, on_flip: Callable[[], None]) -> None:
+        self._form, self._notice, self._on_flip = form, notice, on_flip
         self._search = controls.styled(widgets.Text(placeholder=SEARCH_HINT), "grow")
         self._search.observe(lambda _: self._filter(), "value")
-        self._reset = controls.button("Reset", lambda: form.edit(lambda draft: draft.set_switches({}), notice))
-        self._rows = {switch.name: _Row(switch, form, notice) for switch in SWITCHES.values()}
+        self._reset = controls.button("Reset", self._reset_all)
+        make = controls.Maker()
         self._groups = [
-            (controls.text(title, "group"), [self._rows[switch.name] for switch in switches])
-            for title, switches in groups().items()
+            (backend, make(widgets.HTML, "group", value=escape(title)), [_Row(switch, make) for switch in switches])
+            for backend in BACKENDS
+            for title, switches in groups(backend).items()
         ]
+        self._rows = {row.switch.name: row for _, _, rows in self._groups for row in rows}
+        for name, row in self._rows.items():
+            form.on_input(row.control, partial(self._flip, name))
         self._nothing = controls.text("")
         self._list = controls.column(
-            *(each for title, rows in self._groups for each in (title, *rows)), kind="switches"
+            *(each for _, title, rows in self._groups for each in (title, *(row.box for row in rows))), kind="switches"
         )
         super().__init__([controls.row(self._search, self._reset), self._nothing, self._list])
-        controls.styled(self, "column")
+        controls.styled(self, "column", "switchboard")
         form.watch(self._redraw)
 
+    def _flip(self, name: str, value: Any) -> None:
+        whole = isinstance(value, float) and value.is_integer() and self._rows[name].switch.type == "int"
+        self._form.edit(lambda _: self._form.board.flip(name, int(value) if whole else value), self._notice)
+        self._on_flip()
+
+    def _reset_all(self) -> None:
+        self._form.edit(lambda _: self._form.board.edit(lambda draft: draft.set_switches({})), self._notice)
+        self._on_flip()
+
     def _redraw(self, draft: Draft) -> None:
-        for name, state in switch_states(draft.current.switches, self._form.device).items():
-            self._rows[name].show(state)
+        for name, state in switch_states(draft.current.switches, draft.device).items():
+            self._rows[name].show(state, self._form.board.idle.get(name, ""))
         self._reset.disabled = not draft.current.switches
         self._filter()
 
     def _filter(self) -> None:
         backend = self._form.draft.current.backend
-        for title, rows in self._groups:
-            found = [row for row in rows if matches(row.switch, self._search.value)]
+        query = self._search.value if backend == "ort" else ""
+        for own_backend, title, rows in self._groups:
+            found = [row for row in rows if own_backend == backend and matches(row.switch, query)]
             controls.mark(title, "hidden", not found)
             for row in rows:
-                controls.mark(row, "hidden", row not in found)
+                controls.mark(row.box, "hidden", row not in found)
         self._search.disabled = backend != "ort"
-        self._nothing.value = escape(why_none_is_shown(backend, self._search.value))
+        self._nothing.value = escape(why_none_is_shown(backend, query))
         controls.mark(self._list, "hidden", self._nothing.value)
 
 
-class _Row(widgets.Box):
-    def __init__(self, switch: Switch, form: Form, notice: controls.Notice) -> None:
-        self.switch, self._help, self._control = switch, controls.styled(widgets.HTML(), "help"), _control(switch)
-        super().__init__([self._help, controls.styled(self._control, "control")])
-        controls.styled(self, "switch", f"switch-{switch.name}")
-        form.bind(self._control, lambda draft, value: draft.set_switch(switch.name, value), notice)
+class _Row:
+    def __init__(self, switch: Switch, make: controls.Maker) -> None:
+        self.switch, self._help, self.control = switch, make(widgets.HTML, "help"), _control(switch, make)
+        self.box = make(widgets.Box, "switch", f"switch-{switch.name}", children=[self._help, self.control])
 
-    def show(self, state: SwitchState) -> None:
+    def show(self, state: SwitchState, idle: str) -> None:
         tags = ["changed"] * state.changed + ["workbench"] * (self.switch.origin == "workbench")
+        note = state.note or idle
         self._help.value = (
             f"<b>{self.switch.name}</b>{''.join(f' <i>{tag}</i>' for tag in tags)}"
-            f"<p>{escape(self.switch.help)}</p>{state.note and f'<p><em>{escape(state.note)}</em></p>'}"
+            f"{note and f'<p><em>{escape(note)}</em></p>'}<p>{escape(self.switch.help)}</p>"
         )
-        is_text = isinstance(self._control, widgets.Text)
-        self._control.value = value_text(state.value) if is_text else state.value
-        self._control.disabled = state.locked
-        controls.mark(self, "changed", state.changed)
-        controls.mark(self, "locked", state.locked)
+        self.control.value = value_text(state.value) if isinstance(self.control, widgets.Text) else state.value
+        self.control.disabled = state.locked
+        controls.mark(self.box, "changed", state.changed)
+        controls.mark(self.box, "idle", state.locked or idle)
 
 
-def _control(switch: Switch) -> Any:
-    # The description names the control for a screen reader; the stylesheet hides it from the eye.
-    named = {"description": switch.name}
-    if switch.type == "bool":
-        return controls.styled(widgets.Checkbox(indent=False, **named), "toggle")
-    if switch.type == "choice":
-        return widgets.Dropdown(options=switch.choices, **named)
+class _Ticks(widgets.Box):
+    """A tick box for each choice of a switch that takes several."""
+
+    value = traitlets.Tuple()
+    disabled = traitlets.Bool(False)
+
+    @traitlets.observe("children")
+    def _listen(self, event: dict[str, Any]) -> None:
+        for tick in event["new"]:
+            tick.observe(self._ticked, "value")
+
+    def _ticked(self, event: dict[str, Any]) -> None:
+        if event["new"] != (event["owner"].description in self.value):
+            self.value = tuple(tick.description for tick in self.children if tick.value)
+
+    @traitlets.observe("value", "disabled")
+    def _redraw(self, _event: object) -> None:
+        for tick in self.children:
+            tick.value, tick.disabled = tick.description in self.value, self.disabled
+
+
+def _control(switch: Switch, make: controls.Maker) -> Any:
     if switch.type == "list" and switch.choices:
-        return widgets.SelectMultiple(options=switch.choices, rows=min(len(switch.choices), 4), **named)
+        ticks = [make(widgets.Checkbox, description=choice, indent=False) for choice in switch.choices]
+        return make(_Ticks, "ticks", children=ticks)
+    # The description names the control for a screen reader; the stylesheet hides it from the eye.
+    named = partial(make, description=switch.name)
+    if switch.type == "bool":
+        return named(widgets.Checkbox, "control", "toggle", indent=False)
+    if switch.type == "choice":
+        return named(widgets.Dropdown, "control", options=switch.choices)
     if switch.type in ("int", "float"):
-        return (widgets.IntText if switch.type == "int" else widgets.FloatText)(**named)
-    return widgets.Text(placeholder=placeholder(switch), continuous_update=False, **named)
+        # An IntText would make 1 of 1.5 in the browser, before the switch could refuse it.
+        return named(widgets.FloatText, "control", step=1 if switch.type == "int" else None)
+    return named(widgets.Text, "control", placeholder=placeholder(switch), continuous_update=False)

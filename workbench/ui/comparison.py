@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from workbench.results.analysis import Analysis
+from workbench.errors import InputError
+from workbench.results.analysis import Analysis, analyse
 from workbench.results.analysis.schema import Finding, Pair, Recommendation, VariantResult
+from workbench.results.store import Store
 from workbench.ui.views.facts import reuse
 from workbench.words import printable
 
@@ -83,3 +85,13 @@ class Comparison:
 def analysis_of(comparison: Comparison) -> Analysis:
     """For the front ends, whose views need more than the public attributes."""
     return comparison._analysis
+
+
+def comparison_of(given: Comparison | str) -> Comparison:
+    """A comparison, or the stored one that an id or `"latest"` names."""
+    if isinstance(given, Comparison):
+        return given
+    if not isinstance(given, str):
+        raise InputError(f'Give a comparison, the id of a stored one, or "latest", not a {type(given).__name__}.')
+    store = Store()
+    return Comparison(analyse(store.load(given), store))

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, computed_field
 
+from workbench import words
 from workbench.experiment.base import Frozen, Value
 from workbench.experiment.observations import Stage
 from workbench.experiment.record import Status
@@ -25,12 +26,18 @@ class Speedup(Frozen):
     budget_to_settle_s: int | None = None
     """For an inconclusive verdict: a budget that would probably give a clear one."""
 
+    def __str__(self) -> str:
+        return f"{self.ratio:.2f}× the speed ({words.interval(self.low, self.high, '×')}): {self.verdict}"
+
 
 class Pair(Speedup):
     """One variant's speed against another's."""
 
     baseline: str
     variant: str
+
+    def __str__(self) -> str:
+        return f"{self.variant} against {self.baseline}, {super().__str__()}"
 
 
 class Timing(Frozen):

@@ -1,4 +1,4 @@
-"""A running comparison as a terminal shows it, on standard error."""
+"""A running comparison as a terminal shows it, on standard error, or as a notebook's cell does."""
 
 import contextlib
 import time
@@ -9,7 +9,7 @@ from rich.live import Live
 
 from workbench import words
 from workbench.runner import Progress
-from workbench.ui.views.so_far import so_far
+from workbench.ui.views.so_far import TEXT_EVERY_S, so_far
 from workbench.ui.views.tables import Cell, Tone
 from workbench.ui.views.terminal import plain, table
 
@@ -23,12 +23,38 @@ def live_progress(enabled: bool = True) -> Iterator[Callable[[Progress], None]]:
     console = Console(stderr=True)
     if not enabled:
         yield lambda _: None
-    elif console.is_terminal or console.is_jupyter:
+    elif console.is_jupyter:
+        with _cell_output() as show:
+            yield show
+    elif console.is_terminal:
         # Drawn only when told to, which is while no worker runs: a refresh thread would disturb the timing.
         with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
             yield lambda progress: live.update(_board(progress), refresh=True)
     else:
         yield _Log(console).show
+
+
+@contextlib.contextmanager
+def _cell_output() -> Iterator[Callable[[Progress], None]]:
+    """Plain HTML, emptied at the end. Rich would use a widget, which a saved notebook reopens as an error."""
+    from IPython.display import DisplayHandle
+
+    from workbench.ui.views import sections
+
+    output, shown, due = DisplayHandle(), "", 0.0
+    output.display({"text/plain": ""}, raw=True)
+
+    def show(progress: Progress) -> None:
+        nonlocal shown, due
+        if (now := time.monotonic()) >= due or progress.activity != shown:
+            shown, due = progress.activity, now + TEXT_EVERY_S
+            html = f"<style>{sections.CSS}</style>{sections.progress(progress)}"
+            output.update({"text/html": html, "text/plain": progress.activity}, raw=True)
+
+    try:
+        yield show
+    finally:
+        output.update({"text/plain": ""}, raw=True)
 
 
 def _board(progress: Progress) -> RenderableType:

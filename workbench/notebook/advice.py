@@ -1,0 +1,48 @@
+"""A comparison's recommendation, and the runs that it leads to."""
+
+from collections.abc import Callable
+from functools import partial
+
+import ipywidgets as widgets
+
+from workbench.notebook import controls
+from workbench.results.analysis import Analysis
+from workbench.ui.forms.follow_ups import FollowUp, follow_ups
+from workbench.ui.views import sections
+
+Follow = Callable[[Analysis, FollowUp], None]
+_MOST_FOLLOW_UPS = 3
+
+
+class Advice(widgets.VBox):
+    """Without `follow` it has no buttons, since only the panel can run them."""
+
+    def __init__(self, follow: Follow | None) -> None:
+        self._follow, self._words = follow, widgets.HTML()
+        self._analysis: Analysis | None = None
+        self._offered: list[FollowUp] = []
+        self._buttons = [
+            controls.button("", partial(self._press, place), "once", "hidden") for place in range(_MOST_FOLLOW_UPS)
+        ]
+        super().__init__([self._words, controls.row(*self._buttons)])
+        controls.styled(self, "advice", "hidden")
+
+    def show(self, analysis: Analysis | None) -> None:
+        if analysis is self._analysis:
+            return
+        self._analysis, self._offered = analysis, follow_ups(analysis) if analysis and self._follow else []
+        self._words.value = sections.recommendation(analysis) if analysis else ""
+        for place, button in enumerate(self._buttons):
+            controls.mark(button, "hidden", place >= len(self._offered))
+        for button, offer in zip(self._buttons, self._offered, strict=False):
+            button.description, button.tooltip = offer.label, offer.help
+            controls.mark(button, "advised", offer.advised)
+        controls.mark(self, "hidden", analysis is None)
+
+    def enable(self, enabled: bool) -> None:
+        for button in self._buttons:
+            button.disabled = not enabled
+
+    def _press(self, place: int) -> None:
+        if self._follow and self._analysis and place < len(self._offered):
+            self._follow(self._analysis, self._offered[place])

@@ -1,0 +1,41 @@
+"""The controls that start a run of the form."""
+
+from collections.abc import Callable
+from html import escape
+
+import ipywidgets as widgets
+
+from workbench.notebook import controls
+from workbench.ui.forms import Scoreboard, tuning
+
+
+class Starters(widgets.VBox):
+    def __init__(self, run: Callable[[], None], run_change: Callable[[], None]) -> None:
+        self._run = controls.button("Run comparison", run, "primary", "once")
+        self._change = controls.button("Run this change", run_change, "primary", "once")
+        self._what = controls.text("")
+        at_once = widgets.Checkbox(description="Run each change at once", indent=False)
+        self.at_once = controls.styled(at_once, "toggle")
+        super().__init__([controls.row(controls.row(self._change, self._run), self.at_once, kind="apart"), self._what])
+        controls.styled(self, "starters")
+
+    def show(self, board: Scoreboard, running: bool, queued: bool) -> None:
+        change = board.change
+        self._run.disabled = self._change.disabled = running
+        controls.mark(self._change, "hidden", not change)
+        controls.mark(self._run, "primary", not change)
+        what = f"The change is <code>{escape(change.text)}</code>, against {escape(change.origin)}." if change else ""
+        self._what.value = what + (" It runs next." if change and queued else "")
+
+
+class Search(widgets.Accordion):
+    def __init__(self, tune: Callable[[], None], on_edit: Callable[[], None]) -> None:
+        self.goal = widgets.Dropdown(description=tuning.GOAL.label, options=tuning.GOAL.choices)
+        self.budget = widgets.FloatText(tuning.BUDGET.default, description=tuning.BUDGET.label)
+        self.cap = widgets.Text(description=tuning.CAP.label, placeholder=tuning.CAP.help)
+        self.button = controls.button("Tune", tune, "once")
+        fields = [controls.styled(control, "field") for control in (self.goal, self.budget, self.cap)]
+        for field in fields:
+            field.observe(lambda _: on_edit(), "value")
+        body = controls.column(controls.text(tuning.ABOUT), controls.row(*fields, self.button, kind="fields"))
+        super().__init__([body], titles=["Let the workbench search for switches"])
