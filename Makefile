@@ -41,11 +41,14 @@ test-torch-range:
 	done
 
 $(APP): pyproject.toml constraints.txt
-	scripts/install $(VENV) "$(TORCH)" -e ".[notebook$(EXTRA)]"
+	scripts/install $(VENV) "$(TORCH)" -e ".[notebook,lora,audio$(EXTRA)]"
 	rm -f $(VENV)/.installed-*
 	touch $@
 
+# timm gets a folder of its own, for one test: transformers imports its torchvision whenever it can, which would slow
+# every other test, and break them where torchvision was built for another torch.
 $(DEV): pyproject.toml constraints.txt
 	scripts/install $(VENV) "$(TORCH)" -q -e ".[dev$(EXTRA)]"
+	$(BIN)/pip install -q --no-deps --upgrade --constraint constraints.txt --target $(VENV)/timm timm torchvision
 	rm -f $(VENV)/.installed-*
 	touch $@ $(APP)

@@ -1,5 +1,5 @@
 # From the checkout: conda env create -f environment.yml && conda activate ort-workbench
-# For an NVIDIA GPU, change [notebook] to [notebook,cuda].
+# For an NVIDIA GPU, add cuda to the extras in the last line.
 name: ort-workbench
 channels:
   - conda-forge
@@ -9,4 +9,4 @@ dependencies:
   - pip
   - pip:
       - -c constraints.txt
-      - -e .[notebook]
+      - -e .[notebook,lora,audio]

@@ -10,11 +10,11 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.parametrize(
     ("gpus", "expected"),
     [
-        (None, '"" -e ".[notebook]"'),
-        ("580.65.06, 8.9", '"" -e ".[notebook,cuda]"'),
-        ("590.44, 12.0", '"" -e ".[notebook,cuda]"'),
-        ("570.124.06, 9.0", '"2.10.0" -e ".[notebook,cuda]"'),
-        ("580.65.06, 8.0\n580.65.06, 7.0", '"2.10.0" -e ".[notebook,cuda]"'),
+        (None, '"" -e ".[notebook,lora,audio]"'),
+        ("580.65.06, 8.9", '"" -e ".[notebook,lora,audio,cuda]"'),
+        ("590.44, 12.0", '"" -e ".[notebook,lora,audio,cuda]"'),
+        ("570.124.06, 9.0", '"2.10.0" -e ".[notebook,lora,audio,cuda]"'),
+        ("580.65.06, 8.0\n580.65.06, 7.0", '"2.10.0" -e ".[notebook,lora,audio,cuda]"'),
     ],
 )
 def test_make_chooses_a_torch_that_the_driver_and_every_card_can_run(tmp_path, gpus, expected):

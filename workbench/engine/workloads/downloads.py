@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.utils import httpx
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig
 from transformers.utils import logging
 
@@ -43,10 +44,17 @@ def load(auto_class: Any, hub: HubModel, *, cached: bool = True, **options: Any)
             raise InputError(
                 f"hf:{repository.name} needs remote code, which the workbench never runs. {OWN_FILE_HINT}"
             ) from error
-        if not isinstance(error, OSError | ValueError | ImportError):
-            raise repository.download_failed(error) from error
+        if lost := _lost_connection(error):
+            raise repository.download_failed(lost) from error
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"transformers cannot load hf:{repository.name} for {hub.task}: {cause}") from error
+
+
+def _lost_connection(error: BaseException | None) -> Exception | None:
+    """transformers reports one as a file that the model lacks."""
+    while error is not None and not isinstance(error, httpx.TransportError):
+        error = error.__cause__
+    return error
 
 
 def load_config(hub: HubModel) -> Any:

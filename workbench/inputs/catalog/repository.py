@@ -37,8 +37,9 @@ class Repository:
             raise self.download_failed(error) from error
 
     def download_failed(self, error: Exception) -> InputError:
+        cause = cause_of(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         return InputError(
-            f"Downloading {self.name} from the Hugging Face Hub failed: {cause_of(error).splitlines()[0]}. "
+            f"Downloading {self.name} from the Hugging Face Hub failed: {cause}. "
             "Check the connection and the free disk space, and run it again."
         )
 

@@ -11,7 +11,7 @@ def _workload(metavar: str, help: str) -> Any:
 
 Model = Annotated[
     str,
-    typer.Argument(metavar="MODEL", help="A built-in name (see `models`), hf:ID, or FILE.py:FUNCTION."),
+    typer.Argument(metavar="MODEL", help="A built-in name (see `models`), hf:ID[@REVISION], or FILE.py:FUNCTION."),
 ]
 Variants = Annotated[
     list[str] | None,
@@ -19,8 +19,8 @@ Variants = Annotated[
         "--variant",
         "-v",
         metavar="VARIANT",
-        help="eager, compile, ort, or ort:SWITCH=VALUE,... (see `options`). The first is the baseline. "
-        "[default: eager and ort]",
+        help="eager, eager:gradient_checkpointing=true, compile, ort, or ort:SWITCH=VALUE,... (see `options`). "
+        "The first is the baseline. [default: eager and ort]",
     ),
 ]
 Size = Annotated[str | None, _workload("tiny|small|base", "The size of a built-in model. [default: small]")]

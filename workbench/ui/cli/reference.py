@@ -15,11 +15,12 @@ def options(
     device: Annotated[str, typer.Option(metavar="D", help="Say what is available on this device.")] = "auto",
     as_json: flags.Json = False,
 ) -> None:
-    """List the switches of the ort backend."""
+    """List the switches."""
     from rich.padding import Padding
 
     from workbench.doctor import choose_device
     from workbench.experiment import switches
+    from workbench.experiment.switches.eager_switches import EAGER_SWITCHES
     from workbench.experiment.switches.switch import value_text
     from workbench.ui.cli import output
     from workbench.ui.views.terminal import plain
@@ -42,6 +43,10 @@ def options(
         output.show(Padding.indent(plain(switch.help), 4))
         if reason := switches.unavailable_reason(switch.name, device):
             output.show(Padding.indent(plain(f"Unavailable on {device}: {reason}.", "yellow"), 4))
+    output.show(plain("\nOf the backend eager, as in eager:gradient_checkpointing=true", "bold underline"))
+    for switch in EAGER_SWITCHES.values():
+        output.show(plain(switch.name, "bold") + plain(f"  {switch.type}; default {value_text(switch.default)}", "dim"))
+        output.show(Padding.indent(plain(switch.help), 4))
 
 
 @app.command()
