@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Prepared
-from workbench.inputs import factories
+from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Experiment, Prepared
+from workbench.inputs import factories, objects
 from workbench.inputs.preparing import Factory, build_experiment, prepare, with_more_time
 from workbench.results.analysis import analyse
 from workbench.results.store import Store
@@ -18,15 +18,24 @@ from workbench.ui.views.terminal_progress import live_progress
 
 if TYPE_CHECKING:
     from torch import nn
+    from transformers import Trainer
+
+Model: TypeAlias = "str | Factory | nn.Module | Trainer"
+Batches: TypeAlias = Iterable[Any] | Callable[[], Iterable[Any]]
+Loss: TypeAlias = Callable[[Any, Any], Any]
 
 
 def compare(
-    model: str | Factory,
+    model: Model,
     variants: Iterable[str] | None = None,
     *,
+    batches: Batches | None = None,
+    loss_fn: Loss | None = None,
     size: str | None = None,
+    lora: int | None = None,
     batch_size: int | None = None,
     seq_len: int | None = None,
+    padding: str | None = None,
     data: str | Path | None = None,
     text_column: str | None = None,
     label_column: str | None = None,
@@ -49,16 +58,17 @@ def compare(
 ) -> Comparison:
     """Train `model` under each variant, and store and return the comparison.
 
-    `model` is a built-in name, `hf:ID`, `FILE.py:FUNCTION`, or such a function itself. The variants default to
-    `["eager", "ort"]`. The other arguments are the flags of `ort-workbench compare`, with the same defaults.
+    `model` is a built-in name, `hf:ID`, `FILE.py:FUNCTION`, or such a function itself. It can also be a transformers
+    Trainer, or a module with its `batches` and, if each is (input, target), a `loss_fn`. Copies of those are trained.
+    The variants default to `["eager", "ort"]`. The other arguments are the flags of `ort-workbench compare`, with the
+    same defaults, or with the Trainer's.
     A variant that fails is a result, not an exception; input that cannot run raises `InputError`.
     `on_update` is called with the comparison so far whenever a figure lands, while nothing is being timed.
     """
     settings = dict(locals())
-    for name in ("model", "variants", "save_weights", "progress", "fresh", "on_update"):
+    for name in ("model", "variants", "batches", "loss_fn", "save_weights", "progress", "fresh", "on_update"):
         del settings[name]
-    experiment = build_experiment(model, variants, **settings)
-    factory = model if callable(model) else None
+    experiment, factory = _request(model, batches, loss_fn, variants, settings)
     return _run(run_experiment, prepare(experiment, factory, save_weights, fresh), factory, progress, on_update)
 
 
@@ -79,8 +89,10 @@ def refine(
 
 
 def tune(
-    model: str | Factory,
+    model: Model,
     *,
+    batches: Batches | None = None,
+    loss_fn: Loss | None = None,
     goal: str = "speed",
     budget: float | None = None,
     max_memory: int | str | None = None,
@@ -95,29 +107,34 @@ def tune(
     as text such as `"4GiB"`. The other settings describe the workload, as for `compare`.
     """
     runner = tuner(goal, max_memory)
-    experiment = build_experiment(model, budget=DEFAULT_TUNE_BUDGET_S if budget is None else budget, **settings)
-    factory = model if callable(model) else None
+    settings["budget"] = DEFAULT_TUNE_BUDGET_S if budget is None else budget
+    experiment, factory = _request(model, batches, loss_fn, settings.pop("variants", None), settings)
     return _run(runner, prepare(experiment, factory, fresh=fresh), factory, progress, on_update)
 
 
 def sweep(
-    model: str | Factory,
+    model: Model,
     over: str,
     values: Iterable[object],
     variants: Iterable[str] | None = None,
     *,
+    batches: Batches | None = None,
+    loss_fn: Loss | None = None,
     max_memory: int | str | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Sweep:
     """Run a comparison for each value of `over`: `"batch_size"`, `"seq_len"`, or a switch. Settings are `compare`'s."""
-    experiment, factory = build_experiment(model, variants, **settings), model if callable(model) else None
+    experiment, factory = _request(model, batches, loss_fn, variants, settings)
     cap_bytes = parse_bytes(max_memory)
     with live_progress(progress) as show:
         points, cut_short = run_sweep(
             experiment, over, list(values), Store(), Watch(on_progress=show), factory, cap_bytes
         )
-    return Sweep(over, points, cap_bytes, cut_short)
+    sweep = Sweep(over, points, cap_bytes, cut_short)
+    for id in sweep.ids if factory else ():
+        factories.remember(id, factory)
+    return sweep
 
 
 def load(id: str) -> Comparison:
@@ -144,11 +161,25 @@ def install() -> None:
     bridge.install()
 
 
-def panel(*models: str | Factory) -> Any:
-    """The workbench as notebook widgets. `models` are offered beside the built-in ones, the first one chosen."""
+def panel(*models: Model, batches: Batches | None = None, loss_fn: Loss | None = None, **settings: Any) -> Any:
+    """The workbench as notebook widgets. `models` are offered beside the built-in ones, the first one chosen.
+
+    `batches` and `loss_fn` are for the modules among them. `variants` and `compare`'s other settings fill in the form.
+    """
     from workbench.notebook import Panel
 
-    return Panel(*models)
+    return Panel(*objects.adopt_all(models, batches, loss_fn), **settings)
+
+
+def _request(
+    model: Model,
+    batches: Batches | None,
+    loss_fn: Loss | None,
+    variants: Iterable[str] | None,
+    settings: dict[str, Any],
+) -> tuple[Experiment, Factory | None]:
+    adopted = objects.adopt(model, batches, loss_fn)
+    return build_experiment(adopted, variants, **settings), adopted if callable(adopted) else None
 
 
 def _run(

@@ -51,7 +51,16 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("batch", [{"x": torch.ones(3)}, (torch.ones(3),), [torch.ones(3)], torch.ones(3)])
 @pytest.mark.parametrize(
     "pack",
-    [lambda x: x, lambda x: {"loss": x}, lambda x: SimpleNamespace(loss=x), lambda x: (x, "more"), lambda x: x[None]],
+    [
+        lambda x: x,
+        lambda x: {"loss": x},
+        lambda x: SimpleNamespace(loss=x),
+        lambda x: (x, "more"),
+        lambda x: x[None],
+        lambda x: (x.expand(3, 2), x),
+        lambda x: (x[None], x * 2),
+        lambda x: (x, x * 2),
+    ],
 )
 def test_every_form_of_batch_and_of_loss(batch, pack):
     workload = own(Scale(pack), [batch])
@@ -60,12 +69,38 @@ def test_every_form_of_batch_and_of_loss(batch, pack):
     assert (first.samples, loss.shape, loss.item()) == (3, (), 6)
 
 
+def test_the_logits_of_one_sample_are_not_taken_for_the_loss():
+    workload = own(Scale(lambda x: (x.view(1, 1) * 5, x)), [torch.ones(1)])
+    assert workload.loss(workload.module, next(workload.batches())).item() == 2
+
+
+def test_a_function_gets_the_sizes_that_it_has_parameters_for(folder):
+    (folder / "net.py").write_text(
+        "import functools, torch\n"
+        "def make(batch_size, *, seq_len=5): return torch.nn.Linear(1, 1), [torch.ones(batch_size, seq_len)]\n"
+        "hidden = functools.partial(lambda width, seq_len=5: make(width, seq_len=seq_len), 2)\n"
+    )
+
+    def shape(function, **sizes):
+        return next(build(f"{folder}/net.py:{function}", **sizes).batches()).args[0].shape
+
+    assert [shape("make", batch_size=3), shape("make", batch_size=3, seq_len=8)] == [(3, 5), (3, 8)]
+    assert shape("hidden", seq_len=8) == (2, 8)
+    with pytest.raises(InputError, match="Give --batch-size"):
+        shape("make")
+    with pytest.raises(InputError, match="has no parameter batch_size"):
+        shape("hidden", batch_size=3)
+
+
 def test_a_loss_fn_gets_the_output_and_the_target():
     workload = own(Scale(), [(torch.ones(3), torch.tensor(4.0))], nn.MSELoss())
     assert workload.loss(workload.module, next(workload.batches())).item() == (6 - 4) ** 2
 
 
-@pytest.mark.parametrize("pack", [lambda x: x.expand(2), lambda x: {"logits": x}, lambda x: None, lambda x: x.long()])
+@pytest.mark.parametrize(
+    "pack",
+    [lambda x: x.expand(2), lambda x: {"logits": x}, lambda x: None, lambda x: x.long(), lambda x: (x.expand(2), x, x)],
+)
 def test_a_result_without_a_scalar_loss_is_refused(pack):
     workload = own(Scale(pack), [torch.ones(3)])
     with pytest.raises(InputError, match="no scalar loss"):

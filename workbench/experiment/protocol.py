@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from workbench.experiment.base import Frozen
+from workbench.experiment.packed import Packed
 from workbench.experiment.spec import Experiment, Variant
 from workbench.experiment.workload import WorkloadInfo
 
@@ -20,8 +21,8 @@ class Job:
     experiment: Experiment
     variant: Variant
     role: Literal["train", "check"] = "train"
-    factory: bytes | None = None
-    """The pickled factory of a `callable:` model."""
+    factory: Packed | None = None
+    """The function or the objects that were passed from Python."""
     environment: dict[str, str] = field(default_factory=dict)
     export_dir: Path | None = None
     """Where workers that start alike share the export."""

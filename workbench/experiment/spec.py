@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from workbench.experiment.base import Frozen, Value
+from workbench.experiment.packed import Packed
 from workbench.experiment.workload import WorkloadSpec
 
 Backend = Literal["eager", "compile", "ort"]
@@ -69,7 +70,7 @@ class Prepared:
     """An experiment that passed every check, with what a run needs but a record does not keep."""
 
     experiment: Experiment
-    factory: bytes | None = None
+    factory: Packed | None = None
     weights_dir: Path | None = None
     notes: tuple[str, ...] = ()
     fresh: bool = False

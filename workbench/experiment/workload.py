@@ -23,6 +23,7 @@ Padding = Literal["fixed", "longest"]
 MAX_BATCH_SIZE = 1 << 20
 MAX_SEQ_LEN = 1 << 17
 MAX_LORA_RANK = 4096
+SIZE_FIELDS = ("batch_size", "seq_len")
 TEXT_FILE_FIELDS = ("text_column", "label_column", "encoding")
 """The settings that say how to read a text file, and apply to no other data."""
 
@@ -31,7 +32,7 @@ class WorkloadSpec(Frozen):
     """A model and its batches. `None` leaves a choice to the model."""
 
     model: str
-    """A built-in name, `hf:ID`, `FILE.py:FUNCTION`, or `callable:NAME` for a factory passed from Python."""
+    """A built-in name, `hf:ID`, `FILE.py:FUNCTION`, or what Python passed: `callable:`, `module:` or `trainer:`."""
     size: Size = "small"
     lora: int | None = Field(None, ge=1, le=MAX_LORA_RANK)
     """The rank of the LoRA adapters that train in place of the model's own weights."""

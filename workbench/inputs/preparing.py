@@ -11,15 +11,16 @@ from pydantic import ValidationError
 
 from workbench import doctor, machine
 from workbench.errors import PATH_ERRORS, InputError, cause_of, did_you_mean
+from workbench.experiment.packed import Packed
 from workbench.experiment.spec import MAX_VARIANTS, Experiment, Prepared, Variant
 from workbench.experiment.switches import parse_variant
 from workbench.experiment.switches.variant import check_variant
 from workbench.experiment.workload import WorkloadSpec
-from workbench.inputs import catalog
-from workbench.inputs.packing import pack
+from workbench.inputs import catalog, objects
 from workbench.words import size
 
-Factory = Callable[[], object]
+Factory = Callable[..., object]
+"""A function that builds a workload, or what `objects.adopt` makes of a module or a Trainer."""
 
 DEFAULT_VARIANTS = ("eager", "ort")
 MAX_EXPERIMENT_BYTES = 10_000_000
@@ -31,10 +32,10 @@ def build_experiment(
     model: str | Factory, variants: Iterable[str | Variant] | None = None, **settings: Any
 ) -> Experiment:
     """An experiment from settings named as the command line names them. `None` stands for the default."""
-    if hasattr(model, "state_dict"):
-        raise InputError("Pass a function that builds the model and returns (module, batches), not the module itself.")
-    name = f"callable:{getattr(model, '__name__', type(model).__name__)}" if callable(model) else str(model).strip()
-    given = {_FIELDS.get(key, key): value for key, value in settings.items() if value is not None}
+    name = objects.name_of(model := objects.adopt(model))
+    given = objects.defaults(model) | {
+        _FIELDS.get(key, key): value for key, value in settings.items() if value is not None
+    }
     if "budget_s" in given and "steps" in given:
         raise InputError("Give a budget or a number of steps, not both.")
     known = (Experiment.model_fields.keys() | WorkloadSpec.model_fields.keys()) - {"workload", "variants", "model"}
@@ -99,12 +100,20 @@ def parse_experiment(text: str | bytes) -> Experiment:
 
 
 def prepare(
-    experiment: Experiment, factory: Factory | None = None, save_weights: str | Path | None = None, fresh: bool = False
+    experiment: Experiment,
+    factory: Factory | None = None,
+    save_weights: str | Path | None = None,
+    fresh: bool = False,
+    packed: Packed | None = None,
 ) -> Prepared:
-    """Check an experiment against this machine, and fill in everything that it left open."""
+    """Check an experiment against this machine, and fill in what it left open. `packed` saves a copy of `factory`."""
     workload = catalog.resolve(experiment.workload)
     if catalog.model_kind(workload.model) == "callable" and factory is None:
-        raise InputError(f"{workload.model} was a function in another Python session. Pass the function itself again.")
+        raise InputError(
+            f"{workload.model} was passed from Python, and is no longer in memory. Pass it to workbench.compare again."
+        )
+    if factory:
+        objects.check(factory, workload)
     device, reason = ("ort", "") if experiment.device == "ort" else doctor.choose_device(experiment.device)
     _check_device(experiment, device)
     variants = []
@@ -113,7 +122,7 @@ def prepare(
         variants.append(variant.model_copy(update={"switches": switches}))
         if variants[-1].checkpoints and not catalog.may_checkpoint(workload.model):
             raise InputError(f"{workload.model} has no gradient checkpointing. Leave out the variant {variant.name}.")
-    _check_size(workload, experiment, device)
+    _check_size(workload, experiment, device, factory)
 
     notes = []
     if experiment.device == "auto" and device == "cpu" and machine.has_nvidia_driver():
@@ -124,7 +133,7 @@ def prepare(
     resolved = {"workload": workload, "device": device, "variants": tuple(variants), "lr": lr}
     return Prepared(
         experiment.model_copy(update=resolved),
-        pack(factory) if factory else None,
+        packed or (objects.pack(factory) if factory else None),
         _weights_dir(save_weights),
         tuple(notes),
         fresh,
@@ -155,10 +164,16 @@ def _check_device(experiment: Experiment, device: str) -> None:
         doctor.choose_device(f"cuda:{int(device.partition(':')[2] or 0) + experiment.nproc - 1}")
 
 
-def _check_size(workload: WorkloadSpec, experiment: Experiment, device: str) -> None:
-    needed, room = catalog.estimate_bytes(workload), machine.available_gpu_bytes(device)
+def _check_size(workload: WorkloadSpec, experiment: Experiment, device: str, factory: Factory | None) -> None:
+    held = objects.least_bytes(factory, experiment.optimizer)
+    needed, room = held or catalog.estimate_bytes(workload), machine.available_gpu_bytes(device)
     if room is None:
         needed, room = needed and needed * experiment.nproc, machine.available_bytes()
+    if held and needed and needed > room:
+        raise TooLargeError(
+            f"{workload.model} needs at least {size(needed)} for a worker's weights, gradients and optimizer state, "
+            f"and {size(room)} is free. Free some memory, or train fewer weights."
+        )
     if needed and needed > room:
         raise TooLargeError(
             f"{workload.model} needs at least {size(needed)} at this size, and {size(room)} is free. "

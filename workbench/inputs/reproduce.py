@@ -19,11 +19,12 @@ _DEFAULTS = {
     "balance_lengths": False,
     "timeout": DEFAULT_TIMEOUT_S,
 }
+_FROM_A_TRAINER = ("precision", "optimizer", "grad_accum", "seed")
 _WIDTH = 96
 
 
 def command(experiment: Experiment) -> str | None:
-    """For a POSIX shell. A model that was a function in a Python session has no command."""
+    """For a POSIX shell. A model that was passed from Python has no command."""
     if catalog.model_kind(experiment.workload.model) == "callable":
         return None
     first, *flags = _shell_words("compare", experiment, experiment.variants, settings(experiment))
@@ -57,7 +58,7 @@ def as_asked(experiment: Experiment) -> Experiment:
     spec = experiment.workload
     shape = catalog.BUILTINS[spec.model].sizes[spec.size] if spec.model in catalog.BUILTINS else None
     usual = [name for name in ("batch_size", "seq_len") if shape and getattr(spec, name) == getattr(shape, name)]
-    lr = None if experiment.lr == catalog.default_lr(spec) else experiment.lr
+    lr = None if experiment.lr == catalog.default_lr(spec) and not spec.model.startswith("trainer:") else experiment.lr
     return experiment.model_copy(update={"workload": spec.model_copy(update=dict.fromkeys(usual)), "lr": lr})
 
 
@@ -76,10 +77,12 @@ def settings(experiment: Experiment) -> dict[str, Any]:
     given |= {"budget": None if experiment.steps else experiment.budget_s, "timeout": experiment.timeout_s}
     if catalog.model_kind(experiment.workload.model) != "builtin":
         del given["size"]
+    # For a Trainer, what is left out would be taken from its arguments.
+    kept = _FROM_A_TRAINER if experiment.workload.model.startswith("trainer:") else ()
     return {
         name: int(value) if isinstance(value, float) and value.is_integer() else value
         for name, value in given.items()
-        if value is not None and value != _DEFAULTS.get(name)
+        if value is not None and (name in kept or value != _DEFAULTS.get(name))
     }
 
 
@@ -92,7 +95,14 @@ def _shell_words(verb: str, experiment: Experiment, variants: Sequence[Variant],
 
 def _python_arguments(experiment: Experiment, variants: Sequence[Variant], given: dict[str, Any]) -> list[str]:
     model = experiment.workload.model
-    name = model.removeprefix("callable:")
-    first = repr(model) if name == model else name if name.isidentifier() else "your_function"
+    first = _as_passed(model) if catalog.model_kind(model) == "callable" else repr(model)
     listed = f"variants={[variant_text(variant) for variant in variants]!r}" if variants else ""
     return list(filter(None, [first, listed, ", ".join(f"{name}={value!r}" for name, value in given.items())]))
+
+
+def _as_passed(model: str) -> str:
+    """What was passed from Python. The names of the user's objects are not known, so these are the usual ones."""
+    kind, _, name = model.partition(":")
+    if kind == "module":
+        return "model, batches=batches" + (", loss_fn=loss_fn" if " with " in name else "")
+    return "trainer" if kind == "trainer" else name if name.isidentifier() else "your_function"

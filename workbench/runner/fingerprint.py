@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import workbench
+from workbench.experiment.packed import Packed
 from workbench.experiment.record import Environment
 from workbench.experiment.spec import Experiment
 
@@ -31,7 +32,7 @@ def digest(*parts: object) -> str:
 
 
 def of(
-    experiment: Experiment, machine: Environment, factory: bytes | None, sources: Mapping[str, str], built: str
+    experiment: Experiment, machine: Environment, factory: Packed | None, sources: Mapping[str, str], built: str
 ) -> str:
     """`built` is the digest of the weights and the first batches."""
     named = named_variables(sources, factory)
@@ -41,7 +42,7 @@ def of(
         software(),
         library_variables(os.environ),
         sorted((name, value) for name, value in os.environ.items() if name in named),
-        hashlib.sha256(factory or b"").hexdigest(),
+        factory and factory.digest,
         sorted(sources.items()),
         built,
     )
@@ -63,11 +64,10 @@ def library_variables(environment: Mapping[str, str]) -> list[tuple[str, str]]:
     return sorted((name, value) for name, value in environment.items() if _LIBRARY_VARIABLE.match(name))
 
 
-def named_variables(files: Iterable[str], factory: bytes | None) -> set[str]:
+def named_variables(files: Iterable[str], factory: Packed | None) -> set[str]:
     """The words of the user's code that can be the names of environment variables."""
     quoted = (word for text in _code(files) for word in re.findall(r"""["'](\w+)["']""", text))
-    packed = (word.decode() for word in re.findall(rb"\x8c.(\w+)\x94", factory or b"", re.DOTALL))  # pickle's strings
-    return {*quoted, *packed}
+    return {*quoted, *(factory.words if factory else ())}
 
 
 def import_lines(files: Iterable[str]) -> str:

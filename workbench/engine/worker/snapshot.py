@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import linecache
 import os
-import pickle
 import random
 import stat
 import sys
@@ -21,6 +20,7 @@ from workbench.engine import workloads
 from workbench.engine.worker import process_memory, sources
 from workbench.engine.worker.faults import refusing
 from workbench.experiment.protocol import Built, Job
+from workbench.inputs.packing import unpack
 
 _HARMLESS_DEVICES = ("/dev/null", "/dev/urandom", "/dev/random")
 _THREADS_END_WITHIN_S = 0.3
@@ -91,7 +91,7 @@ def added_bytes() -> int:
 
 def _begin(job: Job) -> Callable[[], workloads.Workload]:
     with refusing():
-        return workloads.begin(job.experiment.workload, pickle.loads(job.factory) if job.factory else None)
+        return workloads.begin(job.experiment.workload, unpack(job.factory) if job.factory else None)
 
 
 @contextlib.contextmanager

@@ -1,10 +1,12 @@
 """The user's own model: `FILE.py:FUNCTION`, or a function passed from Python."""
 
 import argparse
+import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -14,27 +16,29 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from workbench.engine.workloads.batch import describe_value
+from workbench.engine.workloads.batch import Batch, describe_value
 from workbench.engine.workloads.stream import endless
 from workbench.engine.workloads.workload import Workload
 from workbench.errors import InputError, did_you_mean
+from workbench.experiment.workload import WorkloadSpec
+from workbench.inputs.catalog.model_file import check_arguments, parameters_of
 from workbench.inputs.catalog.names import split_file_model
 
 _EXPECTED = "(module, batches) or (module, batches, loss_fn)"
 
 
-def begin_from_file(model: str) -> Callable[[], Workload]:
-    path, name = split_file_model(model)
+def begin_from_file(spec: WorkloadSpec) -> Callable[[], Workload]:
+    path, name = split_file_model(spec.model)
     with _running(path) as module:
         function = getattr(module, name, None)
         if not callable(function):
             hint = did_you_mean(name, (other for other in dir(module) if other != name))
             raise InputError(f"{path} has no function '{name}'.{hint}")
-        return begin_from_function(function, name)
+        return begin_from_function(function, name, spec)
 
 
-def begin_from_function(function: Callable[[], Any], name: str) -> Callable[[], Workload]:
-    result = function()
+def begin_from_function(function: Callable[..., Any], name: str, spec: WorkloadSpec) -> Callable[[], Workload]:
+    result = function(**check_arguments(f"{name}()", parameters_of(function), spec))
     if not isinstance(result, tuple | list) or len(result) not in (2, 3):
         raise InputError(f"{name}() must return {_EXPECTED}, but its result is {describe_value(result)}.")
     module, batches, loss_fn = result[0], result[1], result[2] if len(result) == 3 else None
@@ -54,8 +58,21 @@ def begin_from_function(function: Callable[[], Any], name: str) -> Callable[[], 
             f"{name}() must return a loss_fn to call as loss_fn(output, target), such as nn.CrossEntropyLoss() "
             f"with its brackets, but it is {describe_value(loss_fn)}."
         )
-    stream = endless(batches, has_target=loss_fn is not None)
+    stream = batches_for(module, batches, loss_fn is not None)
     return partial(Workload, module, stream, loss_fn=loss_fn, description=f"{type(module).__name__}, from {name}()")
+
+
+def batches_for(module: nn.Module, batches: Iterable[Any], has_target: bool) -> Iterator[Batch]:
+    """The endless stream. An input such as a tokenizer's, whose keys name the arguments of `forward`, is spread."""
+    parameters = inspect.signature(module.forward).parameters
+    first = next(iter(parameters), None) if has_target and len(parameters) > 1 else None
+
+    def spread(batch: Batch) -> Batch:
+        if first and isinstance(named := batch.args[0], Mapping) and first in named:
+            return replace(batch, args=(), kwargs=dict(named))
+        return batch
+
+    return map(spread, endless(batches, has_target=has_target))
 
 
 @contextmanager

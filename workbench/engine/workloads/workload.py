@@ -32,6 +32,8 @@ class Workload:
     ) -> None:
         self.module = module
         self.loss_fn = loss_fn
+        self.after_forward: Callable[[], None] = lambda: None
+        """Called between the module and whatever computes the loss outside it."""
         parameters = list(module.parameters())
         if any(nn.parameter.is_lazy(parameter) for parameter in parameters):
             raise InputError("The model has lazy layers with no weights yet. Call it on one batch before returning it.")
@@ -62,17 +64,18 @@ class Workload:
     def loss(self, call: Callable[..., Any], batch: Batch) -> Tensor:
         """Run `call`, which is the module or a wrapped form of it, and return the scalar loss."""
         output = call(*batch.args, **batch.kwargs)
+        self.after_forward()
         if self.loss_fn is not None:
             output = self.loss_fn(output, batch.target)
-        loss = _find_loss(output)
-        if isinstance(loss, Tensor) and loss.numel() == 1 and loss.is_floating_point():
+        loss = _find_loss(output, batch.samples)
+        if _is_one_number(loss):
             return loss.reshape(()) if loss.dim() else loss
         found = describe_value(output if loss is None else loss)
         if self.loss_fn is not None:
             raise InputError(f"loss_fn must return one number as a tensor, but its result is {found}. Take its mean.")
         raise InputError(
             f"The model returns no scalar loss: its result is {found}. Return the loss, a mapping or object with "
-            "`loss`, or a tuple that starts with it; or have your function return (module, batches, loss_fn)."
+            "`loss`, or a tuple that starts with it or holds no other scalar; or give a loss_fn."
         )
 
     def _label_density(self, batches: list[Batch], task: Task | None) -> float | None:
@@ -98,14 +101,23 @@ def _evaluating(module: nn.Module) -> list[str]:
     return [f"Left in eval mode, as the model's code set it: {listing(names)}."] if names else []
 
 
-def _find_loss(output: Any) -> Any:
+def _find_loss(output: Any, samples: int) -> Any:
     if isinstance(output, Tensor):
         return output
     if isinstance(output, Mapping):
         return output.get("loss")
     if hasattr(output, "loss"):
         return output.loss
-    return output[0] if isinstance(output, tuple | list) and output else None
+    if not isinstance(output, tuple | list) or not output:
+        return None
+    scalars = [item for item in output if _is_one_number(item) and not item.dim()]
+    # In (logits, loss), the logits of a batch of one can be one number too.
+    first_is_loss = _is_one_number(output[0]) and (samples > 1 or not output[0].dim())
+    return scalars[0] if len(scalars) == 1 and not first_is_loss else output[0]
+
+
+def _is_one_number(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.numel() == 1 and value.is_floating_point()
 
 
 def _padding(batches: list[Batch]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from workbench.inputs.catalog.model_file import check_model_file
 from workbench.inputs.catalog.names import model_kind
 from workbench.inputs.extras import require
 
-_BATCH_FIELDS = ("batch_size", "seq_len", "padding", "data", *TEXT_FILE_FIELDS)
+_BATCH_FIELDS = ("padding", "data", *TEXT_FILE_FIELDS)
 
 
 def resolve(spec: WorkloadSpec) -> WorkloadSpec:
@@ -22,9 +22,9 @@ def resolve(spec: WorkloadSpec) -> WorkloadSpec:
             f"--size applies to built-in models only, and {spec.model} has a size of its own. Leave it out."
         )
     if kind in ("file", "callable"):
-        _refuse(spec, _BATCH_FIELDS, "its function makes the batches")
-        _refuse(spec, ("lora",), "its function builds the model, so add the adapters there with peft")
-        return spec if kind == "callable" else spec.model_copy(update={"model": check_model_file(spec.model)})
+        _refuse(spec, _BATCH_FIELDS, "your own code makes the batches")
+        _refuse(spec, ("lora",), "your own code builds the model, so add the adapters there with peft")
+        return spec if kind == "callable" else spec.model_copy(update={"model": check_model_file(spec)})
 
     if kind == "hf":
         hub = hub_model(spec)

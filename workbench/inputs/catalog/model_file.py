@@ -1,21 +1,23 @@
 """Checks `FILE.py:FUNCTION` by reading the file, never by running it."""
 
 import ast
+import inspect
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from workbench.errors import InputError, did_you_mean
+from workbench.experiment.workload import SIZE_FIELDS, WorkloadSpec
 from workbench.inputs.catalog.names import split_file_model
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _DYNAMIC_CALLS = {"globals", "locals", "vars", "exec", "setattr"}
 
 
-def check_model_file(model: str) -> str:
+def check_model_file(spec: WorkloadSpec) -> str:
     """Return the model with its path made absolute, or refuse it."""
-    given, function = split_file_model(model)
+    given, function = split_file_model(spec.model)
     path = Path(os.path.abspath(os.path.expanduser(given)))
     if not os.path.isfile(path):
         raise InputError(f"There is no file {path}. Give the model as FILE.py:FUNCTION.")
@@ -29,12 +31,41 @@ def check_model_file(model: str) -> str:
     bindings = [node for node in _top_level(tree) if function in _names_bound_by(node)]
     if not function.isidentifier() or not (bindings or _may_bind_unseen(tree, function)):
         raise InputError(f"{path} has no function '{function}'.{did_you_mean(function, functions) or listing}")
-    if len(bindings) == 1 and function in functions and (needed := _required_arguments(functions[function])):
-        raise InputError(
-            f"{function}() in {path} needs arguments ({', '.join(needed)}), but is called with none. "
-            "Give them defaults, or add a function that passes them."
-        )
+    if len(bindings) == 1 and function in functions and not functions[function].decorator_list:  # Else a worker checks.
+        check_arguments(f"{function}() in {path}", _parameters(functions[function]), spec)
     return f"{path}:{function}"
+
+
+def check_arguments(function: str, parameters: Mapping[str, bool], spec: WorkloadSpec) -> dict[str, int]:
+    """The arguments to call a user's function with. `parameters` says of each of its own whether it is required."""
+    given = {name: getattr(spec, name) for name in SIZE_FIELDS if getattr(spec, name) is not None}
+    for name in (name for name in given if name not in parameters):
+        raise InputError(
+            f"{_flag(name)} does not apply to {function}, which has no parameter {name}. Add one, or leave it out."
+        )
+    if needed := [name for name, required in parameters.items() if required and name not in given]:
+        cure = "Give them defaults, or add a function that passes them."
+        if all(name in SIZE_FIELDS for name in needed):
+            cure = f"Give {' and '.join(map(_flag, needed))}."
+        raise InputError(f"{function} needs arguments ({', '.join(needed)}). {cure}")
+    return given
+
+
+def parameters_of(function: Callable[..., object]) -> dict[str, bool]:
+    """For `check_arguments`. None is required behind a decorator, which may supply it."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # Some built-in functions have no signature.
+        return {}
+    return {
+        name: each.default is each.empty and not hasattr(function, "__wrapped__")
+        for name, each in parameters.items()
+        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    }
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _parse(path: Path) -> ast.Module:
@@ -84,11 +115,11 @@ def _may_bind_unseen(tree: ast.Module, function: str) -> bool:
     return any("__getattr__" in _names_bound_by(node) for node in _top_level(tree))
 
 
-def _required_arguments(function: ast.FunctionDef) -> list[str]:
-    if function.decorator_list:  # A decorator may supply them.
-        return []
+def _parameters(function: ast.FunctionDef) -> dict[str, bool]:
     arguments = function.args
     positional = arguments.posonlyargs + arguments.args
-    needed = positional[: len(positional) - len(arguments.defaults)]
-    needed += [name for name, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True) if not default]
-    return [argument.arg for argument in needed]
+    required = len(positional) - len(arguments.defaults)
+    named = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+    return {each.arg: place < required for place, each in enumerate(positional)} | {
+        each.arg: default is None for each, default in named
+    }

@@ -10,7 +10,7 @@ def model_kind(model: str) -> ModelKind:
     """Tell the kind of a model from its spelling alone. Whether it exists is for `resolve` to say."""
     if model.startswith("hf:"):
         return "hf"
-    if model.startswith("callable:"):
+    if model.startswith(("callable:", "module:", "trainer:")):  # Passed from Python.
         return "callable"
     if model.endswith(".py") or model.rpartition(":")[0].endswith(".py"):
         return "file"

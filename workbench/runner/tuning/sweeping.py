@@ -7,12 +7,13 @@ from workbench.errors import InputError
 from workbench.experiment.base import Value
 from workbench.experiment.spec import Experiment, Prepared
 from workbench.experiment.switches import check_switches, value_text
+from workbench.experiment.workload import SIZE_FIELDS
 from workbench.inputs.preparing import Factory, TooLargeError, prepare, with_workload
 from workbench.results.analysis import Analysis, analyse
 from workbench.results.store import Store
 from workbench.runner import CancelledError, Watch, run_experiment
 
-SIZES = ("batch_size", "seq_len")
+SIZES = SIZE_FIELDS
 MAX_POINTS = 32
 _CANCELLED = "It was cancelled."
 
@@ -64,6 +65,7 @@ def _plan(
     experiment: Experiment, over: str, values: Sequence[object], factory: Factory | None
 ) -> list[tuple[Value, Prepared | None]]:
     planned: list[tuple[Value, Prepared | None]] = []
+    packed = None
     for given in values:
         if over in SIZES:
             point = with_workload(experiment, **{over: given})
@@ -78,7 +80,9 @@ def _plan(
             )
             point = experiment.model_copy(update={"variants": variants})
         try:
-            planned.append((value, prepare(point, factory)))
+            prepared = prepare(point, factory, packed=packed)
+            planned.append((value, prepared))
+            packed = prepared.factory
         except TooLargeError:
             if over not in SIZES:
                 raise

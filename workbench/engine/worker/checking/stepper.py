@@ -52,13 +52,7 @@ class Stepper(Training):
     def share_draws(self) -> None:
         self.dropout = DropoutOff(self.parts)
         self._noise = noise = SharedNoise(self.module, self.device)
-        if loss_fn := self.workload.loss_fn:
-
-            def loss_with_own_count(output: Any, target: Any) -> Any:
-                noise.begin("loss")
-                return loss_fn(output, target)
-
-            self.workload.loss_fn = loss_with_own_count
+        self.workload.after_forward = lambda: noise.begin("loss")
 
     def attach_backend(self) -> None:
         self.share_export()

@@ -1,0 +1,134 @@
+"""A copy of the user's Trainer as a workload: its loader makes the batches, and its `compute_loss` the loss."""
+
+import inspect
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sized
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from accelerate import Accelerator, DataLoaderConfiguration
+from accelerate.utils import convert_to_fp32, patch_environment
+from torch import Tensor, nn
+from transformers.integrations.neftune import activate_neftune
+from transformers.trainer_callback import CallbackHandler
+
+from workbench.engine.workloads.batch import Batch, describe_value
+from workbench.engine.workloads.own_objects import check_batch_size
+from workbench.engine.workloads.stream import endless
+from workbench.engine.workloads.workload import Workload
+from workbench.errors import InputError
+from workbench.experiment.workload import WorkloadSpec
+from workbench.inputs.objects import OwnTrainer
+
+
+def begin_from_trainer(own: OwnTrainer, spec: WorkloadSpec) -> Callable[[], Workload]:
+    trainer, arguments = own.trainer, own.trainer.args
+    if spec.batch_size != arguments.per_device_train_batch_size and isinstance(trainer.train_dataset, Sized):
+        check_batch_size(spec.batch_size or 1, len(trainer.train_dataset))
+    arguments.per_device_train_batch_size = trainer._train_batch_size = spec.batch_size
+    arguments._n_gpu = min(arguments._n_gpu, 1)
+    _equip(trainer)
+    loader = trainer.get_train_dataloader()
+    if not trainer.state.max_steps:  # A loss may follow a schedule.
+        an_epoch = len(loader) / arguments.gradient_accumulation_steps if arguments.max_steps <= 0 else 0
+        trainer.state.max_steps = max(arguments.max_steps, math.ceil(an_epoch * arguments.num_train_epochs))
+    return partial(
+        TrainerWorkload,
+        trainer,
+        endless(loader, has_target=False),
+        description=f"{type(trainer.model).__name__}, from your {type(trainer).__name__}",
+        notes=own.notes,
+    )
+
+
+def _equip(trainer: Any) -> None:
+    """Replace what was left behind, and do to the model what `Trainer.train` does before its first step."""
+    arguments, model = trainer.args, trainer.model
+    loading = DataLoaderConfiguration(
+        dispatch_batches=False,
+        use_seedable_sampler=arguments.accelerator_config.use_seedable_sampler,
+        data_seed=arguments.data_seed,
+    )
+    # Ranks, devices and precision are the worker's concern, so the Trainer must see none of them.
+    with patch_environment(WORLD_SIZE=1, LOCAL_RANK=-1):
+        trainer.accelerator = Accelerator(
+            cpu=not torch.cuda.is_available(), device_placement=False, mixed_precision="no", dataloader_config=loading
+        )
+    trainer.callback_handler = CallbackHandler([], model, trainer.processing_class, None, None)
+    trainer.model_wrapped = model.train()
+    if arguments.activation_checkpointing:
+        options = dict(arguments.activation_checkpointing_kwargs or {})
+        own = {name: options.pop(name) for name in ("every_n_layers", "offload") if name in options}
+        model.activation_checkpointing_enable(activation_checkpointing_kwargs=options or None, **own)
+    if trainer.neftune_noise_alpha is not None:
+        activate_neftune(model, trainer.neftune_noise_alpha)
+
+
+class _OutputTaken(Exception):
+    """Ends `compute_loss` early, where a `loss_fn` has been put in its place."""
+
+
+class TrainerWorkload(Workload):
+    """As in `ORTTrainer`, `compute_loss` gets the plain model, whose `forward` leads to the backend."""
+
+    def __init__(self, trainer: Any, batches: Iterator[Batch], **about: Any) -> None:
+        super().__init__(trainer.model, batches, **about)
+        self._trainer = trainer
+        takes_use_cache = "use_cache" in inspect.signature(self.module.forward).parameters
+        self._always = {"use_cache": False} if takes_use_cache else {}
+
+    def loss(self, call: Callable[..., Any], batch: Batch) -> Tensor:
+        trainer, model, calls = self._trainer, self.module, 0
+        device = vars(trainer.args)["_setup_devices"] = next(model.parameters()).device
+        # Under a Trainer, autocast covers the model alone, and its outputs are float32.
+        kind = "cuda" if device.type == "cuda" else "cpu"
+        mixed = torch.is_autocast_enabled(kind)
+        own = {name: vars(model).get(name) for name in ("forward", "_forward_pre_hooks", "_forward_hooks")}
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            nonlocal calls
+            calls += 1
+            with _attributes(model, own), torch.autocast(kind, enabled=mixed):
+                output = call(*args, **kwargs | self._always)
+            self.after_forward()
+            if self.loss_fn:
+                raise _OutputTaken(self.loss_fn(output, None))
+            return convert_to_fp32(output) if mixed else output
+
+        inputs = trainer._prepare_inputs(batch.args or dict(batch.kwargs))
+        items = trainer.get_batch_samples(iter([inputs]), 1, device)[1]
+        outside = {"forward": forward, "_forward_pre_hooks": OrderedDict(), "_forward_hooks": OrderedDict()}
+        try:
+            with _attributes(model, outside), torch.autocast(kind, enabled=False):
+                loss = trainer.compute_loss(model, inputs, num_items_in_batch=items)
+        except _OutputTaken as taken:
+            return taken.args[0]
+        name = f"{type(trainer).__name__}.compute_loss"
+        if not calls:
+            raise InputError(
+                f"{name} never calls the model itself, so ORTModule would run nothing. Move the calls of the model's "
+                "parts into its forward."
+            )
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            raise InputError(f"{name} must return one number as a tensor, but its result is {describe_value(loss)}.")
+        return loss.reshape(())
+
+
+@contextmanager
+def _attributes(module: nn.Module, values: Mapping[str, Any]) -> Iterator[None]:
+    """Within a block, give `module` these attributes of its own. `None` leaves one to its class."""
+
+    def put(given: Mapping[str, Any]) -> None:
+        vars(module).update(given)
+        for name in (name for name, value in given.items() if value is None):
+            del vars(module)[name]
+
+    before = {name: vars(module).get(name) for name in values}
+    put(values)
+    try:
+        yield
+    finally:
+        put(before)

@@ -1,0 +1,15 @@
+"""A function or the user's objects, on their way from the front end to the workers."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Stands for a temporary file, which lasts as long as the front end holds this."""
+
+    path: str
+    pickle_at: int
+    """The contents of tensors and arrays come first in the file, and the pickle from here on."""
+    digest: str
+    words: frozenset[str]
+    """The strings in it that can be the names of environment variables."""

@@ -1,0 +1,106 @@
+"""Copies a function or the user's objects to the workers, through a temporary file."""
+
+import errno
+import hashlib
+import io
+import os
+import pickle
+import re
+import tempfile
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from typing import IO, Any
+
+from workbench.errors import InputError
+from workbench.experiment.packed import Packed
+from workbench.inputs.packing import tensors
+from workbench.inputs.packing.code import CodePickler
+from workbench.inputs.packing.members import path_to
+from workbench.inputs.packing.modules import ObjectPickler
+
+__all__ = ["can_pack", "pack_function", "pack_objects", "unpack"]
+
+_LENGTH_BYTES = 8
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def pack_function(function: object) -> Packed:
+    return _pack(CodePickler, function, {"function": function}, "Create what it needs inside the function.")
+
+
+def pack_objects(objects: object, parts: Mapping[str, object]) -> Packed:
+    """`parts` are the objects by the names that the user knows them by."""
+    cure = (
+        "Take it out for the comparison, give a list of batches if it belongs to the data, or pass a function that "
+        "creates the objects."
+    )
+    return _pack(ObjectPickler, objects, parts, cure)
+
+
+def can_pack(value: object) -> bool:
+    try:
+        with open(os.devnull, "wb") as nowhere, warnings.catch_warnings(action="ignore"):
+            ObjectPickler(nowhere, buffer_callback=lambda _: None).dump(value)
+    except Exception:
+        return False
+    return True
+
+
+def unpack(packed: Packed) -> Any:
+    """In a worker. Every call gives a copy of its own."""
+    with open(packed.path, "rb") as contents, open(packed.path, "rb") as stream:
+        stream.seek(packed.pickle_at)
+        unpickler = pickle.Unpickler(stream, buffers=_read_buffers(contents))
+        value = unpickler.load()
+        unpickler.load()()
+    return value
+
+
+def _pack(kind: type[CodePickler], value: object, parts: Mapping[str, object], cure: str) -> Packed:
+    digest, stream = hashlib.sha256(), io.BytesIO()
+
+    def write(buffer: pickle.PickleBuffer) -> None:
+        for piece in (buffer.raw().nbytes.to_bytes(_LENGTH_BYTES), buffer.raw()):
+            digest.update(piece)
+            file.write(piece)
+
+    pickler = kind(stream, buffer_callback=write)
+    try:
+        with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+            # It has no name, so not even a kernel that is killed leaves gigabytes behind.
+            file = stack.enter_context(tempfile.TemporaryFile())
+            pickler.dump(value)
+            pickler.dump(pickler.on_arrival())
+            pickle_at = file.tell()
+            pickled = stream.getbuffer()
+            digest.update(pickled)
+            file.write(pickled)
+            file.flush()
+            stack.pop_all()
+    except InputError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in _FULL:
+            raise InputError(
+                f"The model and its data cannot be copied to {tempfile.gettempdir()}: {error.strerror}. "
+                "Free some space there, or set TMPDIR to a folder on another disk."
+            ) from None
+        member = path_to(pickler.last, parts) or f"Something in the {' or the '.join(parts)}"
+        raise InputError(f"{member} cannot be sent to a worker ({str(error).rstrip('.')}). {cure}") from error
+    packed = Packed(f"/proc/{os.getpid()}/fd/{file.fileno()}", pickle_at, digest.hexdigest(), _words(pickled))
+    weakref.finalize(packed, file.close)
+    return packed
+
+
+def _read_buffers(file: IO[bytes]) -> Iterator[Any]:
+    while True:
+        buffer = tensors.allocate(int.from_bytes(file.read(_LENGTH_BYTES)))
+        file.readinto(buffer)  # type: ignore[attr-defined]
+        yield buffer
+
+
+def _words(stream: memoryview) -> frozenset[str]:
+    strings = (found[1].decode() for found in re.finditer(rb"\x8c.(\w+)\x94", stream, re.DOTALL))
+    return frozenset(word for word in strings if word.isupper() or word in os.environ)

@@ -1,0 +1,100 @@
+"""Pickles modules, loaders and Trainers as people have them: wrapped, compiled, or in the middle of a run."""
+
+import copyreg
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import IO, Any
+
+from workbench.inputs.packing.code import CodePickler
+from workbench.inputs.packing.imported import Imported
+from workbench.inputs.packing.loaded import is_a
+
+_WRAPPERS = {
+    ("onnxruntime.training.ortmodule", "ORTModule"): "module",
+    ("torch._dynamo.eval_frame", "OptimizedModule"): "_orig_mod",
+    ("torch.nn.parallel", "DistributedDataParallel"): "module",
+    ("torch.nn.parallel", "DataParallel"): "module",
+}
+_NOT_FOR_A_STEP = (
+    "accelerator", "callback_handler", "optimizer", "lr_scheduler", "optimizer_cls_and_kwargs", "model_wrapped",
+    "model_init", "eval_dataset", "compute_metrics", "preprocess_logits_for_metrics", "neftune_hook_handle",
+    "gather_function", "_memory_tracker", "_eval_dataloaders", "_ort_module",
+)  # fmt: skip
+
+
+def unwrapped(module: Any) -> Any:
+    """The plain module: it is for each variant to wrap or compile it."""
+    inner = next((name for kind, name in _WRAPPERS.items() if is_a(module, *kind)), None)
+    return unwrapped(getattr(module, inner)) if inner else module
+
+
+class ObjectPickler(CodePickler):
+    def __init__(self, file: IO[bytes], buffer_callback: Callable[[Any], None]) -> None:
+        super().__init__(file, buffer_callback)
+        self._imported = Imported()
+
+    def on_arrival(self) -> Callable[[], None]:
+        return partial(_in_turn, super().on_arrival(), self._imported.on_arrival())
+
+    def reducer_override(self, value: Any) -> Any:
+        self.last = value
+        if (plain := _stand_in(value)) is not value:
+            return _same, (plain,)
+        if (state := attributes_to_send(value)) is not None:
+            return copyreg.__newobj__, (type(value),), state, None, None, _set_state  # type: ignore[attr-defined]
+        reduced = super().reducer_override(value)
+        if isinstance(value, type | FunctionType) and reduced is NotImplemented:
+            self._imported.add(value)
+        elif isinstance(value, FunctionType):
+            self._imported.add_names(value)
+        return reduced
+
+
+def _stand_in(value: Any) -> Any:
+    if _is_compiled_function(value):
+        return inspect.unwrap(value, stop=lambda function: not _is_compiled_function(function))
+    if is_a(value, "accelerate.data_loader", "DataLoaderAdapter"):
+        return value.base_dataloader
+    return unwrapped(value) if is_a(value, "torch.nn", "Module") else value
+
+
+def _is_compiled_function(value: Any) -> bool:
+    return (
+        isinstance(value, FunctionType)
+        and value.__globals__.get("__name__", "").startswith("torch._dynamo.")
+        and "__wrapped__" in vars(value)
+        and not vars(value).get("_torchdynamo_disable")
+    )
+
+
+def attributes_to_send(value: Any) -> dict[str, Any] | None:
+    """The attributes to send, for the objects that cannot be sent with all of theirs."""
+    if is_a(value, "torch.utils.data", "DataLoader"):
+        # Its processes are forked, since a new Python could not import a notebook's classes.
+        return vars(value) | {"_iterator": None, "_DataLoader__multiprocessing_context": None}
+    if is_a(value, "transformers.trainer", "Trainer"):
+        return vars(value) | dict.fromkeys(_NOT_FOR_A_STEP)
+    if is_a(value, "torch.nn", "Module") and "_original_forward" in vars(value):
+        state = value.__getstate__()  # Accelerate has put its mixed precision around `forward`.
+        state["forward"] = state.pop("_original_forward")
+        if getattr(state["forward"], "__func__", None) is type(value).forward:
+            del state["forward"]
+        return dict(state)
+    if is_a(value, "torch.nn", "Module") and "parametrizations" in vars(value).get("_modules", ()):
+        return {name: item for name, item in vars(value).items() if name != "_compiled_call_impl"}  # torch refuses it.
+    return None
+
+
+def _set_state(value: object, state: dict[str, Any]) -> None:
+    vars(value).update(state)
+
+
+def _same(value: object) -> object:
+    return value
+
+
+def _in_turn(*steps: Callable[[], None]) -> None:
+    for step in steps:
+        step()
