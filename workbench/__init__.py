@@ -1,5 +1,6 @@
 """Find out what ORTModule does for a PyTorch model: is it the same training, is it faster or smaller, and why."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,10 @@ __all__ = ["Comparison", "InputError", "compare", "install", "load", "panel", "r
 def __getattr__(name: str) -> Any:
     # On demand, because every worker and every `--help` imports this package.
     if name in __all__:
-        return getattr(import_module("workbench.api"), name)
+        state = random.getstate()  # rich draws a number as it is imported, which would shift a seeded script.
+        api = import_module("workbench.api")
+        random.setstate(state)
+        return getattr(api, name)
     raise AttributeError(f"module 'workbench' has no attribute '{name}'")
 
 

@@ -132,8 +132,9 @@ def sweep(
             experiment, over, list(values), Store(), Watch(on_progress=show), factory, cap_bytes
         )
     sweep = Sweep(over, points, cap_bytes, cut_short)
-    for id in sweep.ids if factory else ():
-        factories.remember(id, factory)
+    if factory:
+        for id in sweep.ids:
+            factories.remember(id, factory)
     return sweep
 
 

@@ -15,7 +15,7 @@ _INSIDE_A_MODULE = ("_modules", "_parameters", "_buffers")
 
 def path_to(wanted: object, roots: Mapping[str, object]) -> str | None:
     """The shortest way to an object, such as `model.encoder.lock`."""
-    pending, seen = deque(roots.items()), set()
+    pending, seen = deque(roots.items()), set[int]()
     while pending and len(seen) < _MOST_VISITED:
         path, value = pending.popleft()
         if value is wanted:
