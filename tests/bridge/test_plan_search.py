@@ -20,7 +20,9 @@ def model():
 
 
 def test_savings_are_worked_out_without_sympys_slow_simplify(monkeypatch):
-    monkeypatch.setattr("onnxruntime.training.ortmodule._runtime_inspector.simplify", None)
+    from onnxruntime.training.ortmodule import _runtime_inspector
+
+    monkeypatch.setattr(_runtime_inspector, "simplify", None)
     plan = plans_of(model())[0]
     assert plan.saved_bytes == 5 * 8 * torch.float32.itemsize
     assert plan.saved_formula == "32.0*input_dim0"
