@@ -37,6 +37,7 @@ from workbench.engine.bridge.mends import (
     own_modes,
     shape_inference,
 )
+from workbench.engine.bridge.shortcuts import nodes
 from workbench.experiment.observations import Mend
 
 Rewrite = Callable[[onnx.ModelProto, Setup], Mend | None]
@@ -49,6 +50,7 @@ AT_INSTALL: list[Callable[[], None]] = [
     missing_gradients.install,
     shape_inference.install,
     gradient_stops.install,
+    nodes.install,
 ]
 """Once a process, before any fork."""
 
@@ -96,6 +98,7 @@ AFTER_GRADIENTS: list[Rewrite] = [
     masked_rows.mend_masked_rows,
     no_labels.keep_one_row,
     python_ops.drop_density_markers,
+    nodes.lower_kernels,
     lowering.lower_python_ops,
     python_ops.refuse_python_ops,
     half_precision.widen_missing_kernels,

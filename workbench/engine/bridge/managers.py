@@ -23,7 +23,7 @@ from workbench.engine.bridge.capture import counting
 from workbench.engine.bridge.context import Setup, setting_up
 from workbench.engine.bridge.cuda import provider
 from workbench.engine.bridge.export import saved_graphs, static_shapes
-from workbench.engine.bridge.kernels import callbacks
+from workbench.engine.bridge.kernels import callbacks, threads
 from workbench.engine.bridge.mends import hidden_broadcast, memory_pattern, memory_stats
 from workbench.engine.bridge.patching import ort_environment
 from workbench.experiment.switches import SWITCHES
@@ -170,9 +170,12 @@ class _Configured:
         saved_graphs.collect(self.setup)
         if self._device.type == "cuda":
             torch.cuda.empty_cache()  # before long-lived tensors settle in the blocks that the trace has left
-            for name in ("run_forward", "run_backward") if self.setup.training else ("run_forward",):
-                run = provider.on_default_stream(getattr(self._execution_agent, name), self._device)
-                setattr(self._execution_agent, name, run)
+        for name in ("run_forward", "run_backward") if self.setup.training else ("run_forward",):
+            run = getattr(self._execution_agent, name)
+            if self._device.type == "cuda":
+                setattr(self._execution_agent, name, provider.on_default_stream(run, self._device))
+            elif not self.setup.switches["allow_spinning"]:
+                setattr(self._execution_agent, name, threads.after_dismissing(run))
         exported = self._graph_transition_manager._post_export_processed_model_info._post_export_processed_model
         drops = randomness.has_dropout(exported)
         self.may_draw = drops or any(node.op_type in ("ATen", "PythonOp") for node in exported.graph.node)

@@ -8,7 +8,7 @@ from workbench.experiment.base import Value
 from workbench.experiment.switches.availability import unavailable_reason
 from workbench.experiment.switches.check import check_switches, read_config_file
 from workbench.experiment.switches.json_config import parse_json_config
-from workbench.experiment.switches.recipes import RECIPES
+from workbench.experiment.switches.recipes import SHORTCUTS, recipe_switches
 from workbench.experiment.switches.table import BY_ENV, SWITCHES
 
 
@@ -51,7 +51,7 @@ def resolve(
         for name, value in parse_json_config(read_config_file("json_config_path", path)).items():
             inherit(name, value, "json", str(path))
     found |= {name: Effective(value, "explicit") for name, value in explicit.items()}
-    for name, value in RECIPES[str(found["recipe"].value)].items():
+    for name, value in recipe_switches(found["recipe"].value, device).items():
         if found[name].source == "default":
             found[name] = Effective(value, "implied", "recipe")
     _imply(found)
@@ -71,6 +71,11 @@ def _imply(found: dict[str, Effective]) -> None:
             break
     if found["memory_optimization_level"].value and found["recompute_probe_config"].source == "default":
         found["recompute_probe_config"] = Effective("1:1", "implied", "memory_optimization_level")
+    for name in SHORTCUTS:
+        if found[name].value and found["capture"].source == "default":
+            found["capture"] = Effective("guarded", "implied", name)
+        elif found[name].source == "implied" and found["capture"].value == "trace":
+            found[name] = Effective(False, "implied", "capture")
     if not found["enable_compute_optimizer"].value:
         for name in ("enable_label_sparse_optimizer", "enable_embedding_sparse_optimizer"):
             found[name] = Effective(False, "implied", "enable_compute_optimizer")

@@ -4,13 +4,29 @@ from collections.abc import Mapping
 
 from workbench.experiment.base import Value
 
+SHORTCUTS = ("skip_unused_tokens", "fused_attention", "chunked_loss")
+"""The switches that rewrite a guarded capture's graph."""
+KERNEL_GROUPS = ("activation", "cross_entropy", "dropout", "layer_norm", "convolution", "embedding", "bias")
+
+_SAFE: Mapping[str, Value] = {"capture": "guarded", "torch_fallback": True}
 RECIPES: Mapping[str, Mapping[str, Value]] = {
     "stock": {},
-    "safe": {"capture": "guarded", "torch_fallback": True},
+    "safe": _SAFE,
+    "fast": {**_SAFE, "loss_as_submodule": True},
+}
+_BY_DEVICE: Mapping[tuple[str, str], Mapping[str, Value]] = {
+    ("fast", "cpu"): {**dict.fromkeys(SHORTCUTS, True), "torch_kernels": KERNEL_GROUPS, "allow_spinning": False},
+    ("fast", "cuda"): {"aten_sdpa_fallback": True},
 }
 
 
-def with_recipe(switches: Mapping[str, Value]) -> dict[str, Value]:
+def recipe_switches(recipe: object, device: str | None) -> dict[str, Value]:
+    """Return what a recipe sets on a device, or with None on every device."""
+    kind = "cuda" if (device or "").startswith("cuda") else device and "cpu"
+    return {**RECIPES[str(recipe)], **_BY_DEVICE.get((str(recipe), kind or ""), {})}
+
+
+def with_recipe(switches: Mapping[str, Value], device: str | None = None) -> dict[str, Value]:
     """Return checked switches, followed by those that their recipe sets and they do not."""
-    recipe = RECIPES[str(switches.get("recipe", "stock"))]
+    recipe = recipe_switches(switches.get("recipe", "stock"), device)
     return {**switches, **{name: value for name, value in recipe.items() if name not in switches}}

@@ -1,13 +1,14 @@
 """Switches that the workbench adds. At their defaults, ORTModule is as its makers ship it."""
 
-from workbench.experiment.switches.recipes import RECIPES
+from workbench.experiment.switches.recipes import KERNEL_GROUPS, RECIPES
 from workbench.experiment.switches.switch import Switch
 
 WORKBENCH_SWITCHES = (
     Switch(
         "recipe", "choice", "stock", "Export",
         "Sets the defaults of other switches. stock: ORTModule as shipped. safe: capture=guarded and "
-        "torch_fallback=true. Use safe when a model fails under ORT or does not match PyTorch.",
+        "torch_fallback=true, for a model that fails under ORT or does not match PyTorch. fast: safe, and the switches "
+        "that make a step quicker on this device.",
         choices=tuple(RECIPES), common=True, origin="workbench", shows_in="session",
     ),
     Switch(
@@ -24,10 +25,28 @@ WORKBENCH_SWITCHES = (
         common=True, origin="workbench",
     ),
     Switch(
+        "skip_unused_tokens", "bool", False, "Compute",
+        "Leaves out of each layer the tokens on which the result cannot depend: padding, ignored labels, and those "
+        "that a classifier never reads. Turns on capture=guarded. Changes nothing on a GPU.",
+        origin="workbench",
+    ),
+    Switch(
+        "fused_attention", "bool", False, "Compute",
+        "Runs scaled_dot_product_attention in float32 as one PyTorch kernel, on each sequence's own tokens. Turns on "
+        "capture=guarded. Changes nothing on a GPU.",
+        origin="workbench",
+    ),
+    Switch(
+        "chunked_loss", "bool", False, "Memory",
+        "Computes a language model's output layer and its loss in float32 a few labelled tokens at a time, so that "
+        "the whole logits never exist. Turns on capture=guarded. Changes nothing on a GPU.",
+        origin="workbench",
+    ),
+    Switch(
         "torch_kernels", "list", (), "Compute",
         "The groups of operators to run with PyTorch's kernels, where ORT's are slow on the CPU. Helps most models, "
         "best with allow_spinning=false. Changes nothing on a GPU.",
-        choices=("activation", "cross_entropy", "dropout", "layer_norm", "convolution"),
+        choices=KERNEL_GROUPS,
         common=True, origin="workbench",
     ),
     Switch(

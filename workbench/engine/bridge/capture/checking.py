@@ -18,6 +18,9 @@ Run = Callable[..., Sequence[Tensor]]
 class FaultError(Exception):
     """ORT cannot build or run a stretch, or gets it wrong. The message is a clause, for `InPyTorch.reason`."""
 
+    had_shortcuts = False
+    """Whether the stretch may still work without them."""
+
 
 class Outcome:
     """The results of one run on copies of the inputs, and the gradients of a fixed mixture of them."""

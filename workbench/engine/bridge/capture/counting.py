@@ -18,10 +18,13 @@ from torch.utils.flop_counter import flop_registry
 from workbench.engine.bridge.context import Setup
 from workbench.experiment.observations import InPyTorch
 
-ROUTED = "torch_kernels hands it to PyTorch"
 _CALLED_BACK = "ORT's graph calls PyTorch for it"
 _BRIDGE = Path(__file__).parents[1]
-_KERNELS = str(_BRIDGE / "kernels" / "torch_versions.py")
+_ROUTES = {
+    str(_BRIDGE / "kernels" / f"{file}.py"): f"{switch} hands it to PyTorch"
+    for file, switch in (("torch_versions", "torch_kernels"), ("attention", "fused_attention"), ("output_loss", "chunked_loss"))
+}
+ROUTED = frozenset(_ROUTES.values())
 _MACHINERY = (f"{torch.__path__[0]}/", f"{onnxruntime.__path__[0]}/", f"{_BRIDGE}/", "<")
 
 
@@ -90,8 +93,8 @@ class Counting(TorchDispatchMode):
     def _caller(self, operator: str) -> InPyTorch:
         frame: FrameType | None = sys._getframe()
         while frame and frame.f_code is not _count_first_run.__code__:
-            if frame.f_code.co_filename == _KERNELS:
-                return place(ROUTED, operator)
+            if reason := _ROUTES.get(frame.f_code.co_filename):
+                return place(reason, operator)
             if not frame.f_code.co_filename.startswith(_MACHINERY):
                 return place(self._reason, operator, file=frame.f_code.co_filename, line=frame.f_lineno)
             frame = frame.f_back

@@ -12,7 +12,7 @@ from workbench.engine.bridge.capture.counting import not_counting, place
 from workbench.engine.bridge.capture.narrowing import Narrowing
 from workbench.engine.bridge.capture.ops import Graph, Op, Value, Values, filled, found_in
 from workbench.engine.bridge.capture.planning import Part, plan
-from workbench.engine.bridge.capture.stretch import FOR_CHECKS, Stretch
+from workbench.engine.bridge.capture.stretch import FOR_CHECKS, NO_SHORTCUTS, Stretch
 from workbench.engine.bridge.capture.traceable import Layout
 from workbench.experiment.observations import InPyTorch
 
@@ -39,6 +39,8 @@ class Program:
         self._narrowing.stays |= rules.staying(graph)
         self._narrowing.cuts |= dict.fromkeys(rules.after_hooked_tensors(graph), "a hook needs the tensor before it")
         self._stretches: dict[Part, Stretch] = {}
+        self.without_shortcuts: dict[Part, str] = {}
+        """The stretches that work only without them, each with the fault."""
         self._places: dict[Op, InPyTorch] = {}
         self._steps: list[Op | Part] = []
         self._plan(0, graph.ops)
@@ -75,12 +77,17 @@ class Program:
             if part not in self._stretches:
                 parts = sum(isinstance(step, Part) for step in self._steps)
                 alone = parts == 1 and not self._ended_by and not call.runs
-                stretch = self._sessions.open(self._layout(part), values, self._written, call.in_training, alone)
-                self._stretches[part] = stretch
+                self._stretches[part] = self._sessions.open(
+                    self._layout(part), values, self._written, call.in_training, alone, part in self.without_shortcuts
+                )
             call.runs.append((self._stretches[part], self._stretches[part].run(values)))
         except FaultError as fault:
             self._stretches.pop(part, None)
-            switches = {**self._sessions.switches, **FOR_CHECKS}
+            if fault.had_shortcuts:
+                self.without_shortcuts[part] = str(fault)
+                return False
+            self.without_shortcuts.pop(part, None)
+            switches = {**self._sessions.switches, **FOR_CHECKS, **NO_SHORTCUTS}
             if self._sessions.is_full():
                 self._narrowing.stays |= dict.fromkeys(part.ops, str(fault))
             else:

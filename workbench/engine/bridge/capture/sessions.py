@@ -10,7 +10,7 @@ from typing import Any
 from workbench.engine.bridge.capture import merging
 from workbench.engine.bridge.capture.checking import FaultError
 from workbench.engine.bridge.capture.ops import Values
-from workbench.engine.bridge.capture.stretch import Stretch
+from workbench.engine.bridge.capture.stretch import NO_SHORTCUTS, Stretch
 from workbench.engine.bridge.capture.traceable import Layout
 from workbench.experiment.observations import STAGES, Stage
 
@@ -30,11 +30,16 @@ class Sessions:
     def checks_made(self) -> int:
         return sum(len(stretch.checked_ns) for stretch in self._graphs)
 
-    def open(self, layout: Layout, values: Values, written: frozenset[object], training: bool, alone: bool) -> Stretch:
-        """Return a stretch that is built and checked. `alone` says that it is all of the model."""
+    def open(
+        self, layout: Layout, values: Values, written: frozenset[object], training: bool, alone: bool, plain: bool
+    ) -> Stretch:
+        """Return a stretch that is built and checked. `alone` says that it is all of the model.
+
+        If a stretch fails with its shortcuts, it is built again `plain`, without them.
+        """
         if self.is_full():
             raise FaultError(f"the model already has {MOST_SESSIONS} ORT graphs, which is the limit")
-        number, switches = next(self._numbers), dict(self.switches)
+        number, switches = next(self._numbers), {**self.switches, **(NO_SHORTCUTS if plain else {})}
         if not alone:  # The threads of one session would spin on the cores that the next one needs.
             switches["allow_spinning"] = False
         if number:

@@ -40,9 +40,9 @@ class Share:
             place.model_copy(update={"share": flops / (whole or 1)}) for place, flops in self._in_pytorch.most_common()
         ]
         # What a switch hands to PyTorch on purpose is no sign that ORT could not run the model.
-        unasked = [place for place in places if place.reason != ROUTED]
+        unasked = [place for place in places if place.reason not in ROUTED]
         reason = None
-        if share + sum(place.share for place in places if place.reason == ROUTED) < FELL_BACK_BELOW:
+        if share + sum(place.share for place in places if place.reason in ROUTED) < FELL_BACK_BELOW:
             reason = f"ORT ran {int(share * 100)}% of the arithmetic." + "".join(map(_largest, unasked[:1]))
         return {"ort_share": share, "in_pytorch": tuple(places[:MOST_PLACES]), "fallback_reason": reason}
 

@@ -20,7 +20,10 @@ from workbench.engine.bridge.capture.ops import Value, Values
 from workbench.engine.bridge.capture.traceable import Layout, Traceable
 from workbench.engine.bridge.context import Setup
 from workbench.engine.bridge.cuda import provider
+from workbench.engine.bridge.shortcuts.needs import Plan
+from workbench.engine.bridge.shortcuts.packed import Packed
 from workbench.errors import InputError
+from workbench.experiment.switches.recipes import SHORTCUTS
 
 Shapes = tuple[torch.Size | int, ...]
 """For each argument of a stretch: its shape, or the number that it is."""
@@ -32,6 +35,7 @@ FOR_CHECKS = dict.fromkeys(_STATEFUL, False) | {
     **dict.fromkeys(("print_input_density", "print_memory_stat_by_step"), False),
     "log_level": "FATAL",
 }
+NO_SHORTCUTS = dict.fromkeys(SHORTCUTS, False)
 _OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|bad_alloc|can't allocate memory", re.IGNORECASE)
 
 
@@ -70,6 +74,9 @@ class Stretch:
         """`written` holds the storages that any operator of the whole graph changes in place."""
         self.layout, self._switches, self._paths = layout, switches, (graph_dir, profile_prefix)
         part = layout.part
+        on_cpu = layout.device.type == "cpu"
+        wanted = in_training and on_cpu and any(switches[name] for name in SHORTCUTS)
+        self.plan = (wanted and Plan(part, switches, layout.input_symbols())) or None
         self._drops = any(map(rules.drops, part.ops))
         self._differentiable = any(value.requires_grad for value in part.outputs)
         # ORT's graphs for evaluation leave out dropout and the running statistics.
@@ -100,7 +107,7 @@ class Stretch:
         assert self._session is not None
         if self._differentiable:  # backward may read an input whose copy ORT has optimised away
             arguments |= {name: arguments[name].clone() for name in self._overwritten}
-        with _faults():
+        with self._faults():
             outputs = self._session(**arguments)
         taken = {tensor.data_ptr() for tensor in (*arguments.values(), *map(values.get, self.layout.weights))}  # type: ignore[union-attr]
         with torch.set_grad_enabled(self._differentiable):
@@ -118,7 +125,7 @@ class Stretch:
         """Raise `FaultError` unless ORT builds and runs the stretch, with PyTorch's results and gradients."""
         began, is_first, device = time.time_ns(), self._session is None, self.layout.device
         arguments, weights = self.layout.arguments(values), {value: values[value] for value in self.layout.weights}
-        with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad(), _faults():
+        with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad(), self._faults():
             expected = self._in_pytorch(arguments, weights)
             session = self._session or self._build(weights, self._switches, True, *self._paths)
             has_hooks = any(weight._backward_hooks for weight in weights.values())
@@ -153,7 +160,8 @@ class Stretch:
     def _build(
         self, weights: Mapping[Value, Tensor], switches: Mapping[str, Any], dropout: bool, *paths: Any
     ) -> _Session:
-        module = Traceable(self.layout, weights, dropout=dropout, every_loss=switches["loss_as_submodule"])
+        kind = partial(Packed, self.plan) if self.plan else Traceable
+        module = kind(self.layout, weights, dropout=dropout, every_loss=switches["loss_as_submodule"])
         return _Session(module, self.layout, switches, self._trains, *paths)
 
     def _in_pytorch(self, arguments: dict[str, Tensor], weights: Mapping[Value, Tensor], nudge: float = 0) -> Outcome:
@@ -163,6 +171,15 @@ class Stretch:
         if not torch.equal(state, _random_state(self.layout.device)):
             raise FaultError("it draws random numbers")
         return outcome
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            with _faults():
+                yield
+        except FaultError as fault:
+            fault.had_shortcuts = self.plan is not None
+            raise
 
     def flops(self, shapes: Shapes) -> int:
         """Return the arithmetic of a forward pass on arguments of these shapes, without doing it."""

@@ -70,6 +70,10 @@ class Layout:
         formulas = [*self.dimensions, *(item.formula for item in self.passed.values() if isinstance(item, Size))]
         return {symbol for formula in formulas for symbol in formula.free_symbols}
 
+    def input_symbols(self) -> set[sympy.Symbol]:
+        """Return the dynamic sizes that can be read before the first operator."""
+        return {size for size, (value, _) in self.dimensions.items() if size.is_Symbol and value in self.part.inputs}
+
     def shapes(self, values: Values) -> tuple[Any, ...]:
         """Return all that `blank_arguments` needs to know of a call."""
         return tuple(
@@ -124,7 +128,7 @@ class Traceable(nn.Module):
     ) -> None:
         """With `every_loss`, ORT may skip ignored labels even where the model has no submodule for its loss."""
         super().__init__()
-        self._layout, self._dropout = layout, dropout
+        self._layout, self.drops = layout, dropout
         self.register_buffer("_device", torch.empty(0, device=layout.device), persistent=False)
         for value, name in layout.weights.items():
             *path, last = name.split(".")
@@ -132,59 +136,66 @@ class Traceable(nn.Module):
             for step in path:
                 owner = owner._modules.setdefault(step, nn.Module())
             owner._parameters[last] = weights[value]
-        self._stand_ins = nn.ModuleDict()
+        self._stand_ins, self._stand_in_keys = nn.ModuleDict(), dict[Op, str]()
         for index, op in enumerate(layout.part.ops):
             if stand_in := _stand_in(op, every_loss):
-                self._stand_ins[str(index)] = stand_in
+                self._stand_ins[str(index)], self._stand_in_keys[op] = stand_in, str(index)
 
     def __deepcopy__(self, memo: object) -> "Traceable":
         """ORT copies a module, weights and all, in case its trial run changes it. None changes this one."""
         return self
 
     def forward(self, **passed: Tensor) -> tuple[Tensor, ...]:
-        layout = self._layout
-        values: Values = {value: self.get_parameter(name) for value, name in layout.weights.items()}
-        values |= {item: passed[name] for name, item in layout.passed.items()}
+        layout, values, kept = self._layout, self.start(passed), self.kept()
         last_use = {value: op for op in layout.part.ops for value in op.inputs}
-        kept = {*layout.part.outputs, *(value for value, _ in layout.dimensions.values())}
-        for index, op in enumerate(layout.part.ops):
-            with _scope(layout.modules.get(op.module, op.module)), op.autocasting():
-                args, kwargs = map_aggregate((op.args, op.kwargs), partial(self._fill, op, values))
-                if not self._dropout and rules.drops(op):
-                    args, kwargs = rules.without_dropout(op, args, kwargs)
-                if str(index) in self._stand_ins:
-                    named = map_aggregate(rules.named_arguments(op), partial(self._fill, op, values))
-                    rest = {name: value for name, value in named.items() if name != "input"}
-                    result = self._stand_ins[str(index)](named["input"], **rest)
-                elif op.name == "_get_data_attr":
-                    result = args[0].detach()
-                else:
-                    result = op.function(*args, **kwargs)
-            op.store(result, values)
+        for op in layout.part.ops:
+            with scope(layout.modules.get(op.module, op.module)), op.autocasting():
+                op.store(self.run(op, values), values)
             for value in op.inputs:
                 if last_use[value] is op and value not in kept:
                     del values[value]
         return tuple(values[value] for value in layout.part.outputs)
 
-    def _fill(self, op: Op, values: Values, item: Any) -> Any:
+    def start(self, passed: Mapping[str, Tensor]) -> Values:
+        values: Values = {value: self.get_parameter(name) for value, name in self._layout.weights.items()}
+        return values | {item: passed[name] for name, item in self._layout.passed.items()}
+
+    def kept(self) -> set[Value]:
+        """The outputs, and the tensors from which sizes are read."""
+        return {*self._layout.part.outputs, *(value for value, _ in self._layout.dimensions.values())}
+
+    def run(self, op: Op, values: Values) -> Any:
+        fill = partial(self.fill, op, values)
+        if op in self._stand_in_keys:
+            named = map_aggregate(rules.named_arguments(op), fill)
+            rest = {name: value for name, value in named.items() if name != "input"}
+            return self._stand_ins[self._stand_in_keys[op]](named["input"], **rest)
+        return self.call(op, *map_aggregate((op.args, op.kwargs), fill))
+
+    def call(self, op: Op, args: Any, kwargs: Any) -> Any:
+        if not self.drops and rules.drops(op):
+            args, kwargs = rules.without_dropout(op, args, kwargs)
+        return args[0].detach() if op.name == "_get_data_attr" else op.function(*args, **kwargs)
+
+    def fill(self, op: Op, values: Values, item: Any) -> Any:
         if isinstance(item, Size):
             if item in values:
                 return values[item] if torch.jit.is_tracing() else int(values[item])
-            return self._size(item.formula, values)
+            return self.size(item.formula, values)
         if not isinstance(item, Value):
             return item
         if item.kind == "float":
             return values[item].to(op.results[0].dtype)
         return values[item].detach() if item.requires_grad and not op.grad_enabled else values[item]
 
-    def _size(self, formula: sympy.Expr, values: Values) -> Any:
+    def size(self, formula: sympy.Expr, values: Values) -> Any:
         """A size that is read from a tensor is part of the trace. A Python number would be frozen."""
         if formula.is_Integer:
             return int(formula)
         value, index = self._layout.dimensions.get(formula, (None, 0))
         if value in values:
             return values[value].size(index)
-        first, *rest = (self._size(part, values) for part in formula.args)
+        first, *rest = (self.size(part, values) for part in formula.args)
         return sum(rest, first) if formula.is_Add else math.prod(rest, start=first)
 
 
@@ -201,7 +212,7 @@ def _stand_in(op: Op, every_loss: bool) -> nn.Module | None:
 
 
 @contextmanager
-def _scope(module: str) -> Iterator[None]:
+def scope(module: str) -> Iterator[None]:
     """Name the traced nodes as if that module had been called."""
     state = torch._C._get_tracing_state()
     steps = module.split(".") if state and module else []

@@ -131,7 +131,7 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 
 
 def _note_symbolic(setup: Setup, function: Any) -> None:
-    if setup.training and not function.__module__.startswith("onnxruntime."):
+    if setup.training and not function.__module__.startswith(("onnxruntime.", "workbench.")):
         text = f"{function.__name__} has a `symbolic`, so ORT differentiates that and never runs its backward"
         add_note(setup, note_at_definition("other", text, function.symbolic))
 

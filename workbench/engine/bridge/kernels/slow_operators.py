@@ -29,11 +29,12 @@ def route_slow_operators(model: onnx.ModelProto, setup: Setup) -> None:
     if setup.switches["enable_cpu_mem_arena"]:
         arena.recycle_for(setup.module)
     edit = Editor(model)
-    for node in edit.each(*routes):
+    for node in edit.each("ATen", *routes):
+        route = routes.get(attributes(node)["operator"] if node.op_type == "ATen" else node.op_type)
         # A gradient node's first input often has no declared type, but a value from forward has.
         known = [edit.types[name] for name in (*node.input[:2], *node.output[:1]) if edit.types.get(name)]
-        if FLOAT in known and set(known) <= {FLOAT, TensorProto.BOOL, TensorProto.INT64}:
-            routes[node.op_type](edit, node)
+        if route and FLOAT in known and set(known) <= {FLOAT, TensorProto.BOOL, TensorProto.INT64}:
+            route(edit, node)
     _skip_mask_casts(model.graph)
 
 
@@ -105,9 +106,27 @@ def _convolution(edit: Editor, node: NodeProto) -> None:
 
 
 def _max_pool(edit: Editor, node: NodeProto) -> None:
-    if attributes(node)["operator"] == "max_pool2d_with_indices":
-        result, indices = _padded(node.output, 2)
-        edit.call(torch_versions.max_pool, node.input, [(result, FLOAT), (indices, TensorProto.INT64)])
+    result, indices = _padded(node.output, 2)
+    edit.call(torch_versions.max_pool, node.input, [(result, FLOAT), (indices, TensorProto.INT64)])
+
+
+def _gather_backward(edit: Editor, node: NodeProto) -> None:
+    if attributes(node).get("axis", 0) == 0:
+        edit.call(torch_versions.gather_backward, node.input, _floats(node))
+
+
+def _embedding_backward(edit: Editor, node: NodeProto) -> None:
+    gradient, ids, count, padding, *flags = node.input
+    if len(flags) == 2 and all(edit.value_of(flag) == 0 for flag in flags):
+        edit.call(torch_versions.embedding_backward, [count, padding, gradient, ids], _floats(node))
+
+
+def _bias_backward(edit: Editor, node: NodeProto) -> None:
+    """ORT adds up the rows of a matrix one column at a time."""
+    axes = edit.value_of(node.input[1]) if len(node.input) == 2 else None
+    if axes is not None and axes.size and axes.min() == 0:
+        keep = bool(attributes(node).get("keepdims", 1))
+        edit.call(torch_versions.sum_over, [node.input[1], keep, node.input[0]], _floats(node))
 
 
 def _skip_mask_casts(graph: onnx.GraphProto) -> None:
@@ -145,5 +164,7 @@ GROUPS: dict[str, dict[str, Callable[[Editor, NodeProto], None]]] = {
         "LayerNormalizationGrad": partial(_norm_backward, torch_versions.layer_norm_backward, 3),
         "SimplifiedLayerNormalizationGrad": partial(_norm_backward, torch_versions.rms_norm_backward, 2),
     },
-    "convolution": {"Conv": _convolution, "ConvGrad": _convolution, "ATen": _max_pool},
+    "convolution": {"Conv": _convolution, "ConvGrad": _convolution, "max_pool2d_with_indices": _max_pool},
+    "embedding": {"GatherGrad": _gather_backward, "embedding_backward": _embedding_backward},
+    "bias": {"ReduceSum": _bias_backward},
 }

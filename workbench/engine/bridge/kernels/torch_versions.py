@@ -1,15 +1,16 @@
 """PyTorch's versions of ORT's slow CPU kernels. Each takes the inputs of the node that it replaces."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.engine.bridge.kernels import arena
+from workbench.engine.bridge.kernels import arena, draws
 from workbench.engine.bridge.kernels.aten import kernel
-from workbench.engine.bridge.kernels.threads import alone_if_small
+from workbench.engine.bridge.kernels.threads import alone_if_small, in_parallel
 
 _aten = torch.ops.aten
-_DRAWS = 1 << 16
 _MEAN = 1
 
 
@@ -56,17 +57,12 @@ def cross_entropy_backward(
 
 
 @kernel
-@alone_if_small
 def dropout(ratio: float, training: bool, x: Tensor) -> object:
-    """Drawing is what costs, so each 64 bits from PyTorch's generator decide four elements."""
     if not training or ratio == 0:
         return x.clone(), torch.ones_like(x, dtype=torch.uint8)
-    bits = arena.empty((x.numel() + 3) // 4, torch.int64).random_(-(2**63), None)
-    threshold = min(round(ratio * _DRAWS), _DRAWS - 1) - _DRAWS // 2
-    # numpy compares several times faster than PyTorch, whose bool results are not vectorised.
-    kept = arena.like(x, torch.uint8)
-    np.greater_equal(bits.view(torch.int16).numpy()[: x.numel()], threshold, out=kept.view(-1).view(torch.bool).numpy())
-    return dropout_backward(ratio, training, x, kept), kept
+    result, kept = arena.like(x), arena.like(x, torch.uint8)
+    draws.drop(draws.generator(), ratio, x, result, kept)
+    return result, kept
 
 
 @kernel
@@ -94,6 +90,31 @@ def rms_norm_backward(gradient: Tensor, x: Tensor, weight: Tensor, inverse_rms: 
 
 
 @kernel
+@alone_if_small
+def gather_backward(shape: list[int], positions: Tensor, gradient: Tensor) -> Tensor:
+    result = arena.empty(math.prod(shape), gradient.dtype).view(shape).zero_()
+    rows, gradient = positions.flatten().long() % shape[0], gradient.reshape(-1, *shape[1:])
+    is_rising = (np.diff(rows.numpy()) > 0).all()
+    return result.index_copy_(0, rows, gradient) if is_rising else result.index_add_(0, rows, gradient)
+
+
+@kernel
+def embedding_backward(count: Tensor, padding: Tensor, gradient: Tensor, ids: Tensor) -> Tensor:
+    """PyTorch's own spends most of its time on the page faults of a fresh result."""
+    result = gather_backward([int(count), gradient.shape[-1]], ids, gradient)
+    if int(padding) >= 0:
+        result[int(padding)] = 0
+    return result
+
+
+@kernel
+@alone_if_small
+def sum_over(axes: list[int], keep: bool, x: Tensor) -> Tensor:
+    return x.sum(axes, bool(keep))
+
+
+@kernel
+@in_parallel
 def convolution(
     stride: list[int],
     padding: list[int],
@@ -107,6 +128,7 @@ def convolution(
 
 
 @kernel
+@in_parallel
 def convolution_backward(
     stride: list[int],
     padding: list[int],
@@ -125,6 +147,7 @@ def convolution_backward(
 
 
 @kernel
+@in_parallel
 def max_pool(
     x: Tensor, size: list[int], stride: list[int], padding: list[int], dilation: list[int], ceil: bool
 ) -> object:

@@ -1,6 +1,7 @@
 """Replaces nodes of an ONNX graph by others, under names that are the same in every process."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,17 @@ class Editor:
             del self.graph.node[index]
             for node in reversed(added):
                 self.graph.node.insert(index, node)
+
+    def value_of(self, name: str) -> np.ndarray | None:
+        """Return the value of a constant, or None for anything else."""
+        tensor = self._constants.get(name)
+        return None if tensor is None else numpy_helper.to_array(tensor)
+
+    @cached_property
+    def _constants(self) -> dict[str, TensorProto]:
+        found = {node.output[0]: node.attribute[0].t for node in self.graph.node if node.op_type == "Constant"}
+        found |= {tensor.name: tensor for tensor in self.graph.initializer}
+        return {name: tensor for name, tensor in found.items() if tensor.data_type}
 
     def op(self, operator: str, /, *inputs: str, out: str | Sequence[str] = "", **attributes: Any) -> str:
         """Add a node, and return its first output."""
