@@ -170,12 +170,13 @@ class _Configured:
         saved_graphs.collect(self.setup)
         if self._device.type == "cuda":
             torch.cuda.empty_cache()  # before long-lived tensors settle in the blocks that the trace has left
+        graph = self._onnx_models.optimized_model.graph
         for name in ("run_forward", "run_backward") if self.setup.training else ("run_forward",):
             run = getattr(self._execution_agent, name)
             if self._device.type == "cuda":
                 setattr(self._execution_agent, name, provider.on_default_stream(run, self._device))
-            elif not self.setup.switches["allow_spinning"]:
-                setattr(self._execution_agent, name, threads.after_dismissing(run))
+            elif not self.setup.switches["allow_spinning"] and threads.has_work_for_ort(graph):
+                setattr(self._execution_agent, name, threads.taking_turns(run))
         exported = self._graph_transition_manager._post_export_processed_model_info._post_export_processed_model
         drops = randomness.has_dropout(exported)
         self.may_draw = drops or any(node.op_type in ("ATen", "PythonOp") for node in exported.graph.node)

@@ -10,6 +10,7 @@ from workbench.errors import PATH_ERRORS, InputError, cause_of
 from workbench.experiment.base import Value
 from workbench.experiment.switches.availability import unavailable_reason
 from workbench.experiment.switches.plans import ort_plan
+from workbench.experiment.switches.recipes import SHORTCUTS
 from workbench.experiment.switches.table import SWITCHES, find_switch
 
 MAX_CONFIG_BYTES = 1_000_000
@@ -25,6 +26,8 @@ def check_switches(switches: Mapping[str, object], device: str | None = None) ->
         if device is not None or SWITCHES[name].needs != "triton":
             check_available(name, device)
     _check_together({name: switch.default for name, switch in SWITCHES.items()} | checked)
+    if checked.get("capture") == "trace" and (name := next(filter(checked.get, SHORTCUTS), None)):
+        raise InputError(f"{name} rewrites the graph of capture=guarded, so it cannot go with capture=trace.")
     if device is not None:
         _check_files(checked)
     return checked

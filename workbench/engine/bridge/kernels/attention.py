@@ -14,12 +14,14 @@ from torch import Tensor
 
 from workbench.engine.bridge.kernels import arena, draws
 from workbench.engine.bridge.kernels.aten import kernel
-from workbench.engine.bridge.kernels.threads import in_parallel
+from workbench.engine.bridge.kernels.threads import using
 
 _fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 _fused_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
 _WEIGHTS_AT_ONCE = 1 << 18
 """About what stays in a core's cache."""
+_WEIGHTS_FOR_A_THREAD = 50_000
+_MINUS_INFINITY = np.float32("-inf").view(np.int32)
 
 
 class _Tokens(NamedTuple):
@@ -31,7 +33,11 @@ class _Tokens(NamedTuple):
 
     def of(self, tensor: Tensor) -> Tensor:
         """By sequence, head, token and feature."""
-        return tensor[self.rows].unflatten(0, (-1, len(self.positions))).transpose(1, 2)
+        _, heads, width = tensor.shape
+        token, length = heads * width, len(self.positions)
+        shape = self.sequences.stop - self.sequences.start, heads, length, width
+        start = int(tensor.storage_offset()) + self.rows.start * token
+        return tensor.as_strided(shape, (length * token, width, token, 1), start)
 
     @property
     def index(self) -> slice | np.ndarray:
@@ -60,7 +66,10 @@ class _Group(NamedTuple):
             visible = mask.numpy()[self.mask_index(mask)]  # type: ignore[index]
             if mask.is_floating_point():
                 return torch.from_numpy(np.ascontiguousarray(visible))
-        return None if visible.all() else torch.from_numpy(np.where(visible, np.float32(0), np.float32("-inf")))
+        if visible.all():
+            return None
+        # The bits of 0.0 and of -inf, which is several times quicker than np.where.
+        return torch.from_numpy(np.multiply(visible == 0, _MINUS_INFINITY, dtype=np.int32).view(np.float32))
 
     def fused_mask(self, mask: Tensor | None, causal: bool) -> tuple[Tensor | None, bool]:
         """The fused kernel skips half of its work if it is told that the mask is a triangle."""
@@ -97,6 +106,13 @@ def _alike(queries: np.ndarray, keys: np.ndarray, heads: int) -> Iterator[tuple[
             yield slice(start, min(start + step, end)), own, seen
 
 
+def _each(groups: list[_Group], heads: int) -> Iterator[_Group]:
+    """Yield the groups, while PyTorch has as many threads as the largest can keep busy."""
+    sizes = [heads * (group.queries.rows.stop - group.queries.rows.start) * len(group.keys.positions) for group in groups]
+    with using(max(sizes, default=0) // _WEIGHTS_FOR_A_THREAD):
+        yield from groups
+
+
 def _copies(trains_mask: bool, ratio: float) -> int:
     return 2 if ratio else int(trains_mask)
 
@@ -112,7 +128,6 @@ def _with_four_axes(mask: Tensor | None) -> Tensor | None:
 
 
 @kernel
-@in_parallel
 def attention(
     trains_mask: bool,
     causal: bool,
@@ -130,7 +145,7 @@ def attention(
     groups = _groups(query_flags, key_flags, heads, copies)
     result, saved = arena.like(query).zero_(), arena.empty(groups[-1].saved.stop if groups else 1, query.dtype)
     generator = draws.generator() if ratio else None
-    for group in groups:
+    for group in _each(groups, heads):
         q, k, v = group.queries.of(query), group.keys.of(key), group.keys.of(value)
         if not copies:
             bias, is_triangle = group.fused_mask(mask, causal)
@@ -152,7 +167,6 @@ def attention(
 
 
 @kernel
-@in_parallel
 def attention_backward(
     gradient: Tensor,
     result: Tensor,
@@ -172,7 +186,7 @@ def attention_backward(
     heads, copies = query.shape[1], _copies(trains_mask, ratio)
     found = [arena.like(tensor).zero_() for tensor in (query, key, value, mask)[: 3 + trains_mask]]  # type: ignore[arg-type]
     mask = _with_four_axes(mask)
-    for group in _groups(query_flags, key_flags, heads, copies):
+    for group in _each(_groups(query_flags, key_flags, heads, copies), heads):
         queries, keys = group.queries, group.keys
         q, k, v, own, output = queries.of(query), keys.of(key), keys.of(value), queries.of(gradient), queries.of(result)
         if not copies:

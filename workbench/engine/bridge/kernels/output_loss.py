@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
+from workbench.engine.bridge.capture.counting import not_counting
 from workbench.engine.bridge.kernels import arena
 from workbench.engine.bridge.kernels.aten import kernel
-from workbench.engine.bridge.kernels.threads import in_parallel
+from workbench.engine.bridge.kernels.threads import using
 
 _LOGITS_AT_ONCE = 1 << 21
 _FEWEST_ROWS = 256
@@ -13,7 +14,7 @@ _FEWEST_ROWS = 256
 
 
 @kernel
-@in_parallel
+@using()
 def output_loss(
     wanted: list[int], ignored: int, mean: bool, labels: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None = None
 ) -> tuple[Tensor, ...]:
@@ -42,11 +43,12 @@ def output_loss(
         # The logits' gradient is this times `factor`, which is cheaper to apply on the narrow side of each product.
         logits.scatter_add_(1, targets, -total)
         factor = share / total
-        if 0 in gradients:
-            torch.mm(logits, weight, out=gradients[0][rows]).mul_(factor)
-        if 1 in gradients:
-            gradients[1].addmm_(logits.T, features * factor, beta=int(start > 0))
-        if 2 in gradients:
-            gradients[2][None].addmm_(factor.T, logits, beta=int(start > 0))
+        with not_counting():  # `ort_share` is of forward's arithmetic
+            if 0 in gradients:
+                torch.mm(logits, weight, out=gradients[0][rows]).mul_(factor)
+            if 1 in gradients:
+                gradients[1].addmm_(logits.T, features * factor, beta=int(start > 0))
+            if 2 in gradients:
+                gradients[2][None].addmm_(factor.T, logits, beta=int(start > 0))
     loss = losses.sum() if count or not mean else x.new_full((), torch.nan)
     return loss, *(gradients[index] for index in wanted)

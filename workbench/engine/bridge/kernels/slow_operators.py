@@ -15,6 +15,8 @@ from workbench.engine.bridge.mends.editing import Editor, attributes
 from workbench.engine.bridge.mends.graph import on_cpu
 
 FLOAT = TensorProto.FLOAT
+_FEW_CLASSES = 32
+"""With so few, the call into PyTorch takes longer than ORT's own kernel."""
 _REDUCTIONS = ("none", "mean", "sum")
 
 
@@ -67,7 +69,8 @@ def _silu_backward(edit: Editor, node: NodeProto) -> None:
 def _cross_entropy(edit: Editor, node: NodeProto) -> None:
     forward = not node.op_type.endswith("Grad")
     *tensors, ignored = _padded(node.input, 4 if forward else 5)
-    if ignored and len(node.input) <= 5:
+    classes = edit.shapes.get(node.input[0 if forward else 1], ())[1:2]
+    if ignored and len(node.input) <= 5 and not any(isinstance(size, int) and size <= _FEW_CLASSES for size in classes):
         reduction = _REDUCTIONS.index(attributes(node).get("reduction", "mean"))
         kernel = torch_versions.cross_entropy if forward else torch_versions.cross_entropy_backward
         edit.call(kernel, [reduction, ignored, *tensors], _floats(node, 2 if forward else 1))
@@ -122,9 +125,9 @@ def _embedding_backward(edit: Editor, node: NodeProto) -> None:
 
 
 def _bias_backward(edit: Editor, node: NodeProto) -> None:
-    """ORT adds up the rows of a matrix one column at a time."""
+    """Only over the tokens of a batch. A sum over its samples alone is too small to pay for the call."""
     axes = edit.value_of(node.input[1]) if len(node.input) == 2 else None
-    if axes is not None and axes.size and axes.min() == 0:
+    if axes is not None and axes.size > 1 and axes.min() == 0:
         keep = bool(attributes(node).get("keepdims", 1))
         edit.call(torch_versions.sum_over, [node.input[1], keep, node.input[0]], _floats(node))
 

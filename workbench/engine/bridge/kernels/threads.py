@@ -1,18 +1,27 @@
-"""Keeps PyTorch's threads off the cores while ORT's need them.
+"""Shares the cores between ORT's threads and PyTorch's.
 
-After any parallel work, OpenMP's threads spin for milliseconds. So a short kernel does without them, and after any
-other they are dismissed. OpenMP starts new ones when PyTorch next wants them.
+After any parallel work, OpenMP's threads spin for milliseconds, on the cores that ORT needs for its next nodes. So a
+short kernel does without them. Where ORT's own threads do not spin, PyTorch's are also dismissed whenever ORT takes
+over; OpenMP starts new ones when it next wants them.
 """
 
 import ctypes
-from collections.abc import Callable
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any, TypeVar
 
+import onnx
 import torch
 
-_ELEMENTS_PER_THREAD = 100_000
-"""An elementwise kernel takes about as long over these as a thread takes to start and end."""
+from workbench.engine.bridge.mends.editing import attributes
+
+_WORTH_WAKING = 1 << 22
+"""The number of elements from which a kernel on one thread takes about as long as that spin."""
+_WORTH_A_THREAD = 400_000
+"""The same for the time that a thread takes to start and to end."""
 _SOFT_PAUSE = 1
 
 _openmp = ctypes.CDLL(torch._C.__file__)
@@ -23,43 +32,54 @@ _pause = getattr(_openmp, "omp_pause_resource_all", lambda kind: None)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def after_dismissing(run: _Function) -> _Function:
-    """For a run of ORT's, which follows the optimizer or other work of PyTorch's."""
+class _Run(threading.local):
+    takes_turns = False
+
+
+_run = _Run()
+
+
+def has_work_for_ort(graph: onnx.GraphProto) -> bool:
+    """Not so in a convolutional network whose convolutions PyTorch runs. Its threads had better stay."""
+    kinds = Counter(attributes(node)["operator"] if node.op_type == "ATen" else node.op_type for node in graph.node)
+    return kinds["workbench::convolution"] <= sum(kinds[name] for name in ("Gemm", "MatMul", "FusedMatMul"))
+
+
+def taking_turns(run: _Function) -> _Function:
+    """Wrap a run of ORT's, which follows the optimizer or other work of PyTorch's."""
 
     @wraps(run)
     def dismiss_and_run(*args: Any) -> Any:
+        before, _run.takes_turns = _run.takes_turns, True
         _pause(_SOFT_PAUSE)
-        return run(*args)
+        try:
+            return run(*args)
+        finally:
+            _run.takes_turns = before
 
     return dismiss_and_run  # type: ignore[return-value]
 
 
-def in_parallel(function: _Function) -> _Function:
-    """For a kernel whose arithmetic is far more than its tensors' size."""
-
-    @wraps(function)
-    def run(*args: Any) -> Any:
-        try:
-            return function(*args)
-        finally:
+@contextmanager
+def using(count: int | None = None) -> Iterator[None]:
+    """Give a block so many of PyTorch's threads at most."""
+    threads = torch.get_num_threads()
+    _set_threads(used := max(1, min(threads, threads if count is None else count)))
+    try:
+        yield
+    finally:
+        _set_threads(threads)
+        if used > 1 and _run.takes_turns:
             _pause(_SOFT_PAUSE)
-
-    return run  # type: ignore[return-value]
 
 
 def alone_if_small(function: _Function) -> _Function:
-    """Give `function` only as many threads as its largest tensor pays for."""
+    """Give an elementwise kernel only the threads that its largest tensor pays for."""
 
     @wraps(function)
     def run(*args: Any) -> Any:
-        threads = torch.get_num_threads()
         size = max(item.numel() for item in args if isinstance(item, torch.Tensor))
-        _set_threads(used := max(1, min(threads, size // _ELEMENTS_PER_THREAD)))
-        try:
+        with using(None if size >= _WORTH_WAKING else size // _WORTH_A_THREAD * _run.takes_turns):
             return function(*args)
-        finally:
-            _set_threads(threads)
-            if used > 1:
-                _pause(_SOFT_PAUSE)
 
     return run  # type: ignore[return-value]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from workbench.engine.bridge.kernels import arena, draws
 from workbench.engine.bridge.kernels.aten import kernel
-from workbench.engine.bridge.kernels.threads import alone_if_small, in_parallel
+from workbench.engine.bridge.kernels.threads import alone_if_small, using
 
 _aten = torch.ops.aten
 _MEAN = 1
@@ -114,7 +114,7 @@ def sum_over(axes: list[int], keep: bool, x: Tensor) -> Tensor:
 
 
 @kernel
-@in_parallel
+@using()
 def convolution(
     stride: list[int],
     padding: list[int],
@@ -128,7 +128,7 @@ def convolution(
 
 
 @kernel
-@in_parallel
+@using()
 def convolution_backward(
     stride: list[int],
     padding: list[int],
@@ -147,7 +147,7 @@ def convolution_backward(
 
 
 @kernel
-@in_parallel
+@using()
 def max_pool(
     x: Tensor, size: list[int], stride: list[int], padding: list[int], dilation: list[int], ceil: bool
 ) -> object:

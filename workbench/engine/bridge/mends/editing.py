@@ -9,6 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from workbench.engine.bridge.kernels import aten
+from workbench.engine.bridge.mends.graph import Shape, declared_shapes
 from workbench.experiment.observations import Mend
 
 ATEN_DOMAIN = "org.pytorch.aten"
@@ -54,6 +55,10 @@ class Editor:
         """Return the value of a constant, or None for anything else."""
         tensor = self._constants.get(name)
         return None if tensor is None else numpy_helper.to_array(tensor)
+
+    @cached_property
+    def shapes(self) -> dict[str, Shape]:
+        return declared_shapes(self.model)
 
     @cached_property
     def _constants(self) -> dict[str, TensorProto]:
