@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 Batch = Callable[[int, int], dict[str, Any]]
-VOCABULARY, CLASSES = 64, 5
+VOCABULARY, CLASSES = 512, 5
 _STACK = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 _TEXT = _STACK | {"vocab_size": VOCABULARY, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 _DECODER = _TEXT | {"num_key_value_heads": 1, "head_dim": 8}

@@ -1,6 +1,6 @@
-"""Trains tiny forms of other people's architectures under `recipe=safe`, on changing shapes, and compares with eager.
+"""Trains tiny forms of other people's architectures under a recipe, on changing shapes, and compares with eager.
 
-    python benchmarks/architectures.py RESULTS.jsonl [--only REGEX] [--retry]
+    python benchmarks/architectures.py RESULTS.jsonl [--recipe safe|fast] [--only REGEX] [--retry]
 
 Needs the extra `benchmark`. Results are appended as they come, so a run that was stopped goes on where it was.
 """
@@ -73,7 +73,7 @@ def worst_error(found: dict[str, Tensor], expected: dict[str, Tensor], weights: 
     return max(errors)
 
 
-def judge(name: str) -> dict[str, Any]:
+def judge(name: str, recipe: str) -> dict[str, Any]:
     """Both sides take each step from the same weights, which then move by eager's gradient.
 
     A step matches if it agrees with eager, or else with eager in float64: rounding alone can tip a ReLU.
@@ -81,7 +81,7 @@ def judge(name: str) -> dict[str, Any]:
     torch.manual_seed(0)
     model, make_batch = ARCHITECTURES[name]()
     eager = copy.deepcopy(prepared(model))
-    wrapped = bridge.wrap(model, {"recipe": "safe", "intra_op_num_threads": 1})
+    wrapped = bridge.wrap(model, {"recipe": recipe, "intra_op_num_threads": 1})
     errors, weights = [], set(dict(eager.named_parameters()))
     for seed, shape in enumerate(SHAPES):
         batch = make_batch(*shape)
@@ -101,18 +101,20 @@ def judge(name: str) -> dict[str, Any]:
         "outcome": "match" if error <= TOLERANCE else "mismatch",
         "detail": f"{error:.0e} in {tensor}",
         "ort_share": report.ort_share,
+        "skipped_share": report.skipped_share,
+        "shortcut_faults": report.shortcut_faults,
         "graphs": report.graph_count,
         "in_pytorch": list(dict.fromkeys(places)),
     }
 
 
-def run_apart(name: str) -> dict[str, Any]:
+def run_apart(name: str, recipe: str) -> dict[str, Any]:
     """Judge one architecture in a forked process."""
     reading, writing = os.pipe()
     if not (child := os.fork()):
         signal.alarm(SECONDS_A_MODEL)
         try:
-            result = judge(name)
+            result = judge(name, recipe)
         except Exception as error:
             result = {"outcome": "error", "detail": f"{type(error).__name__}: {str(error).strip()[-500:]}"}
         with open(writing, "w") as pipe:
@@ -159,6 +161,7 @@ def summarise(results: dict[str, dict[str, Any]]) -> bool:
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("results", type=Path)
+    parser.add_argument("--recipe", choices=("safe", "fast"), default="safe")
     parser.add_argument("--only", default="", help="a pattern for the names to run, such as ^timm/")
     parser.add_argument("--retry", action="store_true", help="redo those that did not match")
     options = parser.parse_args()
@@ -168,7 +171,7 @@ def main() -> bool:
     if names := [name for name in ARCHITECTURES if re.search(options.only, name) and name not in done]:
         warm_up(names)
     for name in names:
-        results[name] = {"name": name} | run_apart(name)
+        results[name] = {"name": name} | run_apart(name, options.recipe)
         with options.results.open("a") as file:
             print(json.dumps(results[name]), file=file)
         print(name, results[name]["outcome"], results[name]["detail"], flush=True)

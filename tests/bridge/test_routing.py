@@ -1,3 +1,4 @@
+import psutil
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,7 @@ from workbench.experiment.switches import SWITCHES
 
 ALL = SWITCHES["torch_kernels"].choices
 BATCHES = [(randn(3, 4, 6),), (randn(1, 4, 6, seed=2),)]
-CLASS_WEIGHTS = torch.tensor([1.0, 2.0, 3.0, 4.0])
+CLASS_WEIGHTS = torch.arange(1.0, 41.0)
 
 
 def labels(h):
@@ -25,7 +26,7 @@ def tanh_gelu(h):
 
 
 def loss(**options):
-    return lambda h, w: F.cross_entropy(h * w, labels(h), **options)
+    return lambda h, w: F.cross_entropy((h * w).repeat(1, 10, 1), labels(h), **options)
 
 
 CASES = {
@@ -41,6 +42,9 @@ CASES = {
     "rms norm": ("layer_norm", "rms_norm_backward", (6,), rms_norm),
     "conv1d": ("convolution", "convolution_backward", (4, 2, 3), lambda h, w: F.conv1d(h, w, w[:, 0, 0], 2, 2, 2, 2)),
     "conv2d": ("convolution", "convolution", (2, 1, 3, 2), lambda h, w: F.conv2d(h[:, None], w, None, (2, 1), (1, 0))),
+    "bias": ("bias", "sum_over", (6,), lambda h, w: (h + w).sin()),
+    "gather": ("embedding", "gather_backward", (5, 6), lambda h, w: h * w[torch.tensor([3, 0, 3, -1])]),
+    "embedding": ("embedding", "embedding_backward", (4, 6), lambda h, w: F.embedding(labels(h)[:, :4], w, 2) * h),
     "max pool": ("convolution", "max_pool", (6,), lambda h, w: F.max_pool2d((h * w).relu().view(-1, 2, 2, 6), 3, 2, 1)),
 }
 
@@ -80,13 +84,18 @@ def test_dropout_drops_afresh_and_backward_uses_the_same_mask(ratio, tmp_path):
 
 
 def test_small_kernels_give_back_the_threads():
-    from workbench.engine.bridge.kernels.threads import alone_if_small
+    from workbench.engine.bridge.kernels.threads import alone_if_small, taking_turns
 
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     try:
         threads = alone_if_small(lambda x: torch.get_num_threads())
-        assert [threads(torch.empty(10)), threads(torch.empty(1 << 23)), torch.get_num_threads()] == [1, 2, 2]
+        assert [threads(torch.empty(size)) for size in (10, 1 << 20, 1 << 23)] == [1, 1, 2]
+        assert [taking_turns(threads)(torch.empty(size)) for size in (10, 1 << 20)] == [1, 2]
+        assert torch.get_num_threads() == 2
+        torch.ones(1 << 20).sin()
+        running = psutil.Process().num_threads()
+        assert taking_turns(psutil.Process().num_threads)() < running
     finally:
         torch.set_num_threads(before)
 
@@ -95,10 +104,10 @@ class MaskedModel(nn.Module):
     def __init__(self, dropout=0.0):
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(6, 8), nn.GELU(), nn.Dropout(dropout), nn.Linear(8, 6), nn.LayerNorm(6))
-        self.head, self.loss = nn.Linear(6, 9), nn.CrossEntropyLoss()
+        self.head, self.loss = nn.Linear(6, 40), nn.CrossEntropyLoss()
 
     def forward(self, x, labels):
-        return self.loss(self.head(self.layers(x)).view(-1, 9), labels.view(-1))
+        return self.loss(self.head(self.layers(x)).view(-1, 40), labels.view(-1))
 
 
 SPARSE = [(randn(2, 3, 6), torch.tensor([[1, -100, -100], [-100, 8, -100]]))]

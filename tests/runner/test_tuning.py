@@ -5,12 +5,13 @@ from workbench import InputError
 from workbench.inputs.preparing import build_experiment
 from workbench.results.store import Store
 from workbench.runner import Cancel, Watch
-from workbench.runner.tuning import parse_bytes, run_sweep, tuner
+from workbench.runner.tuning import moves, parse_bytes, run_sweep, tuner
 from workbench.ui.sweep import Sweep
 
 
-def with_moves(monkeypatch, *moves):
-    monkeypatch.setattr("workbench.runner.tuning.moves.moves", lambda *_: list(moves))
+def with_moves(monkeypatch, *tried, first=()):
+    monkeypatch.setattr("workbench.runner.tuning.moves.FIRST", list(first))
+    monkeypatch.setattr("workbench.runner.tuning.moves.moves", lambda *_: list(tried))
     monkeypatch.setattr("workbench.runner.tuning.tuning.DEFAULT_BUDGET_S", 0.05)
 
 
@@ -33,10 +34,10 @@ def test_a_search_skips_twins_and_finds_a_planted_winner(compare, monkeypatch):
     assert Store().ids() == [result.record.id]
 
 
-def test_the_search_starts_from_the_repair_where_stock_ort_does_not_match(compare, monkeypatch):
-    with_moves(monkeypatch)
+def test_the_search_starts_from_the_fast_recipe_which_also_repairs(compare, monkeypatch):
+    with_moves(monkeypatch, {"allow_spinning": False}, first=moves.FIRST)
     result = compare(":branches_on_third_batch", runner=tuner(), budget=300)
-    assert outcomes(result) == {"ort:recipe=safe": "measured"}
+    assert outcomes(result) == {"ort:recipe=fast": "measured"}
     assert [variant.parity.verdict for variant in result.variants] == ["match", "mismatch", "match"]
 
 
@@ -50,9 +51,16 @@ def test_a_candidate_that_trains_something_else_is_dropped(compare, monkeypatch)
 
 def test_the_budget_ends_the_search_and_a_cap_is_reported(compare):
     result = compare(":ordinary", runner=tuner("memory", "2MiB"), budget=0.05)
-    assert outcomes(result) == {"ort": "over_cap"}
+    assert outcomes(result) == {"ort:recipe=fast": "over_cap"}
     assert result.record.search.untried > 5
     assert "Nothing fits in 2.00 MiB" in said(result)
+
+
+def test_a_move_is_spelled_by_how_it_differs_from_the_recipe():
+    fast = {"recipe": "fast"}
+    assert moves.apply(fast, {"allow_spinning": True}, "cpu") == fast | {"allow_spinning": True}
+    assert moves.apply(fast, {"allow_spinning": True, "aten_sdpa_fallback": True}, "cuda") == fast
+    assert moves.apply({}, {"capture": "trace"}, "cpu") == {}
 
 
 def test_a_sweep_finds_the_largest_batch_that_fits():

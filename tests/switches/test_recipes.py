@@ -1,6 +1,9 @@
+import pytest
+
+from workbench import InputError
 from workbench.experiment.switches import export_env, export_json, export_wrap_call, resolve
 from workbench.experiment.switches.check import check_switches
-from workbench.experiment.switches.recipes import RECIPES
+from workbench.experiment.switches.recipes import RECIPES, SHORTCUTS, recipe_switches
 
 
 def test_a_recipe_sets_defaults_and_an_explicit_switch_wins():
@@ -21,4 +24,23 @@ def test_exports_name_what_a_recipe_sets_where_they_cannot_carry_it():
 
 
 def test_recipes_hold_valid_switches():
-    assert all(check_switches(switches) == switches for switches in RECIPES.values())
+    for switches in (recipe_switches(name, device) for name in RECIPES for device in (None, "cpu", "cuda:1")):
+        assert check_switches(switches) == switches
+
+
+def implied(switches, device):
+    return {name: item.value for name, item in resolve(switches, {}, device).items() if item.source == "implied"}
+
+
+def test_the_fast_recipe_is_the_safe_one_with_what_suits_the_device():
+    on_cpu, on_gpu = (implied({"recipe": "fast"}, device) for device in ("cpu", "cuda:0"))
+    assert RECIPES["safe"].items() <= on_cpu.items() & on_gpu.items()
+    assert on_cpu.keys() - on_gpu.keys() == {*SHORTCUTS, "torch_kernels", "allow_spinning"}
+    assert implied({"recipe": "fast", "chunked_loss": False}, "cpu").keys() == on_cpu.keys() - {"chunked_loss"}
+
+
+def test_shortcuts_go_with_a_guarded_capture():
+    assert implied({"chunked_loss": True}, "cpu") == {"capture": "guarded"}
+    assert not any(map(implied({"recipe": "fast", "capture": "trace"}, "cpu").get, SHORTCUTS))
+    with pytest.raises(InputError, match="fused_attention rewrites the graph of capture=guarded"):
+        check_switches({"capture": "trace", "fused_attention": True})

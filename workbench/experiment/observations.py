@@ -56,6 +56,10 @@ class OrtReport(Frozen):
     """Where and why the rest stayed in PyTorch, the largest part first."""
     graph_count: int = 1
     """How many ORT graphs those steps ran. Only `capture=guarded` makes more than one."""
+    skipped_share: float = 0.0
+    """The part of the first batch's forward arithmetic that was for unused tokens, and was left out."""
+    shortcut_faults: tuple[str, ...] = ()
+    """Why a graph runs without `skip_unused_tokens`, `fused_attention` and `chunked_loss`, each as a clause."""
     mends: tuple[Mend, ...] = ()
     trace_notes: tuple[TraceNote, ...] = ()
     session: dict[str, str] = {}

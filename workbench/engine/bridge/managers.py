@@ -23,7 +23,7 @@ from workbench.engine.bridge.capture import counting
 from workbench.engine.bridge.context import Setup, setting_up
 from workbench.engine.bridge.cuda import provider
 from workbench.engine.bridge.export import saved_graphs, static_shapes
-from workbench.engine.bridge.kernels import callbacks, threads
+from workbench.engine.bridge.kernels import callbacks, slow_operators, threads
 from workbench.engine.bridge.mends import hidden_broadcast, memory_pattern, memory_stats
 from workbench.engine.bridge.patching import ort_environment
 from workbench.experiment.switches import SWITCHES
@@ -175,7 +175,7 @@ class _Configured:
             run = getattr(self._execution_agent, name)
             if self._device.type == "cuda":
                 setattr(self._execution_agent, name, provider.on_default_stream(run, self._device))
-            elif not self.setup.switches["allow_spinning"] and threads.has_work_for_ort(graph):
+            elif not self.setup.switches["allow_spinning"] and slow_operators.has_work_for_ort(graph):
                 setattr(self._execution_agent, name, threads.taking_turns(run))
         exported = self._graph_transition_manager._post_export_processed_model_info._post_export_processed_model
         drops = randomness.has_dropout(exported)

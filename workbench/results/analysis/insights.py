@@ -5,7 +5,6 @@ from pathlib import PurePath
 
 from workbench.experiment.observations import InPyTorch
 from workbench.experiment.record import Record, VariantRecord
-from workbench.inputs import catalog
 from workbench.results.analysis.effects import SPARSE_LABELS, uses_label_sparsity
 from workbench.results.analysis.repair import has_fault
 from workbench.results.analysis.schema import Finding, VariantResult
@@ -22,6 +21,7 @@ def insights(record: Record, variants: list[VariantResult]) -> Iterator[Finding]
         if variant.backend == "ort" and variant.status == "ok" and not has_fault(variant)
     ]
     if sound:
+        yield from _shortcuts(sound)
         yield from _label_sparsity(record, sound)
         yield from _recompute(record, sound[0][0])
 
@@ -73,6 +73,22 @@ def _device_usage(record: Record, variants: list[VariantResult]) -> Iterator[Fin
             )
 
 
+def _shortcuts(sound: list[tuple[VariantResult, VariantRecord]]) -> Iterator[Finding]:
+    for variant, measured in sound:
+        if (report := measured.ort) and report.skipped_share >= 0.01:
+            text = (
+                f"{variant.name} skipped {percent(report.skipped_share)} of the first batch's matrix arithmetic. It "
+                "was for tokens that cannot change the loss, such as padding or those without a label."
+            )
+            yield Finding(kind="insight", variant=variant.name, text=text)
+        if report and report.shortcut_faults:
+            text = (
+                f"Under {variant.name}, part of the model runs without skip_unused_tokens, fused_attention and "
+                f"chunked_loss, because with them {report.shortcut_faults[0]}. It trains correctly, but gains less."
+            )
+            yield Finding(kind="warning", variant=variant.name, text=text)
+
+
 def _label_sparsity(record: Record, sound: list[tuple[VariantResult, VariantRecord]]) -> Iterator[Finding]:
     density = record.workload.label_density if record.workload else None
     if sparse := [(variant, measured) for variant, measured in sound if uses_label_sparsity(measured)]:
@@ -85,17 +101,12 @@ def _label_sparsity(record: Record, sound: list[tuple[VariantResult, VariantReco
             "skips the output layer for the rest.",
         )
     elif density is not None and density < SPARSE_LABELS:
-        if any(measured.ort and measured.ort.has_loss_submodule for _, measured in sound):
+        if any(report and (report.has_loss_submodule or report.skipped_share) for report in (m.ort for _, m in sound)):
             return
-        fix = (
-            "Try ort:loss_as_submodule=true."
-            if catalog.model_kind(record.experiment.workload.model) == "hf"
-            else "Make nn.CrossEntropyLoss an attribute; for a transformers model, try ort:loss_as_submodule=true."
-        )
         yield Finding(
             kind="next",
             text=f"Only {percent(density)} of the labels count, but ORT cannot skip the rest, because the model's "
-            f"loss is not a submodule. {fix}",
+            "loss is not a submodule. Try ort:recipe=fast, which finds the loss wherever the model computes it.",
         )
 
 

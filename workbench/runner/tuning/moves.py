@@ -1,37 +1,38 @@
 """The changes that `tune` tries, each on top of the best switches found so far. The most promising come first."""
 
+from collections.abc import Collection
+
 from workbench.experiment.base import Value
 from workbench.experiment.record import Record
 from workbench.experiment.search import Goal
 from workbench.experiment.switches import SWITCHES, check_switches, unavailable_reason
+from workbench.experiment.switches.recipes import KERNEL_GROUPS, recipe_switches
 
 Move = dict[str, Value]
 
+FIRST: list[Move] = [{"recipe": "fast"}]
 REPAIRS: list[Move] = [{"recipe": "safe"}, {"torch_fallback": True}]
 """For a model that stock ORTModule cannot train, or trains wrongly."""
 SMALLEST: Move = {"memory_optimization_level": 1, "enable_cpu_mem_arena": False}
 """For one that it has no room for."""
 
-_GROUPS = SWITCHES["torch_kernels"].choices
-TUNED_CPU: Move = {"torch_kernels": _GROUPS, "allow_spinning": False}
-"""What suits most models on the CPU."""
-
-_ALL_KERNELS_BUT_ONE: list[Move] = [{"torch_kernels": tuple(g for g in _GROUPS if g != out)} for out in _GROUPS]
-_CPU_SPEED: list[Move] = [
-    TUNED_CPU,
-    {"allow_spinning": False},
-    {"allow_spinning": True},
-    *_ALL_KERNELS_BUT_ONE,
-    {"enable_mem_pattern": True},
-]
+_TRACED: Move = {"capture": "trace"}
+"""It spares a small model the guards."""
+_IF_CALLED: dict[str, Move] = {
+    "attention": {"fused_attention": False},
+    "output_loss": {"chunked_loss": False},
+    "convolution": {"torch_kernels": tuple(group for group in KERNEL_GROUPS if group != "convolution")},
+}
+"""Each gives ORT back the work of a kernel of PyTorch's."""
+_CPU_SPEED: list[Move] = [{"torch_kernels": KERNEL_GROUPS, "allow_spinning": False}, {"allow_spinning": True}]
 _CUDA_SPEED: list[Move] = [
     {"aten_sdpa_fallback": True},
+    {"aten_sdpa_fallback": False},
     {"enable_triton": True},
     {"conv_algo_search": "EXHAUSTIVE"},
     {"enable_tuning": True},
 ]
 _HALF_PRECISION: list[Move] = [{"propagate_cast_ops_level": 2}, {"propagate_cast_ops_strategy": "INSERT_AND_REDUCE"}]
-_GRAPH: list[Move] = [{"use_static_shape": True}, {"enable_compute_optimizer": False}]
 _MEMORY: list[Move] = [
     {"memory_optimization_level": 1},
     {"enable_cpu_mem_arena": False},
@@ -39,24 +40,27 @@ _MEMORY: list[Move] = [
     {"use_memory_efficient_gradient": True},
     {"enable_mem_efficient_grad_management": True},
 ]
+_FEW_CORES = 4
+"""With no more, ORT needs them all."""
 
 
-def moves(record: Record, goal: Goal, has_loss_submodule: bool) -> list[Move]:
-    """The moves that can matter for this model and device."""
+def moves(record: Record, goal: Goal, operators: Collection[str], can_trace: bool) -> list[Move]:
+    """The moves that can matter for this device, and for a graph with these operators."""
     experiment, on_cuda = record.experiment, record.experiment.device.startswith("cuda")
-    density = record.workload.label_density if record.workload else None
-    sparse: list[Move] = [{"loss_as_submodule": True}] if density and density < 1 and not has_loss_submodule else []
-    speed = [*(_CUDA_SPEED if on_cuda else _CPU_SPEED), *_GRAPH]
-    if not on_cuda and (half := record.environment.cores // experiment.nproc // 2):
-        speed.append({"intra_op_num_threads": half})
+    speed = [move for name, move in _IF_CALLED.items() if f"ATen workbench::{name}" in operators]
+    speed += [*(_CUDA_SPEED if on_cuda else _CPU_SPEED), {"use_static_shape": True}]
+    if not on_cuda and (cores := record.environment.cores // experiment.nproc) > _FEW_CORES:
+        speed.append({"intra_op_num_threads": cores // 2})
     if experiment.precision in ("fp16", "bf16"):
         speed += _HALF_PRECISION
     if experiment.grad_accum > 1:
         speed.append({"enable_grad_acc_optimization": True})
+    if can_trace:
+        speed.append(_TRACED)
     memory = [move for move in _MEMORY if not (on_cuda and "enable_cpu_mem_arena" in move)]
     if goal == "speed" and not (record.search and record.search.memory_cap_bytes):
         memory = []  # These buy memory with time.
-    ordered = sparse + (memory + speed if goal == "memory" else speed + memory)
+    ordered = memory + speed if goal == "memory" else speed + memory
     return [move for move in ordered if _is_available(move, experiment.device)]
 
 
@@ -64,11 +68,9 @@ def _is_available(move: Move, device: str) -> bool:
     return all(unavailable_reason(name, device) is None for name in move)
 
 
-def apply(switches: dict[str, Value], move: Move) -> dict[str, Value]:
-    """The switches after a move, less those that are at their default."""
+def apply(switches: dict[str, Value], move: Move, device: str) -> dict[str, Value]:
+    """The switches after a move, less those that their recipe or their default gives anyway."""
     merged = check_switches(switches | move)
-    return {name: merged[name] for name in SWITCHES if merged.get(name, _default(name)) != _default(name)}
-
-
-def _default(name: str) -> Value:
-    return SWITCHES[name].default
+    anyway = {name: switch.default for name, switch in SWITCHES.items()}
+    anyway |= recipe_switches(merged.get("recipe", "stock"), device)
+    return {name: merged[name] for name in SWITCHES if merged.get(name, anyway[name]) != anyway[name]}

@@ -33,9 +33,9 @@ class Searcher:
         self._trials: list[Trial] = []
         self._seen: dict[object, str] = {}
         self._best: tuple[Trial, Worker] | None = None
-        self._has_loss_submodule = False
+        self._operators: set[str] = set()
 
-    def search(self, starts: Sequence[moves.Move]) -> list[Variant]:
+    def search(self, starts: Sequence[moves.Move], can_trace: bool) -> list[Variant]:
         """From the first start that trains, until the budget or the moves run out. The best variant comes first."""
         run, budget_s = self._run, self._run.experiment.budget_s
         began = time.monotonic()
@@ -47,11 +47,11 @@ class Searcher:
             return []
         # Memory that must be saved comes before speed.
         goal = "memory" if ranking.excess(self._search, self._best[0]) else self._search.goal
-        waiting = moves.moves(run.record, goal, self._has_loss_submodule)
+        waiting = moves.moves(run.record, goal, self._operators, can_trace)
         trial_s = time.monotonic() - began
         while waiting and time.monotonic() + trial_s <= began + budget_s:
             started = time.monotonic()
-            self._try(moves.apply(self._best[0].variant.switches, waiting.pop(0)))
+            self._try(moves.apply(self._best[0].variant.switches, waiting.pop(0), run.experiment.device))
             trial_s = time.monotonic() - started
         self._update(untried=len(waiting))
         self._best[1].close()
@@ -103,8 +103,9 @@ class Searcher:
         report = worker.call("report")
         if report.fallback_reason is not None:
             raise WorkerError("fell_back", f"PyTorch would run the model. {one_line(report.fallback_reason)}")
-        self._has_loss_submodule |= report.has_loss_submodule
-        graph = graphs.summarize(graphs.load(worker.call("graph_files")["execution"])).fingerprint
+        summary = graphs.summarize(graphs.load(worker.call("graph_files")["execution"]))
+        self._operators.update(summary.operators)
+        graph = summary.fingerprint
         # The session also records the settings of the graph's rewriters, which count only through the graph.
         in_session = {(n, v) for n, v in variant.switches.items() if SWITCHES[n].shows_in != "graph"}
         keys = [(graph, frozenset(in_session)), (graph, frozenset(report.session.items()))]

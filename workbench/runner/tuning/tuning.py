@@ -42,17 +42,18 @@ def _tune(run: Run, search: Search) -> None:
     experiment = run.experiment
     with training_run(run) as training:
         check(run, training)  # The confirming comparison finds most of this in the cache.
-    starts = _starts(run)
-    _confirm(run, Searcher(run, search).search(starts))
-    if starts != moves.REPAIRS and judge(run.record, ORT).verdict == "mismatch":  # It showed only in a longer run.
+    can_trace = ORT in run.live and judge(run.record, ORT).verdict != "mismatch"
+    _confirm(run, Searcher(run, search).search(_starts(run, can_trace), can_trace))
+    found_one = any(judge(run.record, index).verdict == "match" for index in run.live if index >= len(BASELINES))
+    if can_trace and not found_one and judge(run.record, ORT).verdict == "mismatch":  # It showed only in a longer run.
         run.restart(experiment)
-        _confirm(run, Searcher(run, search).search(moves.REPAIRS))
+        _confirm(run, Searcher(run, search).search(_starts(run, False), False))
 
 
-def _starts(run: Run) -> list[moves.Move]:
-    if run.measured(ORT).status == "out_of_memory":
+def _starts(run: Run, can_trace: bool) -> list[moves.Move]:
+    if run.measured(ORT).status == "out_of_memory":  # A guarded graph's first step needs as much memory as eager's.
         return [moves.SMALLEST]
-    return [{}] if ORT in run.live and judge(run.record, ORT).verdict != "mismatch" else moves.REPAIRS
+    return [*moves.FIRST, *([{}] if can_trace else moves.REPAIRS)]
 
 
 def _confirm(run: Run, ranked: list[Variant]) -> None:

@@ -22,7 +22,11 @@ _CALLED_BACK = "ORT's graph calls PyTorch for it"
 _BRIDGE = Path(__file__).parents[1]
 _ROUTES = {
     str(_BRIDGE / "kernels" / f"{file}.py"): f"{switch} hands it to PyTorch"
-    for file, switch in (("torch_versions", "torch_kernels"), ("attention", "fused_attention"), ("output_loss", "chunked_loss"))
+    for file, switch in (
+        ("torch_versions", "torch_kernels"),
+        ("attention", "fused_attention"),
+        ("output_loss", "chunked_loss"),
+    )
 }
 ROUTED = frozenset(_ROUTES.values())
 _MACHINERY = (f"{torch.__path__[0]}/", f"{onnxruntime.__path__[0]}/", f"{_BRIDGE}/", "<")

@@ -19,7 +19,7 @@ from workbench.engine.bridge.capture.ledger import Call, Ledger
 from workbench.engine.bridge.capture.ops import Graph
 from workbench.engine.bridge.capture.program import Program
 from workbench.engine.bridge.capture.sessions import Sessions
-from workbench.engine.bridge.export.loss_submodule import without_token_logits
+from workbench.engine.bridge.export.loss_submodule import NotComputed, without_token_logits
 from workbench.experiment.observations import InPyTorch
 
 RECOMPILE_LIMIT = 64
@@ -76,10 +76,13 @@ class Capture:
         with self.ledger.recording(in_training) as call, self._layers.capturable(alone_too=not self.was_whole):
             token, restore_dynamo, self.was_whole = _active.set((self, call)), _configure_dynamo(), False
             try:
-                return self._compiled(self.module, args, kwargs, drop_logits)
+                output, dropped = self._compiled(self.module, args, kwargs, drop_logits)
             finally:
                 restore_dynamo()
                 _active.reset(token)
+        if dropped and self.sessions.switches["recipe"] == "fast":
+            vars(output)["logits"] = NotComputed()
+        return output
 
     def weight_names(self, args: Sequence[Any]) -> tuple[str | None, ...]:
         """For each of a graph's arguments, its name if it is one of the module's weights."""
@@ -110,7 +113,8 @@ class Capture:
 
 def _call(module: nn.Module, args: Any, kwargs: Any, drop_logits: bool) -> Any:
     output = module(*args, **kwargs)
-    return without_token_logits(output) if drop_logits else output
+    kept = without_token_logits(output) if drop_logits else output
+    return kept, kept is not output
 
 
 def _backend(captured: fx.GraphModule, example_inputs: Sequence[Any]) -> "_Captured":

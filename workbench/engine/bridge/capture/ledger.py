@@ -72,9 +72,10 @@ class Ledger:
         if not calls:
             return {}
         share = Share()
-        # Where ORT ran everything, the amount makes no difference.
-        is_split = any(call.counting and call.counting.flops for call in calls) or any(
-            stretch.manager.setup.called_flops for stretch in self.stretches()
+        # Where ORT ran everything, or one graph did, the amount makes no difference.
+        stretches = self.stretches()
+        is_split = any(call.counting and call.counting.flops for call in calls) or (
+            len(stretches) > 1 and any(stretch.manager.setup.called_flops for stretch in stretches)
         )
         for call, times in calls.items():
             assert call.counting is not None
@@ -83,4 +84,11 @@ class Ledger:
             for stretch, shapes in call.runs:
                 share.add_graph(stretch.manager.setup, stretch.flops(shapes) * times if is_split else 1)
         share.add_pytorch(self.notes.keys())
-        return share.fields() | {"graph_count": len(self.stretches())}
+        done = sum(stretch.manager.setup.flops for stretch in stretches)
+        whole = sum(max(stretch.whole_flops, stretch.manager.setup.flops) for stretch in stretches)
+        faults = (fault for call in calls for program in call.programs for fault in program.without_shortcuts.values())
+        return share.fields() | {
+            "graph_count": len(stretches),
+            "skipped_share": 1 - done / whole if whole else 0.0,
+            "shortcut_faults": tuple(dict.fromkeys(faults)),
+        }

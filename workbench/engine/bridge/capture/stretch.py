@@ -77,6 +77,7 @@ class Stretch:
         on_cpu = layout.device.type == "cpu"
         wanted = in_training and on_cpu and any(switches[name] for name in SHORTCUTS)
         self.plan = (wanted and Plan(part, switches, layout.input_symbols())) or None
+        """The shortcuts that apply, if any do."""
         self._drops = any(map(rules.drops, part.ops))
         self._differentiable = any(value.requires_grad for value in part.outputs)
         # ORT's graphs for evaluation leave out dropout and the running statistics.
@@ -91,6 +92,8 @@ class Stretch:
         self._forms: list[tuple[bool, tuple[int, ...] | None]] = []
         """Whether each output has a gradient in PyTorch, and its order in memory unless it is contiguous."""
         self._flops: dict[Shapes, int] = {}
+        self.whole_flops = 0
+        """With a plan, what the first forward pass would have cost without it."""
         self.checked_ns: list[tuple[int, int]] = []
         """When each check began and ended, so that a profile can leave it out."""
 
@@ -107,7 +110,7 @@ class Stretch:
         assert self._session is not None
         if self._differentiable:  # backward may read an input whose copy ORT has optimised away
             arguments |= {name: arguments[name].clone() for name in self._overwritten}
-        with self._faults():
+        with _faults(self.plan):
             outputs = self._session(**arguments)
         taken = {tensor.data_ptr() for tensor in (*arguments.values(), *map(values.get, self.layout.weights))}  # type: ignore[union-attr]
         with torch.set_grad_enabled(self._differentiable):
@@ -125,7 +128,7 @@ class Stretch:
         """Raise `FaultError` unless ORT builds and runs the stretch, with PyTorch's results and gradients."""
         began, is_first, device = time.time_ns(), self._session is None, self.layout.device
         arguments, weights = self.layout.arguments(values), {value: values[value] for value in self.layout.weights}
-        with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad(), self._faults():
+        with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad(), _faults(self.plan):
             expected = self._in_pytorch(arguments, weights)
             session = self._session or self._build(weights, self._switches, True, *self._paths)
             has_hooks = any(weight._backward_hooks for weight in weights.values())
@@ -167,19 +170,18 @@ class Stretch:
     def _in_pytorch(self, arguments: dict[str, Tensor], weights: Mapping[Value, Tensor], nudge: float = 0) -> Outcome:
         stand_ins, state = _stand_ins(weights), _random_state(self.layout.device)
         module = Traceable(self.layout, stand_ins, dropout=False)
-        outcome = Outcome(module, arguments, list(stand_ins.values()), nudge=nudge)
+
+        def counted(**inputs: Tensor) -> Any:
+            with Counting() as counting:
+                outputs = module(**inputs)
+            self.whole_flops = counting.flops.total()
+            return outputs
+
+        run = counted if self.plan and self._session is None else module
+        outcome = Outcome(run, arguments, list(stand_ins.values()), nudge=nudge)
         if not torch.equal(state, _random_state(self.layout.device)):
             raise FaultError("it draws random numbers")
         return outcome
-
-    @contextmanager
-    def _faults(self) -> Iterator[None]:
-        try:
-            with _faults():
-                yield
-        except FaultError as fault:
-            fault.had_shortcuts = self.plan is not None
-            raise
 
     def flops(self, shapes: Shapes) -> int:
         """Return the arithmetic of a forward pass on arguments of these shapes, without doing it."""
@@ -212,11 +214,14 @@ def _in_order(tensor: Tensor, order: tuple[int, ...]) -> Tensor:
 
 
 @contextmanager
-def _faults() -> Iterator[None]:
+def _faults(plan: Plan | None) -> Iterator[None]:
     """Any error may come from ORT or the exporter. Lack of memory and refused switches are not the stretch's fault."""
     try:
         yield
-    except (FaultError, InputError, MemoryError):
+    except (InputError, MemoryError):
+        raise
+    except FaultError as fault:
+        fault.had_shortcuts = plan is not None
         raise
     except Exception as error:
         if _OUT_OF_MEMORY.search(str(error)):
@@ -224,6 +229,6 @@ def _faults() -> Iterator[None]:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
         causes = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
         cause = (causes[-1:] or lines or [type(error).__name__])[0]
-        raise FaultError(
-            f"ORT fails on it ({re.sub(r'/onnxruntime_src/.*?[)] ', '', cause)[:200].rstrip('.')})"
-        ) from error
+        failure = FaultError(f"ORT fails on it ({re.sub(r'/onnxruntime_src/.*?[)] ', '', cause)[:200].rstrip('.')})")
+        failure.had_shortcuts = plan is not None
+        raise failure from error

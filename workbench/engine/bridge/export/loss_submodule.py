@@ -17,8 +17,13 @@ from torch import nn
 from torch.nn import functional
 
 from workbench.engine.bridge.context import current_setup
+from workbench.errors import InputError
 
 _NAME = "ort_loss"
+_NO_LOGITS = (
+    "In training, recipe=fast computes this model's loss without its logits. To read them, add the switch "
+    "loss_as_submodule=false. The output layer then runs on every token."
+)
 
 
 def apply_loss_submodule(module: nn.Module) -> None:
@@ -54,6 +59,24 @@ def without_token_logits(output: Any) -> Any:
     return (
         type(output)(**{**output, "logits": None}) if isinstance(logits, torch.Tensor) and logits.dim() == 3 else output
     )
+
+
+class NotComputed:
+    """Stands where the logits would, for someone who chose a recipe and so may not expect them to be missing."""
+
+    def __repr__(self) -> str:
+        return "<logits that recipe=fast did not compute>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(torch.Tensor, name):
+            raise AttributeError(name)
+        raise InputError(_NO_LOGITS)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise InputError(_NO_LOGITS)
+
+    __getitem__ = __len__ = __add__ = __sub__ = __mul__ = __rmul__ = __truediv__ = _refuse
+    __torch_function__ = classmethod(_refuse)
 
 
 def _start_routing(module: nn.Module, args: Any) -> None:

@@ -53,7 +53,9 @@ class _Group(NamedTuple):
 
     def mask_index(self, mask: Tensor) -> tuple[object, ...]:
         parts = (self.queries.sequences, slice(None), self.queries.index, self.keys.index)
-        batch, heads, rows, columns = (part if size > 1 else slice(None) for part, size in zip(parts, mask.shape, strict=True))
+        batch, heads, rows, columns = (
+            part if size > 1 else slice(None) for part, size in zip(parts, mask.shape, strict=True)
+        )
         if isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray):
             rows = rows[:, None]
         return batch, heads, rows, columns
@@ -108,7 +110,9 @@ def _alike(queries: np.ndarray, keys: np.ndarray, heads: int) -> Iterator[tuple[
 
 def _each(groups: list[_Group], heads: int) -> Iterator[_Group]:
     """Yield the groups, while PyTorch has as many threads as the largest can keep busy."""
-    sizes = [heads * (group.queries.rows.stop - group.queries.rows.start) * len(group.keys.positions) for group in groups]
+    sizes = [
+        heads * (group.queries.rows.stop - group.queries.rows.start) * len(group.keys.positions) for group in groups
+    ]
     with using(max(sizes, default=0) // _WEIGHTS_FOR_A_THREAD):
         yield from groups
 

@@ -40,6 +40,12 @@ def route_slow_operators(model: onnx.ModelProto, setup: Setup) -> None:
     _skip_mask_casts(model.graph)
 
 
+def has_work_for_ort(graph: onnx.GraphProto) -> bool:
+    """Not so in a convolutional network whose convolutions PyTorch runs. Its threads had better stay."""
+    products = sum(node.op_type in ("Gemm", "MatMul", "FusedMatMul") for node in graph.node)
+    return sum(_calls(node, "convolution") for node in graph.node) <= products
+
+
 def _recomputes(setup: Setup) -> bool:
     names = ("memory_optimization_level", "recompute_plans", "memory_optimizer_config_file_path")
     return any(setup.switches[name] for name in names)

@@ -7,16 +7,12 @@ over; OpenMP starts new ones when it next wants them.
 
 import ctypes
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any, TypeVar
 
-import onnx
 import torch
-
-from workbench.engine.bridge.mends.editing import attributes
 
 _WORTH_WAKING = 1 << 22
 """The number of elements from which a kernel on one thread takes about as long as that spin."""
@@ -37,12 +33,6 @@ class _Run(threading.local):
 
 
 _run = _Run()
-
-
-def has_work_for_ort(graph: onnx.GraphProto) -> bool:
-    """Not so in a convolutional network whose convolutions PyTorch runs. Its threads had better stay."""
-    kinds = Counter(attributes(node)["operator"] if node.op_type == "ATen" else node.op_type for node in graph.node)
-    return kinds["workbench::convolution"] <= sum(kinds[name] for name in ("Gemm", "MatMul", "FusedMatMul"))
 
 
 def taking_turns(run: _Function) -> _Function:

@@ -52,7 +52,7 @@ class Plan:
         """`symbols` are the dynamic sizes that can be read from the stretch's inputs."""
         self._part, self._symbols = part, set(symbols)
         self._written = {value.storage for op in part.ops for value in (*op.writes, *op.updates)}
-        self._readers = {value: 1 for value in part.outputs}
+        self._readers = dict.fromkeys(part.outputs, 1)
         for value in (value for op in part.ops for value in op.inputs):
             self._readers[value] = self._readers.get(value, 0) + 1
 

@@ -39,7 +39,7 @@ class _Node(torch.autograd.Function):
 def call(name: str, function: Callable[..., Sequence[Tensor]], *inputs: Tensor) -> Any:
     """Run a function now, and have the graph run it too."""
     with trace_paused(), torch.no_grad():
-        results = list(function(*(tensor.detach() for tensor in inputs)))
+        results = list(function(*(tensor.detach().contiguous() for tensor in inputs)))
         shapes = tuple(tuple(result.shape) for result in results)
     if not torch.jit.is_tracing():
         return tuple(results)

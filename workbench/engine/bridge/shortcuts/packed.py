@@ -218,5 +218,3 @@ def _in_place_of(tokens: Tensor, shape: list[Any], axes: Axes) -> Tensor:
     order = _order(len(shape), axes)
     tensor = tokens.reshape([shape[axis] for axis in order])
     return tensor if order == sorted(order) else tensor.permute([order.index(axis) for axis in range(len(order))])
-
-
