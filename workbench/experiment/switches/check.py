@@ -26,8 +26,8 @@ def check_switches(switches: Mapping[str, object], device: str | None = None) ->
         if device is not None or SWITCHES[name].needs != "triton":
             check_available(name, device)
     _check_together({name: switch.default for name, switch in SWITCHES.items()} | checked)
-    if checked.get("capture") == "trace" and (name := next(filter(checked.get, SHORTCUTS), None)):
-        raise InputError(f"{name} rewrites the graph of capture=guarded, so it cannot go with capture=trace.")
+    if checked.get("capture") == "trace" and (shortcut := next(filter(checked.get, SHORTCUTS), None)):
+        raise InputError(f"{shortcut} rewrites the graph of capture=guarded, so it cannot go with capture=trace.")
     if device is not None:
         _check_files(checked)
     return checked

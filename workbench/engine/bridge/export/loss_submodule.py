@@ -72,11 +72,11 @@ class NotComputed:
             raise AttributeError(name)
         raise InputError(_NO_LOGITS)
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+    @classmethod
+    def __torch_function__(cls, *args: Any, **kwargs: Any) -> Any:
         raise InputError(_NO_LOGITS)
 
-    __getitem__ = __len__ = __add__ = __sub__ = __mul__ = __rmul__ = __truediv__ = _refuse
-    __torch_function__ = classmethod(_refuse)
+    __getitem__ = __add__ = __sub__ = __mul__ = __rmul__ = __truediv__ = __torch_function__
 
 
 def _start_routing(module: nn.Module, args: Any) -> None:

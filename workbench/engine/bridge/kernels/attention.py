@@ -6,7 +6,7 @@ PyTorch's own fused kernel does the work where it can. It has no dropout, and no
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -40,7 +40,7 @@ class _Tokens(NamedTuple):
         return tensor.as_strided(shape, (length * token, width, token, 1), start)
 
     @property
-    def index(self) -> slice | np.ndarray:
+    def along(self) -> slice | np.ndarray:
         first, last = int(self.positions[0]), int(self.positions[-1])
         return slice(first, last + 1) if last - first + 1 == len(self.positions) else self.positions
 
@@ -51,8 +51,8 @@ class _Group(NamedTuple):
     saved: slice
     """Its place in what forward keeps for backward."""
 
-    def mask_index(self, mask: Tensor) -> tuple[object, ...]:
-        parts = (self.queries.sequences, slice(None), self.queries.index, self.keys.index)
+    def mask_index(self, mask: Tensor) -> tuple[Any, ...]:
+        parts = (self.queries.sequences, slice(None), self.queries.along, self.keys.along)
         batch, heads, rows, columns = (
             part if size > 1 else slice(None) for part, size in zip(parts, mask.shape, strict=True)
         )
@@ -65,7 +65,7 @@ class _Group(NamedTuple):
         if mask is None:
             visible = self.queries.positions[:, None] >= self.keys.positions if causal else np.True_
         else:
-            visible = mask.numpy()[self.mask_index(mask)]  # type: ignore[index]
+            visible = mask.numpy()[self.mask_index(mask)]
             if mask.is_floating_point():
                 return torch.from_numpy(np.ascontiguousarray(visible))
         if visible.all():
@@ -79,7 +79,7 @@ class _Group(NamedTuple):
             if mask is None:
                 is_triangle = causal and np.array_equal(self.queries.positions, self.keys.positions)
             else:
-                visible = mask.numpy()[self.mask_index(mask)]  # type: ignore[index]
+                visible = mask.numpy()[self.mask_index(mask)]
                 is_triangle = bool((visible == np.tri(len(self.keys.positions), dtype=bool)).all())
             if is_triangle:
                 return None, True
@@ -202,8 +202,8 @@ def attention_backward(
             scores = torch.matmul(own, v.mT).mul_(kept)
             scores.addcmul_(weights, scores.sum(-1, keepdim=True), value=-1)
             if mask is not None and trains_mask:
-                whole, index = found[3].view(mask.shape).numpy(), group.mask_index(mask)
-                whole[index] += scores.sum_to_size(whole[index].shape).numpy()
+                total, index = found[3].view(mask.shape).numpy(), group.mask_index(mask)
+                total[index] += scores.sum_to_size(total[index].shape).numpy()
             scores = scores if scale == 1 else scores.mul_(scale)
             parts = torch.matmul(scores, k), torch.matmul(scores.mT, q), torch.matmul(kept.mT, own)
         for tokens, whole, part in zip((queries, keys, keys), found, parts, strict=False):

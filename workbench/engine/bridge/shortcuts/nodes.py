@@ -45,12 +45,13 @@ def call(name: str, function: Callable[..., Sequence[Tensor]], *inputs: Tensor) 
         return tuple(results)
     setup, ranks = current_setup(), [tensor.dim() for tensor in inputs]
     assert setup is not None
-    described = calls.Call(name, function, *(tuple(each.dtype for each in side) for side in (inputs, results)), shapes)
+    input_types, output_types = (tuple(tensor.dtype for tensor in side) for side in (inputs, results))
+    described = calls.Call(name, function, input_types, output_types, shapes)
 
     def export(g: Any, values: Sequence[Any]) -> Any:
         outputs = calls.export(g, setup, described, values, ranks)
         outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-        for output, dtype, shape in zip(outputs, described.output_types, shapes, strict=True):
+        for output, dtype, shape in zip(outputs, output_types, shapes, strict=True):
             output.setType(torch._C.TensorType.get().with_dtype(dtype).with_sizes([None] * len(shape)))
         return outputs
 

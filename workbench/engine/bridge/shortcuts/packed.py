@@ -81,7 +81,8 @@ class _Run:
                 self._whole(value)
             result = self._module.run(op, self.values)
         if op in plan.results:
-            op.store(result, made := {})
+            made: Values = {}
+            op.store(result, made)
             self._packed |= {value: {plan.results[op]: tensor} for value, tensor in made.items()}
         else:
             op.store(result, self.values)
@@ -117,7 +118,7 @@ class _Run:
 
     def _head(self, op: Op) -> Tensor:
         layer, call = self._plan.heads[op][0], rules.named_arguments(op)
-        x, weight, bias = (*layer.args, None)[:3]
+        x, weight, bias = layer.args[0], layer.args[1], rules.argument(layer, "bias", 2)
         labels = self._tokens(call["target"], self._plan.reads[op][call["target"]])
         features = self._tokens(x, self._plan.reads[layer][x]).reshape(-1, x.shape[-1])
         weights = self._whole(weight), bias and self._whole(bias)
@@ -140,7 +141,7 @@ class _Run:
             if groups != heads:
                 tensor = tensor[:, :, None].expand(-1, groups, heads // groups, width).reshape(-1, heads, width)
             tensors.append(tensor)
-        mask = call.attn_mask and self._whole(call.attn_mask)
+        mask = None if call.attn_mask is None else self._whole(call.attn_mask)
         scale = width**-0.5 if call.scale is None else call.scale
         result = nodes.attend((*tensors, *flags[:2]), mask, call.is_causal, scale, call.dropout_p * self._module.drops)
         shape = call.query.shape
@@ -193,7 +194,7 @@ class _Run:
 def _find_all(sets: list[rows.Rows], values: list[Value], symbols: list[sympy.Symbol], *inputs: Tensor) -> list[Tensor]:
     known = dict(zip(values, (tensor.detach() for tensor in inputs), strict=False))
     batch = rows.Batch(known | dict(zip(symbols, map(int, inputs[len(values) :]), strict=True)))
-    found = []
+    found: list[Tensor] = []
     for flags in map(batch.flags, sets):
         found += _Found(flags.to(torch.uint8), flags.nonzero()[:, 0], flags.cumsum(0).sub_(1).clamp_(min=0))
     return found
