@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -65,10 +66,13 @@ def test_chats_without_a_key_and_in_arrows_other_types(tmp_path):
     (tmp_path / "one.json").write_text(json.dumps(messages(TURNS)))
     (tmp_path / "many.json").write_text(json.dumps([messages(TURNS)] * 2))
     (tmp_path / "object.json").write_text(json.dumps({"messages": messages(TURNS)}))
+    pd.DataFrame({"messages": [np.array(messages(TURNS))]}).to_csv(tmp_path / "numpy.csv")
     text = pa.large_string()
+    as_json = pa.ListArray.from_arrays([0, 5], pa.array(map(json.dumps, messages(TURNS)), pa.json_()))
     for name, column in {
         "maps": pa.array([messages(TURNS)], pa.list_(pa.map_(text, text))),
         "large": pa.array([messages(TURNS)], pa.large_list(pa.struct({"role": text, "content": text}))),
+        "json": as_json,
         "by field": [pd.DataFrame(messages(TURNS)).to_dict("list")],
     }.items():
         parquet.write_table(pa.table({"messages": column}), tmp_path / f"{name}.parquet")
@@ -106,10 +110,11 @@ def test_the_column_flags_overrule_the_names(tmp_path):
 
 def test_the_summary_counts_the_rows_that_are_left_out(tmp_path):
     picture = [("user", [{"type": "image"}]), ("assistant", "A cat")]
-    chats = [messages(TURNS), messages(TURNS[:2]), None, [], messages(picture)]
+    chats = [messages([("sytem", "Be brief."), *TURNS[1:]]), messages(TURNS[:2]), None, [], messages(picture)]
     summary = data.inspect(save(tmp_path, [{"messages": chat} for chat in chats]))
     assert summary.sentence() == "1 chat from column 'messages', of 7 to 7 words (median 7)."
     assert summary.notes == (
+        "Unusual roles, whose messages are not taken as answers: 'sytem'.",
         "Rows left out for no prompt or no answer: 3.",
         "Rows left out for an image, a sound or a file: 1.",
     )

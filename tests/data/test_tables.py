@@ -47,6 +47,10 @@ def test_json_reads_the_same_however_it_was_saved(tmp_path, form):
     assert read(write(tmp_path, JSON[form], "a.json")) == ROWS
 
 
+def test_an_array_may_be_named_jsonl(tmp_path):
+    assert read(write(tmp_path, JSON["indented"], "a.jsonl")) == ROWS
+
+
 @settings(derandomize=True, deadline=None, database=None, max_examples=40)
 @given(st.lists(st.text('a😀é\\"],\n', max_size=30), min_size=1, max_size=5), st.integers(1, 40), st.booleans())
 def test_a_json_array_may_be_cut_anywhere_by_the_buffer(tmp_path_factory, texts, chunk, is_ascii):
@@ -128,7 +132,6 @@ def test_classes_keep_the_order_that_the_file_declares(tmp_path):
         ("a.json", '[\n{"text": "a"}\n{"text": "b"}\n]', r"line 3 .*a comma is missing"),
         ("a.json", '[{"text": "a"},', "ends inside the array"),
         ("a.json", "[" * 100_000, "not valid JSON"),
-        ("a.jsonl", json.dumps(RECORDS), r"holds one array \.json"),
         ("a.parquet", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("a.parquet", FRAME.to_parquet()[:-20], "cut short"),
         ("a.parquet", FRAME[:0].to_parquet(), "holds no texts"),

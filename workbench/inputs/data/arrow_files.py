@@ -26,8 +26,10 @@ def read_arrow(path: Path) -> Iterator[Record]:
         names, numbers = _class_names(schema), count(1)
         unread: dict[str, Any] = {field.name: [] for field in schema if not _is_readable(field.type)}
         for batch in batches:
+            with_json = [field for field in batch.schema if "arrow.json" in str(field.type)]
             for start in range(0, len(batch), _BATCH_ROWS):
                 for record in batch.slice(start, _BATCH_ROWS).to_pylist(maps_as_pydicts="lossy"):
+                    record |= {field.name: _decoded(record[field.name], field.type) for field in with_json}
                     for column in names.keys() & record.keys():
                         record[column] = names[column].get(record[column])  # -1 marks a row without a label.
                     yield f"row {next(numbers)}", record | unread
@@ -45,20 +47,30 @@ def _opened(path: Path) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch]]]:
     try:
         with path.open("rb") as file:
             if is_arrow:
-                if file.read(8) != b"ARROW1\0\0":  # Arrow's file format is its stream format behind this mark.
-                    file.seek(0)
-                stream = pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-                yield stream.schema, (batch.select(_wanted(stream.schema)) for batch in stream)
+                is_stream = not file.peek().startswith(b"ARROW1")
+                options = pa.ipc.IpcReadOptions(use_threads=False)
+                reader = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file, options=options)
+                batches = reader if is_stream else map(reader.get_batch, range(reader.num_record_batches))
+                yield reader.schema, (batch.select(_wanted(reader.schema)) for batch in batches)
             else:
                 table = parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
                 schema = table.schema_arrow
                 yield schema, table.iter_batches(_BATCH_ROWS, columns=_wanted(schema), use_threads=False)
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(
             f"Cannot read {path} as {'Arrow' if is_arrow else 'Parquet'} ({cause}). If it is a Git LFS pointer or "
             "was cut short, fetch it again."
         ) from error
+
+
+def _decoded(value: Any, kind: pa.DataType) -> Any:
+    """Hugging Face datasets stores values of mixed types, such as messages with and without parts, as JSON."""
+    if isinstance(value, str) and isinstance(kind, pa.JsonType):
+        return json.loads(value)
+    if isinstance(value, dict) and types.is_struct(kind):
+        return {field.name: _decoded(value[field.name], field.type) for field in kind}
+    return [_decoded(item, kind.value_type) for item in value] if isinstance(value, list) else value
 
 
 def _wanted(schema: pa.Schema) -> list[str]:

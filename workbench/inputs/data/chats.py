@@ -23,6 +23,7 @@ _PROMPT_NAMES = ("prompt", "instruction", "question", "query", "problem", "input
 _ANSWER_NAMES = ("completion", "output", "response", "chosen", "solution", "answer", "assistant")
 _CONTEXT_NAMES = ("input", "context")
 _SYSTEM_NAMES = ("system", "system prompt")
+_USUAL_ROLES = {"system", "developer", "user", "assistant", "tool"}
 
 
 class Chat(NamedTuple):
@@ -130,6 +131,8 @@ class ChatData:
         notes = [*self._table.notes, *self._table.damage_notes(texts)]
         if columns.context is not None:
             notes.append(f"Column '{names[columns.context]}' is added to each prompt.")
+        if unusual := sorted(f"'{role[:40]}'" for role in self._roles - _USUAL_ROLES):
+            notes.append(f"Unusual roles, whose messages are not taken as answers: {listing(unusual)}.")
         notes += (f"Rows left out for {reason}: {rows:,}." for reason, rows in self._left_out.items())
         return DataSummary(
             kind="chats",

@@ -15,11 +15,16 @@ MAX_VALUE_CHARACTERS = 64 << 20
 _CHUNK_CHARACTERS = 1 << 18
 _DECODER = json.JSONDecoder(strict=False)
 _NOT_BLANK = re.compile(r"[^\s\ufeff\x1a\0]")
-_LINES_FORM = 'Write one object a line, as in {"text": "…"}, or name a file that holds one array .json.'
+_LINES_FORM = 'Write one object a line, as in {"text": "…"}.'
 _ARRAY_FORM = 'Write an array of objects, as in [{"text": "…"}, {"text": "…"}].'
 
 
 def read_json_lines(path: Path, encoding: str) -> Iterator[Record]:
+    with open_text(path, encoding) as file:
+        is_array = _Stream(path, file).peek() == "["
+    if is_array:
+        yield from read_json(path, encoding)
+        return
     for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
             try:

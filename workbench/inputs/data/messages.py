@@ -20,6 +20,7 @@ _ROLES = (
     | dict.fromkeys(("observation", "function"), "tool")
 )
 _WRITTEN_LIST = re.compile(r"""\s*\[\s*\{\s*["'](?:role|from|content|value)["']\s*:""")
+_TEXT_OR_GAP = re.compile(r"""(?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|\}\s+\{""")
 _FORM = 'A chat is a list such as [{"role": "user", "content": "…"}, {"role": "assistant", "content": "…"}].'
 
 
@@ -59,11 +60,16 @@ def read_messages(cell: Any, place: str) -> list[Message]:
 def read_list(cell: Any) -> list[Any] | None:
     """A list, which a CSV file holds as JSON or, from pandas, as Python."""
     if isinstance(cell, str):
-        for parse in (json.loads, ast.literal_eval):
+        for parse in (json.loads, _python_list):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 cell = parse(cell.strip())
                 break
     return cell if isinstance(cell, list) else None
+
+
+def _python_list(text: str) -> Any:
+    """NumPy, through which Hugging Face datasets writes CSV, puts no commas between a list's items."""
+    return ast.literal_eval(_TEXT_OR_GAP.sub(lambda found: found["text"] or "}, {", text))
 
 
 def _message(item: Any, place: str) -> Message:
