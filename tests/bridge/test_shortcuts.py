@@ -185,12 +185,13 @@ def test_a_transformers_model_with_masked_prompts_says_where_its_logits_went():
 
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_key_value_heads": 1}
     model = LlamaForCausalLM(LlamaConfig(vocab_size=WORDS, num_hidden_layers=2, tie_word_embeddings=True, **sizes))
+    model.loss_type = None  # as in GPT-2, which then logs a remark between its logits and its loss
     wrapped = wrap(copy.deepcopy(model), recipe="fast")
     for ids, mask, labels in BATCHES:
         inputs = {"input_ids": ids, "attention_mask": mask, "labels": labels, "use_cache": False}
         found = [step(Loss(side), inputs) for side in (wrapped, model)]
         torch.testing.assert_close(*found, rtol=1e-4, atol=1e-5)
-    assert bridge.report(wrapped).skipped_share > 0.5
+    assert (bridge.report(wrapped).skipped_share > 0.5, bridge.report(wrapped).graph_count) == (True, 1)
     for use in (lambda logits: logits.argmax(-1), lambda logits: logits[0], lambda logits: F.softmax(logits, -1)):
         with pytest.raises(InputError, match="loss_as_submodule=false"):
             use(wrapped(**inputs).logits)

@@ -23,6 +23,11 @@ from workbench.engine.bridge.export.loss_submodule import NotComputed, without_t
 from workbench.experiment.observations import InPyTorch
 
 RECOMPILE_LIMIT = 64
+_IGNORED = (
+    "ignore_logging_functions" if hasattr(torch._dynamo.config, "ignore_logging_functions") else "ignore_logger_methods"
+)
+_unlogged: set[Any] = set()
+"""transformers' once-only remarks. Each would end a graph on every step, and GPT-2 makes one just before its loss."""
 _DYNAMO = {
     "allow_unspec_int_on_nn_module": True,  # or a counter in the model is a new graph on each step
     "skip_nnmodule_hook_guards": False,  # or a hook that is added later never runs
@@ -31,6 +36,7 @@ _DYNAMO = {
     "recompile_limit": RECOMPILE_LIMIT,
     "suppress_errors": True,  # PyTorch runs what Dynamo fails on, and so raises the model's own errors
     "optimize_ddp": False,
+    _IGNORED: _unlogged,
 }
 _configure_dynamo = torch._dynamo.config._make_closure_patcher(**_DYNAMO)  # `patch` is too slow for every step
 _active: ContextVar[tuple["Capture", Call] | None] = ContextVar("workbench_capture", default=None)
@@ -61,6 +67,9 @@ class Capture:
         self._weights: dict[str, nn.Parameter] = {}
         self._names: dict[int, str] = {}
         self._programs: dict[_Key, Program] = {}
+        _unlogged.update(
+            filter(None, (getattr(logging.Logger, f"{level}_once", None) for level in ("warning", "info")))
+        )
         tag = str(next(_serial))
         self._layers, self._compiled = Layers(tag), torch.compile(own_copy(_call, f"call_{tag}"), backend=_backend)
 
