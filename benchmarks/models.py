@@ -50,19 +50,3 @@ class _Holder(nn.Module):
 def planted_activations() -> tuple[nn.Module, object]:
     """Backward needs one tensor, the exponential's result: 1,024 rows of float32."""
     return _Holder(), [torch.randn(1024, 1) for _ in range(4)]
-
-
-def bert_mlm_gathered_by_hand() -> tuple[nn.Module, object]:
-    """The built-in bert-mlm. Under `eager#2`, only the masked positions go through the output layer."""
-    module, batches = builtin("bert-mlm")
-    plain = module.forward
-
-    def forward(input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Tensor:
-        if os.environ["ORT_WORKBENCH_VARIANT"] != "eager#2":
-            return plain(input_ids, attention_mask, labels)
-        hidden = module.model.bert(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
-        masked = labels != -100
-        return module.loss(module.model.cls(hidden[masked]), labels[masked])
-
-    module.forward = forward
-    return module, batches

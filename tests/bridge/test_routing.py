@@ -172,6 +172,19 @@ def test_torch_fallback_in_evaluation_and_without_custom_functions():
     torch.testing.assert_close(wrapped.eval()(*BATCHES[0]), module(*BATCHES[0]))
 
 
+def test_each_session_decides_for_itself_whether_ort_keeps_freed_memory():
+    from workbench.engine.worker.memory import HostMemory
+
+    kept, x = {}, torch.ones(1 << 22)
+    for arena in (True, False):
+        wrapped = wrap(Formula(lambda w, x: (x * w).exp().sum(), (1,)), enable_cpu_mem_arena=arena)
+        step(wrapped, (x[:2],))
+        before = HostMemory().live_bytes()
+        step(wrapped, (x,))
+        kept[arena] = (HostMemory().live_bytes() - before) / x.nbytes
+    assert kept[True] >= 1 > 0.5 > kept[False]
+
+
 def test_the_arena_lends_a_block_again_only_when_no_tensor_uses_it():
     from workbench.engine.bridge.kernels import arena
 

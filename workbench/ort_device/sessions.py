@@ -49,7 +49,7 @@ def session_for(nodes: str, input_count: int, threads: int) -> onnxruntime.Infer
     # Each session has its own threads and would have its own arena. Idle ones must hold neither cores nor memory.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=[])
 
 
 def _number(number: float) -> OrtValue:

@@ -160,7 +160,10 @@ class _Configured:
             provider.prepare(self._device.index)
             provider.set_provider_options(provider_options[0], self.setup)
             self._tf32 = provider.tf32_allowed()
-        return options, providers, provider_options
+        # Upstream fault: ORT keeps one instance of each provider that is named, so the first session of a process would
+        # decide for all whether the CPU has an arena. A session that names none for the CPU makes its own.
+        named = [index for index, name in enumerate(providers) if name != "CPUExecutionProvider"]
+        return options, [providers[index] for index in named], [provider_options[index] for index in named]
 
     def _create_execution_agent(self) -> None:
         self._write_plan_file()

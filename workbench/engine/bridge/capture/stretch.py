@@ -1,5 +1,6 @@
 """One stretch under ORT."""
 
+import ctypes
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -36,6 +37,7 @@ FOR_CHECKS = dict.fromkeys(_STATEFUL, False) | {
     "log_level": "FATAL",
 }
 NO_SHORTCUTS = dict.fromkeys(SHORTCUTS, False)
+_trim_heap = ctypes.CDLL(None).malloc_trim
 _OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|bad_alloc|can't allocate memory", re.IGNORECASE)
 
 
@@ -158,6 +160,8 @@ class Stretch:
         self._first_sizes = {symbol: size for symbol, size in self._first_sizes.items() if values[symbol] == size}
         if not self._first_sizes:
             self._twin = None
+        del expected, actual
+        _trim_heap(0)  # PyTorch's run has left as much free memory with malloc as eager training keeps.
         self.checked_ns.append((began, time.time_ns()))
 
     def _build(
