@@ -16,13 +16,9 @@ from typing import Any
 
 from harness import comparing, conclude
 
-from workbench.experiment.record import Record
-from workbench.experiment.spec import Prepared
 from workbench.inputs import catalog
 from workbench.results.analysis.timing import Rounds
-from workbench.results.store import Store
-from workbench.runner import Watch, passes
-from workbench.runner.opening import open_run, recording
+from workbench.runner import evidence
 
 FAST = "ort:recipe=fast"
 PADDED, PROMPTED = "bert, 60% padding", "llama, 70% prompt"
@@ -49,16 +45,6 @@ def workload(name: str, folder: Path) -> dict[str, Any]:
     return {"model": name.partition(",")[0], "data": str(file)}
 
 
-def without_profiles(prepared: Prepared, store: Store, watch: Watch) -> Record:
-    """A comparison up to its verdicts."""
-    with open_run(prepared, store, watch) as run, recording(run):
-        if run.build():
-            with passes.training_run(run) as training:
-                passes.check(run, training)
-                passes.time_variants(run, training)
-    return run.record
-
-
 def in_pytorch(spec: dict[str, Any]) -> dict[str, float]:
     from rewritten_eager import measure
 
@@ -69,7 +55,7 @@ def measure(name: str, budget: float) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, comparing() as compare:
         spec = workload(name, Path(folder))
         variants = ("eager", FAST, "compile", "ort")
-        result = compare(spec["model"], *variants, data=spec.get("data"), budget=budget, runner=without_profiles)
+        result = compare(spec["model"], *variants, data=spec.get("data"), budget=budget)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
             row: dict[str, Any] = apart.submit(in_pytorch, spec).result()
 
@@ -78,7 +64,7 @@ def measure(name: str, budget: float) -> dict[str, Any]:
         return [found.ratio, found.low, found.high]
 
     eager, fast, *_ = result.variants
-    idle = result.record.variants[0].idle_bytes
+    idle = result.record.variants[0].peaks[0].idle_bytes
     assert eager.memory.peak_bytes and fast.memory.peak_bytes and idle and result.record.workload
     return row | {
         "name": name,
@@ -125,6 +111,7 @@ def main() -> bool:
     parser.add_argument("workloads", nargs="*", default=[*catalog.BUILTINS, PADDED, PROMPTED])
     parser.add_argument("--budget", type=float, default=20, help="seconds of timed steps in each comparison")
     options = parser.parse_args()
+    evidence.gather = lambda run: None  # Profiles and effects come after the verdicts, and are not needed here.
     stored = map(json.loads, options.results.read_text().splitlines()) if options.results.exists() else ()
     rows = {row["name"]: row for row in stored}
     for name in options.workloads:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from statistics import median
 from typing import Any
 
@@ -97,7 +98,7 @@ def seconds(work: Callable[[], object]) -> float:
 def measure(settings: dict[str, Any]) -> dict[str, float]:
     """Return the gain over eager, from steps in turn, and the least time for the arithmetic that the rewrite leaves."""
     nodes.attend, nodes.loss = attend, Loss.apply
-    output_loss.not_counting = torch.no_grad  # type: ignore[assignment]
+    output_loss.not_counting = nullcontext  # Here backward's arithmetic counts too.
     spec: WorkloadSpec = prepare(build_experiment(settings.pop("model"), ["eager"], **settings)).experiment.workload
     workload = workloads.build(spec)
     module, square = workload.module, torch.randn(1024, 1024)
