@@ -85,6 +85,7 @@ def test_chats_without_a_key_and_in_arrows_other_types(tmp_path):
     ("record", "prompt"),
     [
         ({"prompt": "Add these", "completion": "4"}, "Add these"),
+        ({"user": "Add these", "assistant": "4"}, "Add these"),
         ({"Question": "Add these", "Answer": 4}, "Add these"),
         ({"instruction": "Add these", "input": "", "output": "4", "text": "all of it"}, "Add these"),
         ({"instruction": "Add these", "input": "2, 2", "output": "4"}, "Add these\n\n2, 2"),
@@ -106,6 +107,11 @@ def test_the_column_flags_overrule_the_names(tmp_path):
     path = save(tmp_path, [{"prompt": "a", "completion": "b", "de": "c", "en": "d", "context": "e"}])
     assert read(path, "de", "en") == ([("user", "c"), ("assistant", "d")], ["d"])
     assert data.inspect(path, "completion", task="causal-lm").kind == "text"
+
+
+def test_a_users_id_is_no_prompt(tmp_path):
+    summary = data.inspect(save(tmp_path, [{"user": "u7", "text": "a", "response": "b"}]), task="causal-lm")
+    assert (summary.kind, summary.text_column) == ("text", "text")
 
 
 def test_the_summary_counts_the_rows_that_are_left_out(tmp_path):

@@ -19,8 +19,8 @@ from workbench.words import listing
 
 # In each of these, an earlier name wins.
 _CHAT_NAMES = ("messages", "conversations", "conversation", "chat", "dialogue", "dialog", "chosen")
-_PROMPT_NAMES = ("prompt", "instruction", "question", "query", "problem", "input", "user")
-_ANSWER_NAMES = ("completion", "output", "response", "chosen", "solution", "answer", "assistant")
+_PROMPT_NAMES = ("prompt", "instruction", "question", "query", "problem", "input")
+_ANSWER_NAMES = ("completion", "output", "response", "chosen", "solution", "answer")
 _CONTEXT_NAMES = ("input", "context")
 _SYSTEM_NAMES = ("system", "system prompt")
 _USUAL_ROLES = {"system", "developer", "user", "assistant", "tool"}
@@ -65,6 +65,8 @@ def find_chat_columns(table: Table, text_column: str | None, label_column: str |
         prompt = guess_text_column(columns, table.sample_texts, answer) if prompt is None else prompt
     else:
         prompt, answer = _by_name(table, _PROMPT_NAMES), _by_name(table, _ANSWER_NAMES)
+        if prompt is None and answer is None:  # Beside any other answer, a column `user` holds ids.
+            prompt, answer = _by_name(table, ("user",)), _by_name(table, ("assistant",))
         if answer is None:  # If every answer is empty, the file is refused rather than its prompts learnt.
             answer = next(iter(named(columns, range(len(columns)), frozenset(_ANSWER_NAMES[:3]))), None)
         if prompt is None or answer is None or (chats and prompt not in chats and answer not in chats):
