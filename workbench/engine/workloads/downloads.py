@@ -11,7 +11,6 @@ from transformers.utils import logging
 
 from workbench.errors import InputError
 from workbench.inputs.catalog.hub import OWN_FILE_HINT, HubModel
-from workbench.inputs.catalog.repository import download_errors
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "spiece.model")
 
@@ -39,7 +38,7 @@ def load(auto_class: Any, hub: HubModel, *, cached: bool = True, **options: Any)
             with suppress(OSError):
                 return auto_class.from_pretrained(repository.name, local_files_only=True, **options)
         return auto_class.from_pretrained(repository.name, **options)
-    except (ValueError, ImportError, *download_errors()) as error:
+    except (OSError, ValueError, ImportError, httpx.HTTPError) as error:
         if "trust_remote_code" in str(error):
             raise InputError(
                 f"hf:{repository.name} needs remote code, which the workbench never runs. {OWN_FILE_HINT}"

@@ -33,7 +33,7 @@ class Repository:
             return Path(hf_hub_download(self.name, name, revision=self.commit))
         except errors.RemoteEntryNotFoundError:
             return None
-        except download_errors() as error:
+        except _download_errors() as error:
             raise self.download_failed(error) from error
 
     def download_failed(self, error: Exception) -> InputError:
@@ -44,7 +44,7 @@ class Repository:
         )
 
 
-def download_errors() -> tuple[type[Exception], ...]:
+def _download_errors() -> tuple[type[Exception], ...]:
     """The Hub's client lets the errors of its HTTP library through."""
     from huggingface_hub.utils import httpx
 
@@ -80,11 +80,11 @@ def _config_file(name: str, revision: str, timeout_s: float | None) -> str:
         hub.get_hf_file_metadata(url, timeout=timeout_s or hub.constants.HF_HUB_ETAG_TIMEOUT)
     except hub.errors.HFValidationError as error:
         raise InputError(f"'{name}' is neither a folder nor a Hub id, such as distilbert/distilgpt2.") from error
-    except download_errors() as error:
+    except _download_errors() as error:
         raise InputError(_why_not_found(name, revision, error)) from error
     try:
         return hub.hf_hub_download(name, CONFIG, revision=revision)
-    except download_errors() as error:
+    except _download_errors() as error:
         raise Repository(name).download_failed(error) from error
 
 
