@@ -94,3 +94,30 @@ def test_recipe_check_and_orts_optimizer_with_a_hook_on_the_model(tmp_path, reci
     assert losses(ort) == pytest.approx(losses(plain), rel=1e-3)
     assert type(ort.optimizer.optimizer).__name__ == "FusedAdam"
     assert (bridge.report(ort._ort_module).ort_share, ort._ort_module._run._step) == (pytest.approx(1), 4)
+
+
+class SelfCritical:
+    """Generates within the step, and reads the logits beside the model's loss."""
+
+    def compute_loss(self, model, inputs, **_):
+        sample = model.generate(inputs["input_ids"][:, :2], max_new_tokens=3, do_sample=False, use_cache=True)
+        output = model(**inputs)
+        return output.loss + output.logits[:, :5].gather(2, sample[..., None]).mean()
+
+
+def test_the_fast_recipe_with_a_loss_that_generates_and_reads_the_logits(tmp_path):
+    plain = make_trainer(type("Plain", (SelfCritical, Trainer), {}), "GPT2LMHeadModel", tmp_path, max_steps=2)
+    kind = type("Ours", (SelfCritical, ORTTrainer), {})
+    ort = make_trainer(kind, "GPT2LMHeadModel", tmp_path, max_steps=2, ort=True, ort_recipe="fast")
+    for trainer in (plain, ort):
+        trainer.train()
+    assert losses(ort) == pytest.approx(losses(plain), rel=1e-3)
+
+
+def test_a_loss_that_passes_ort_by_is_pointed_out(tmp_path):
+    class Parts(ORTTrainer):
+        def compute_loss(self, model, inputs, **_):
+            return model.bert(inputs["input_ids"])[0].square().mean()
+
+    with pytest.warns(UserWarning, match="PyTorch ran this step, not ORTModule: Parts.compute_loss"):
+        make_trainer(Parts, "BertForMaskedLM", tmp_path, max_steps=1, ort=True).train()

@@ -69,6 +69,7 @@ def test_the_batches_and_losses_are_the_trainers_before_and_after_it_trains(make
     with torch.autocast("cpu", enabled=trainer.args.bf16):
         losses = [workload.loss(workload.module, batch).item() for batch in islice(workload.batches(), 5)]
     assert losses == pytest.approx(expected, rel=1e-6)
+    assert ("loss_as_submodule" in workload.switches({"recipe": "fast"})) == ("kind" in options)
     assert workload.module.is_gradient_checkpointing == ("activation_checkpointing" in options)
 
 

@@ -4,10 +4,8 @@ The Trainer keeps the plain model, and only that model's `forward` is redirected
 So DDP, checkpoints, callbacks, evaluation and generation all see what they would see without ORT.
 """
 
-import inspect
+import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
@@ -15,6 +13,7 @@ from transformers import Seq2SeqTrainer, Trainer
 from transformers.integrations import is_deepspeed_zero3_enabled
 
 from workbench.engine import bridge
+from workbench.engine.bridge import trainers
 from workbench.errors import InputError
 from workbench.integrations.arguments import ORT_FUSED_ADAM
 
@@ -34,20 +33,27 @@ class ORTTrainer(Trainer):
         if not getattr(self.args, "ort", False):
             return super().training_step(model, *args, **kwargs)
         if self._ort_module is None:
-            self._ort_module = bridge.wrap(
-                self.model, self.args.ort_switches or {}, check_every=self.args.ort_check_every
-            )
-            self._takes_use_cache = "use_cache" in inspect.signature(self.model.forward).parameters
-        own_forward = vars(self.model).get("forward")  # Mixed precision puts one there.
+            switches = trainers.switches_for(self, self.args.ort_switches or {})
+            self._ort_module = bridge.wrap(self.model, switches, check_every=self.args.ort_check_every)
+            self._run_on = trainers.redirection(self.model)
+        own = {"forward": vars(self.model).get("forward")}  # Mixed precision puts one there.
+        calls = 0
 
         def forward(*inputs: Any, **named: Any) -> Any:
-            if self._takes_use_cache:
-                named["use_cache"] = False  # ORT cannot return a cache, and T5 makes one whatever its config says.
-            with _forward_of(self.model, own_forward), _without_hooks(self.model):  # ORT traces the real one.
-                return self._ort_module(*inputs, **named)
+            nonlocal calls
+            calls += 1
+            with trainers.attributes(self.model, own | _only_our_hooks(self.model)):  # ORT traces the real one.
+                return self._run_on(self._ort_module, inputs, named)
 
-        with _forward_of(self.model, forward):
-            return super().training_step(model, *args, **kwargs)
+        with trainers.attributes(self.model, {"forward": forward}):
+            loss = super().training_step(model, *args, **kwargs)
+        if not calls:
+            warnings.warn(
+                f"PyTorch ran this step, not ORTModule: {type(self).__name__}.compute_loss calls only parts of the "
+                "model. Move those calls into the model's forward.",
+                stacklevel=1,
+            )
+        return loss
 
     @staticmethod
     def get_optimizer_cls_and_kwargs(args: Any, model: Any = None) -> tuple[Any, Any]:
@@ -75,32 +81,11 @@ class ORTSeq2SeqTrainer(ORTTrainer, Seq2SeqTrainer):
     """A drop-in `Seq2SeqTrainer`, for `ORTSeq2SeqTrainingArguments`."""
 
 
-@contextmanager
-def _forward_of(module: nn.Module, forward: Callable[..., Any] | None) -> Iterator[None]:
-    """Within a block, give `module` this `forward`; `None` is that of its class."""
-
-    def put(value: Callable[..., Any] | None) -> None:
-        if value is None:
-            vars(module).pop("forward", None)
-        else:
-            vars(module)["forward"] = value
-
-    before = vars(module).get("forward")
-    put(forward)
-    try:
-        yield
-    finally:
-        put(before)
-
-
-@contextmanager
-def _without_hooks(model: nn.Module) -> Iterator[None]:
+def _only_our_hooks(model: nn.Module) -> dict[str, Any]:
     """The model's own forward hooks run around the redirected `forward`, so they must not be in the graph as well."""
-    hooks = {name: vars(model)[name] for name in ("_forward_pre_hooks", "_forward_hooks")}
-    for name, registered in hooks.items():
-        ours = (item for item in registered.items() if getattr(item[1], "__module__", "").startswith(bridge.__name__))
-        vars(model)[name] = OrderedDict(ours)
-    try:
-        yield
-    finally:
-        vars(model).update(hooks)
+    return {
+        name: OrderedDict(
+            item for item in vars(model)[name].items() if getattr(item[1], "__module__", "").startswith(bridge.__name__)
+        )
+        for name in ("_forward_pre_hooks", "_forward_hooks")
+    }

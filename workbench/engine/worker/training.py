@@ -14,7 +14,7 @@ from workbench.engine.worker import snapshot
 from workbench.engine.worker.balancing import balanced
 from workbench.engine.worker.checkpointing import enable_checkpointing
 from workbench.engine.worker.faults import WorkloadRefusedError, refusing
-from workbench.engine.workloads import Batch
+from workbench.engine.workloads import Batch, Workload
 from workbench.experiment.protocol import Job
 from workbench.experiment.spec import Experiment
 
@@ -68,7 +68,7 @@ class Training:
         return reuse.share(self.module, self.job.export_dir / str(self.rank), not self.job.cold)
 
     def attach_backend(self) -> None:
-        self.backend = self._call = _backend(self.job, self.module, self.rank)
+        self.backend = self._call = _backend(self.job, self.workload, self.rank)
         if self.job.experiment.nproc > 1:
             # Without the search, any parameter that a step leaves without a gradient is an error.
             self._call = nn.parallel.DistributedDataParallel(self.backend, find_unused_parameters=True)
@@ -162,7 +162,8 @@ def _optimizer(experiment: Experiment, parameters: list[nn.Parameter]) -> torch.
     return kinds[experiment.optimizer](parameters, lr=experiment.lr)
 
 
-def _backend(job: Job, module: nn.Module, rank: int) -> nn.Module:
+def _backend(job: Job, workload: Workload, rank: int) -> nn.Module:
+    module = workload.module
     if job.variant.backend == "eager":
         return module
     if job.variant.backend == "compile":
@@ -170,7 +171,7 @@ def _backend(job: Job, module: nn.Module, rank: int) -> nn.Module:
 
     from workbench.engine import bridge
 
-    switches = dict(job.variant.switches)
+    switches = workload.switches(job.variant.switches)
     # Both libraries start one thread a core. Where torch was told otherwise, ORT gets the same number.
     if torch.get_num_threads() != psutil.cpu_count(logical=False):
         switches.setdefault("intra_op_num_threads", torch.get_num_threads())

@@ -1,20 +1,19 @@
 """A copy of the user's Trainer as a workload: its loader makes the batches, and its `compute_loss` the loss."""
 
-import inspect
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sized
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 from accelerate.utils import convert_to_fp32, patch_environment
-from torch import Tensor, nn
+from torch import Tensor
 from transformers.integrations.neftune import activate_neftune
 from transformers.trainer_callback import CallbackHandler
 
+from workbench.engine.bridge import trainers
 from workbench.engine.workloads.batch import Batch, describe_value
 from workbench.engine.workloads.own_objects import check_batch_size
 from workbench.engine.workloads.stream import endless
@@ -77,8 +76,10 @@ class TrainerWorkload(Workload):
     def __init__(self, trainer: Any, batches: Iterator[Batch], **about: Any) -> None:
         super().__init__(trainer.model, batches, **about)
         self._trainer = trainer
-        takes_use_cache = "use_cache" in inspect.signature(self.module.forward).parameters
-        self._always = {"use_cache": False} if takes_use_cache else {}
+        self._run = trainers.redirection(self.module)
+
+    def switches(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        return trainers.switches_for(self._trainer, given)
 
     def loss(self, call: Callable[..., Any], batch: Batch) -> Tensor:
         trainer, model, calls = self._trainer, self.module, 0
@@ -91,8 +92,8 @@ class TrainerWorkload(Workload):
         def forward(*args: Any, **kwargs: Any) -> Any:
             nonlocal calls
             calls += 1
-            with _attributes(model, own), torch.autocast(kind, enabled=mixed):
-                output = call(*args, **kwargs | self._always)
+            with trainers.attributes(model, own), torch.autocast(kind, enabled=mixed):
+                output = self._run(call, args, kwargs)
             self.after_forward()
             if self.loss_fn:
                 raise _OutputTaken(self.loss_fn(output, None))
@@ -102,7 +103,7 @@ class TrainerWorkload(Workload):
         items = trainer.get_batch_samples(iter([inputs]), 1, device)[1]
         outside = {"forward": forward, "_forward_pre_hooks": OrderedDict(), "_forward_hooks": OrderedDict()}
         try:
-            with _attributes(model, outside), torch.autocast(kind, enabled=False):
+            with trainers.attributes(model, outside), torch.autocast(kind, enabled=False):
                 loss = trainer.compute_loss(model, inputs, num_items_in_batch=items)
         except _OutputTaken as taken:
             return taken.args[0]
@@ -115,20 +116,3 @@ class TrainerWorkload(Workload):
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             raise InputError(f"{name} must return one number as a tensor, but its result is {describe_value(loss)}.")
         return loss.reshape(())
-
-
-@contextmanager
-def _attributes(module: nn.Module, values: Mapping[str, Any]) -> Iterator[None]:
-    """Within a block, give `module` these attributes of its own. `None` leaves one to its class."""
-
-    def put(given: Mapping[str, Any]) -> None:
-        vars(module).update(given)
-        for name in (name for name, value in given.items() if value is None):
-            del vars(module)[name]
-
-    before = {name: vars(module).get(name) for name in values}
-    put(values)
-    try:
-        yield
-    finally:
-        put(before)

@@ -61,6 +61,10 @@ class Workload:
     def info(self) -> WorkloadInfo:
         return self._info
 
+    def switches(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The switches to wrap the module with, for a variant that has these."""
+        return dict(given)
+
     def loss(self, call: Callable[..., Any], batch: Batch) -> Tensor:
         """Run `call`, which is the module or a wrapped form of it, and return the scalar loss."""
         output = call(*batch.args, **batch.kwargs)

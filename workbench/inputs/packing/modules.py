@@ -20,7 +20,7 @@ _WRAPPERS = {
 _NOT_FOR_A_STEP = (
     "accelerator", "callback_handler", "optimizer", "lr_scheduler", "optimizer_cls_and_kwargs", "model_wrapped",
     "model_init", "eval_dataset", "compute_metrics", "preprocess_logits_for_metrics", "neftune_hook_handle",
-    "gather_function", "_memory_tracker", "_eval_dataloaders", "_ort_module",
+    "gather_function", "_memory_tracker", "_eval_dataloaders", "_ort_module", "_run_on",
 )  # fmt: skip
 
 
