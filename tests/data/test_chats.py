@@ -87,13 +87,21 @@ def test_chats_without_a_key_and_in_arrows_other_types(tmp_path):
         ({"prompt": "Add these", "completion": "4"}, "Add these"),
         ({"user": "Add these", "assistant": "4"}, "Add these"),
         ({"Question": "Add these", "Answer": 4}, "Add these"),
-        ({"instruction": "Add these", "input": "", "output": "4", "text": "all of it"}, "Add these"),
+        ({"instruction": "Add these", "input": "", "output": "4"}, "Add these"),
         ({"instruction": "Add these", "input": "2, 2", "output": "4"}, "Add these\n\n2, 2"),
         ({"prompt": messages([("user", "Add these")]), "completion": messages([("assistant", "4")])}, "Add these"),
     ],
 )
 def test_a_prompt_and_its_completion_are_a_chat(tmp_path, record, prompt, suffix):
     assert read(save(tmp_path, [record] * 2, suffix)) == ([("user", prompt), ("assistant", "4")], ["4"])
+
+
+def test_a_column_named_text_comes_before_the_answers_beside_it(tmp_path):
+    path = save(tmp_path, [{"instruction": "Add these", "input": "2, 2", "output": "4", "text": "all of it"}])
+    summary = data.inspect(path, task="causal-lm")
+    assert (summary.kind, summary.text_column) == ("text", "text")
+    assert "set --text-column to 'instruction' and --label-column to 'output'" in summary.warnings[0]
+    assert read(path, "instruction", "output")[0][0] == ("user", "Add these\n\n2, 2")
 
 
 def test_only_answers_count_that_the_file_means_to_be_learnt(tmp_path):

@@ -55,7 +55,12 @@ def open_data(
     if task in ("causal-lm", "seq2seq") or (task is None and chats):
         columns = find_chat_columns(table, text_column, label_column)
         if columns and (task != "seq2seq" or chats or columns.context is not None or label_column is None):
-            return ChatData(table, columns)
+            if text_column or label_column or "text" not in map(fold, table.columns):
+                return ChatData(table, columns)
+            flags = {"--text-column": columns.prompt, "--label-column": columns.answer}
+            choice = " and ".join(f"{flag} to '{table.columns[at]}'" for flag, at in flags.items() if at is not None)
+            warning = f"The model trains on the column 'text'. To train on the answers only, set {choice}."
+            return TextData(table, None, None, task or "causal-lm", warning)
     elif chats and text_column is None and "text" not in map(fold, table.columns):
         raise InputError(
             f"Column '{table.columns[chats[0]]}' of {location} holds chats, which a model for {task} cannot train on. "

@@ -31,7 +31,10 @@ class Example(NamedTuple):
 class TextData:
     """A table of texts, as a model with this `task` reads it. Opening it reads the first window only."""
 
-    def __init__(self, table: Table, text_column: str | None, label_column: str | None, task: Task) -> None:
+    def __init__(
+        self, table: Table, text_column: str | None, label_column: str | None, task: Task, warning: str = ""
+    ) -> None:
+        self._warning = warning
         self._table, self._task, self._skipped = table, task, 0
         self._has_classes = task == "text-classification"
         takes_labels = self._has_classes or task == "seq2seq"
@@ -88,7 +91,9 @@ class TextData:
         unused = [i for i in range(len(columns)) if i != self._text and any(row[i] for row in self._table.sample_texts)]
         choose = f" To use {'one of ' if len(unused) > 1 else ''}{list_columns(columns, unused)}, set --label-column."
         choose = choose if unused else ""
-        if self._task in ("token-classification", "question-answering"):
+        if self._warning:
+            yield self._warning
+        elif self._task in ("token-classification", "question-answering"):
             yield f"Labels for {self._task} are not read from the data: they are made up from the tokens. {_MADE_UP}"
         elif self._label is None and self._task == "text-classification":
             yield f"No column gives each text one class, so the labels are made up. {_MADE_UP}{choose}"
