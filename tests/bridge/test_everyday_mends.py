@@ -138,3 +138,9 @@ def test_a_batch_without_rows():
 def test_the_loss_of_a_weight_itself():
     wrapped = assert_same_training(Formula(F.cross_entropy, (2, 6)), [(PICKS,)])
     assert mend_names(wrapped) == {"loss_of_input"}
+
+
+def test_an_expand_to_sizes_that_are_inputs_is_inferred():
+    module = Formula(lambda w, x, rows: (x * w).sum(0, keepdim=True).expand(rows, -1).sin(), (4,))
+    batches = [(randn(3, 4), torch.tensor(rows)) for rows in (2, 5)]
+    assert "computed_size" in mend_names(assert_same_training(module, batches))

@@ -12,7 +12,7 @@ _SAFE: Mapping[str, Value] = {"capture": "guarded", "torch_fallback": True}
 RECIPES: Mapping[str, Mapping[str, Value]] = {
     "stock": {},
     "safe": _SAFE,
-    "fast": {**_SAFE, "loss_as_submodule": True},
+    "fast": {**_SAFE, "loss_as_submodule": True, "skip_frozen_weights": True},
 }
 _BY_DEVICE: Mapping[tuple[str, str], Mapping[str, Value]] = {
     ("fast", "cpu"): {**dict.fromkeys(SHORTCUTS, True), "torch_kernels": KERNEL_GROUPS, "allow_spinning": False},
@@ -23,7 +23,7 @@ _BY_DEVICE: Mapping[tuple[str, str], Mapping[str, Value]] = {
 def recipe_switches(recipe: object, device: str | None) -> dict[str, Value]:
     """Return what a recipe sets on a device, or with None on every device."""
     kind = "cuda" if (device or "").startswith("cuda") else device and "cpu"
-    return {**RECIPES[str(recipe)], **_BY_DEVICE.get((str(recipe), kind or ""), {})}
+    return {**RECIPES.get(str(recipe), {}), **_BY_DEVICE.get((str(recipe), kind or ""), {})}
 
 
 def with_recipe(switches: Mapping[str, Value], device: str | None = None) -> dict[str, Value]:

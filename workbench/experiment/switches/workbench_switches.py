@@ -25,6 +25,12 @@ WORKBENCH_SWITCHES = (
         common=True, origin="workbench",
     ),
     Switch(
+        "skip_frozen_weights", "bool", False, "Compute",
+        "Leaves out the gradients of weights that have requires_grad=False, which stock ORTModule computes and throws "
+        "away. Helps LoRA and any other training with most weights frozen.",
+        origin="workbench",
+    ),
+    Switch(
         "skip_unused_tokens", "bool", False, "Compute",
         "Leaves out of each layer the tokens on which the result cannot depend: padding, ignored labels, and those "
         "that a classifier never reads. Turns on capture=guarded. Changes nothing on a GPU.",

@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from workbench.experiment.observations import InPyTorch
 from workbench.experiment.record import Record, VariantRecord
+from workbench.experiment.switches.recipes import with_recipe
 from workbench.results.analysis.effects import SPARSE_LABELS, uses_label_sparsity
 from workbench.results.analysis.repair import has_fault
 from workbench.results.analysis.schema import Finding, VariantResult
@@ -22,6 +23,7 @@ def insights(record: Record, variants: list[VariantResult]) -> Iterator[Finding]
     ]
     if sound:
         yield from _shortcuts(sound)
+        yield from _frozen_weights(record, [variant for variant, _ in sound])
         yield from _label_sparsity(record, sound)
         yield from _recompute(record, sound[0][0])
 
@@ -87,6 +89,17 @@ def _shortcuts(sound: list[tuple[VariantResult, VariantRecord]]) -> Iterator[Fin
                 f"chunked_loss, because with them {report.shortcut_faults[0]}. It trains correctly, but gains less."
             )
             yield Finding(kind="warning", variant=variant.name, text=text)
+
+
+def _frozen_weights(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
+    asked = {variant.name: with_recipe(variant.switches) for variant in record.experiment.variants}
+    wasteful = [variant.name for variant in variants if not asked[variant.name].get("skip_frozen_weights")]
+    if wasteful and (info := record.workload) and (frozen := 1 - info.trainable_parameters / info.parameters) > 0.5:
+        yield Finding(
+            kind="next" if len(wasteful) == len(variants) else "insight",
+            text=f"{percent(frozen)} of the weights are frozen, but under {listing(wasteful)} ORTModule computes their "
+            "gradients all the same. `skip_frozen_weights=true` stops that, and `recipe=fast` includes it.",
+        )
 
 
 def _label_sparsity(record: Record, sound: list[tuple[VariantResult, VariantRecord]]) -> Iterator[Finding]:

@@ -110,12 +110,21 @@ def _keep_flag(stub: Any) -> Any:
 def _post_process(setup: Setup, stock: Callable[..., Any], *, exported_model_info: Any, **kwargs: Any) -> Any:
     exported = copy.copy(exported_model_info)
     exported.exported_model = copy.deepcopy(exported.exported_model)
+    if setup.switches["skip_frozen_weights"]:
+        _without_frozen_weights(exported, kwargs["flatten_module"])
     hooks.apply(hooks.BEFORE_SHAPES, exported.exported_model, setup)
     processed = stock(exported_model_info=exported, **kwargs)
     setup.needs_gradient = frozenset(processed.onnx_graph_input_names_require_grad if setup.training else ())
     hooks.apply(hooks.AFTER_SHAPES, processed._post_export_processed_model, setup)
     batch_norm.averaging(processed, setup)
     return processed
+
+
+def _without_frozen_weights(exported: Any, flattened: Any) -> None:
+    """Upstream fault: ORT computes the gradient of every weight, and PyTorch then drops those of the frozen ones."""
+    frozen = {name for name, weight in flattened.named_parameters() if not weight.requires_grad}
+    if trained := [name for name in exported.onnx_graph_input_names_require_grad if name not in frozen]:
+        exported.onnx_graph_input_names_require_grad = trained
 
 
 def _gradients_changed(

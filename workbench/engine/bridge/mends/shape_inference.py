@@ -23,6 +23,7 @@ def install() -> None:
         ("_infer_Gather", TypeError, _SIZES),  # a list of indices that is itself computed
     ):
         setattr(SymbolicShapeInference, name, _forgiving(getattr(SymbolicShapeInference, name), error, mend))
+    SymbolicShapeInference._infer_Expand = _naming_unknown_sizes(SymbolicShapeInference._infer_Expand)
     symbolic_shape_infer.helper = Overlay(onnx.helper, make_tensor_value_info=_declare)
 
 
@@ -34,6 +35,20 @@ def _forgiving(infer: Callable[..., None], error: type[Exception], mend: Mend) -
             _report(mend)
 
     return infer_if_possible
+
+
+def _naming_unknown_sizes(infer: Callable[..., None]) -> Callable[..., None]:
+    """An Expand to sizes that are the values of inputs leaves them unnamed, on which the inference then fails."""
+
+    def infer_and_name(inference: Any, node: onnx.NodeProto) -> None:
+        infer(inference, node)
+        if inference._try_get_value(node, 1) is None:
+            for axis, dim in enumerate(inference.known_vi_[node.output[0]].type.tensor_type.shape.dim):
+                if not dim.WhichOneof("value") or inference._is_none_dim(dim.dim_param):
+                    dim.dim_param = str(inference._new_symbolic_dim_from_output(node, 0, axis))
+                    _report(_SIZES)
+
+    return infer_and_name
 
 
 def _declare(name: str, element_type: int, shape: Any, *args: Any, **kwargs: Any) -> onnx.ValueInfoProto:
