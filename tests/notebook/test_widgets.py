@@ -297,5 +297,8 @@ def test_the_explorer_diffs_the_graphs_that_are_named(comparison):
     assert "same structure" in words(explorer)
     find(explorer, "After").label = f"{made.RECOMPUTING} · execution"
     assert "recomputed" in words(explorer)
+    find(explorer, "What does backward add?").click()
+    assert [find(explorer, side).value.stage for side in ("Before", "After")] == ["pre_grad", "training"]
+    assert "added in the backward pass" in words(explorer)
     with pytest.raises(InputError, match="Did you mean 'ort/exported'"):
         GraphExplorer(comparison, "ort/export")

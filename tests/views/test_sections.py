@@ -1,3 +1,6 @@
+import time
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.views import comparisons as made
@@ -7,7 +10,7 @@ from workbench.errors import InputError
 from workbench.results.analysis import Analysis
 from workbench.results.store import Folder
 from workbench.runner.progress import Progress, VariantProgress
-from workbench.ui.views import sections, side_by_side
+from workbench.ui.views import facts, sections, side_by_side
 from workbench.ui.views.graph_choices import telling_pairs
 
 OF_A_COMPARISON = [name for name in sections.__all__ if name not in ("CSS", "graph_diff", "notice", "progress")]
@@ -140,7 +143,24 @@ def test_variants_of_different_comparisons_get_a_warning_and_no_speed_up(analysi
     assert "not timed together" in page.text and "×" not in page.text
     assert page.rows["Precision"] == ["fp32", "bf16"] and page.rows["CPU"][1] == "Other, 64 cores"
     assert "Seed" not in page.rows
-    assert "not timed together" not in side_by_side.side_by_side([(analysis, 0), (analysis, 1)])
+
+
+def test_variants_of_one_comparison_get_a_speed_up_against_the_first_of_them(analysis):
+    page = Page(side_by_side.side_by_side([(analysis, 2), (analysis, 1)]))  # Steps of 8 ms and of 5 ms.
+    assert "not timed together" not in page.text
+    baseline, faster = page.rows["Speed-up"]
+    assert baseline == "the baseline" and "1.60×" in faster and "against A" in faster
+    assert "×" not in Page(side_by_side.side_by_side([(analysis, 2), (made.mismatched(analysis, 1), 1)])).text
+
+
+def test_history_and_results_tell_the_time_in_this_machines_zone(analysis, monkeypatch):
+    noon = datetime(2030, 1, 2, 12, tzinfo=UTC)
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "JST-9")
+        time.tzset()
+        said = facts.when(noon), facts.stamp(made.with_record(analysis, created=noon))
+    time.tzset()
+    assert all(text.startswith("2030-01-02 21:00 JST") for text in said)
 
 
 def test_many_variants_are_cut_into_tables_that_fit_a_page(analysis):

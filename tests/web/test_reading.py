@@ -4,13 +4,20 @@ import shutil
 
 import pytest
 
-import workbench
-from tests.web.driving import cancel, choose, download, expect, go_to, press, visit
-from workbench.experiment.observations import STAGES
+from tests.web.driving import cancel, download, expect, go_to, press, visit
 
 pytestmark = pytest.mark.browser
 
 MARKUP = "<img src=x onerror=alert(1)>"
+LONG_NAME = "ort:memory_optimization_level=1,enable_compute_optimizer=false,allow_spinning=false,use_static_shape=true"
+# For each plot: its texts that reach beyond its edges, and the share of its width that is left for the data.
+PLOTS = """plots => plots.map(plot => {
+    const edges = plot.getBoundingClientRect(), data = plot.querySelector('.nsewdrag').getBoundingClientRect();
+    const beyond = ({ left, right }) => left < edges.left - 1 || right > edges.right + 1;
+    const texts = [...plot.querySelectorAll('.main-svg text')].filter(text => text.textContent);
+    const cut = texts.filter(text => beyond(text.getBoundingClientRect()));
+    return [cut.map(text => text.textContent), data.width / edges.width];
+})"""
 
 
 def copy(store, id, new_id):
@@ -84,6 +91,7 @@ def test_history_searches_labels_compares_edits_and_deletes(app, stored, page):
     page.get_by_label("Search the history").fill("KEEPER mlp")
     expect(rows).to_have_count(1)
     press(good, "Edit as new")
+    expect(page.locator("#variants")).to_be_visible()
     expect(page.locator("#variants li")).to_have_count(3)
     expect(page.locator("#model input")).to_have_value("mlp")
     go_to(page, "History")
@@ -99,43 +107,71 @@ def test_history_searches_labels_compares_edits_and_deletes(app, stored, page):
     assert stored.good not in app.store.ids()
 
 
-def test_graphs_are_compared_drawn_and_downloaded(app, stored, page):
-    older = copy(app.store, stored.good, "20200101-000000-0001")
+def test_plots_keep_their_labels_and_their_width_and_a_deleted_result_says_so(app, stored, page):
+    record = app.store.load(stored.good)
+    *others, last = record.experiment.variants
+    variants = (*others, last.model_copy(update={"name": LONG_NAME}))
+    app.store.save(
+        record.model_copy(update={"experiment": record.experiment.model_copy(update={"variants": variants})})
+    )
+    page.set_viewport_size({"width": 1280, "height": 800})
     visit(page, app.url, stored.good)
-    go_to(page, "Graphs")
-    before, after = page.locator("#before"), page.locator("#after")
-    choose(before, "Stage", re.compile("^exported"))
-    expect(page.locator("#diff")).to_contain_text("ort · exported →")
-    choose(after, "Variant", "ort")
-    choose(after, "Stage", re.compile("^training"))
-    expect(page.locator("#diff")).to_contain_text("ort · exported → ort · training")
-    expect(page.locator("#diff svg").first).to_be_visible()
-    panes = [page.frame_locator("#netron iframe").nth(side) for side in (0, 1)]
-    expect(panes[1].locator(".node", has_text="YieldOp")).to_be_attached()
-    expect(panes[0].locator(".node").first).to_be_attached()
-    expect(panes[0].locator(".node", has_text="YieldOp")).to_have_count(0)
-    assert page.evaluate("document.activeElement.tagName") != "IFRAME"
+    expect(page.locator("#results .nsewdrag")).to_have_count(9)
+    for cut_off, share in page.locator("#results .js-plotly-plot").evaluate_all(PLOTS):
+        assert not cut_off and share > 0.55
 
-    folder, files = app.store.folder(stored.good), page.locator("#graph-files tr").nth(1)
-    for name, path in [*((stage, folder.graph(1, stage)) for stage in STAGES), ("Perfetto trace", folder.trace(1))]:
-        assert download(page, files.get_by_role("link", name=name)).read_bytes() == path.read_bytes()
+    menu, report = page.get_by_text("Download report"), page.get_by_role("link", name="CSV")
+    menu.click()
+    expect(report).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(report).to_be_hidden()
+    expect(menu).to_be_focused()
+    shown_at = re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d \S+", page.locator("#verdict").inner_text())[0]
 
-    choose(before, "Comparison", re.compile(older))
-    expect(page.locator("#diff")).to_contain_text(f"{older} · ort · exported")
-    choose(before, "Stage", re.compile("^training"))
-    expect(page.locator("#diff")).to_contain_text("same structure")
-    expect(page.locator("#plans")).to_contain_text("listed no plan")
+    go_to(page, "History")
+    good = page.locator(f'[data-id="{stored.good}"]')
+    expect(good).to_contain_text(shown_at)
+    page.get_by_label("Search the history").press_sequentially("tiny")
+    expect(page.locator(".wb-history li")).to_have_count(1)
+    for name in ("eager", "ort"):
+        good.get_by_role("checkbox", name=name, exact=True).click()
+        expect(good.get_by_role("checkbox", name=name, exact=True)).to_be_checked()
+    press(page, "Put 2 side by side")
+    expect(page.locator("#across tr", has_text="Speed-up")).to_contain_text(
+        re.compile(r"the baseline.*\d×.*against A", re.S)
+    )
+
+    go_to(page, "Results")
+    menu.click()
+    app.store.delete(stored.good)
+    report.click()
+    expect(page.locator("#verdict").get_by_role("alert")).to_contain_text("Not downloaded. There is no comparison")
+    go_to(page, "Side by side")
+    expect(page.locator("#across")).to_contain_text("may have been deleted")
+    expect(page.locator("#across table")).to_have_count(0)
+    go_to(page, "Results")
+    expect(page.locator("#results")).to_be_hidden()
+    expect(page.locator("[role=alert]:visible")).to_contain_text("may have been deleted")
 
 
-def test_ticked_recompute_plans_run_as_a_new_variant(app, page, monkeypatch):
-    monkeypatch.setenv("ORT_WORKBENCH_HOME", str(app.store.home))
-    visit(page, app.url, workbench.compare("bert", size="tiny", steps=3, device="cpu", progress=False).id)
-    go_to(page, "Graphs")
-    press(page, "Run the ticked plans as a new variant")
-    expect(page.get_by_text("Tick at least one plan")).to_be_visible()
-    plan = page.locator("#plans").get_by_role("checkbox").first
-    plan.click()
-    ticked = plan.get_attribute("value")
-    press(page, "Run the ticked plans as a new variant")
-    variants = cancel(page, app.store).experiment.variants
-    assert [variant.switches for variant in variants] == [{}, {}, {"recompute_plans": (ticked,)}]
+def test_a_label_stays_with_its_comparison_and_a_double_click_reruns_once(app, stored, page):
+    page.goto(f"{app.url}?screen=history")
+    label = page.locator(f'[data-id="{stored.good}"]').get_by_label("Label")
+    label.press_sequentially("half")
+    newer = copy(app.store, stored.good, "29990101-000000-0001")
+    # A slow answer to an earlier click redraws the list, which now has a new row on top.
+    page.locator(".wb-history").get_by_role("checkbox").first.dispatch_event("click")
+    expect(page.locator(".wb-history li").first).to_have_attribute("data-id", newer)
+    page.keyboard.type(" and whole")
+    page.keyboard.press("Enter")
+    page.get_by_label("Search the history").press_sequentially("whole")
+    expect(page.locator(".wb-history li")).to_have_count(1)
+    assert {id: text for id in app.store.ids() if (text := app.store.label(id))} == {stored.good: "half and whole"}
+
+    reruns = []
+    page.on("request", lambda request: '"rerun"' in (request.post_data or "") and reruns.append(request))
+    page.get_by_role("button", name="Rerun").dblclick()
+    cancel(page, app.store)
+    assert len(reruns) == 1 and len(app.store.ids()) == 4
+    page.go_back()
+    expect(page.get_by_role("tab", name="History")).to_have_attribute("aria-selected", "true")

@@ -1,5 +1,6 @@
-"""Two graphs side by side: as a computed diff, or in Netron."""
+"""Two graphs side by side in Netron, with what changed between them."""
 
+from functools import partial
 from pathlib import Path
 
 import ipywidgets as widgets
@@ -7,26 +8,24 @@ import ipywidgets as widgets
 from workbench.errors import InputError, did_you_mean
 from workbench.notebook import controls
 from workbench.notebook.download import Download
-from workbench.ui.comparison import Comparison, analysis_of
-from workbench.ui.netron.widget import NetronView
-from workbench.ui.views import sections
-from workbench.ui.views.graph_choices import GraphChoice, choices, telling_pair
-
-_VIEWS = ("Diff", "Netron")
+from workbench.ui.comparison import Comparison, analysis_of, comparison_of
+from workbench.ui.netron.widget import ChangesView
+from workbench.ui.views.graph_changes import GraphChanges
+from workbench.ui.views.graph_choices import GraphChoice, Question, choices, first_pair, questions
 
 
 class GraphExplorer(controls.Part):
     """`before` and `after` are `VARIANT/STAGE`. By default they are the two graphs that say most."""
 
-    def __init__(self, comparison: Comparison, before: str | None = None, after: str | None = None) -> None:
-        analysis = analysis_of(comparison)
-        offered = choices(analysis)
+    def __init__(self, comparison: Comparison | str, before: str | None = None, after: str | None = None) -> None:
+        comparison = comparison_of(comparison)
+        self._analysis = analysis_of(comparison)
+        offered = choices(self._analysis)
         self._id, self._notice = comparison.id, controls.Notice()
-        if not offered:
+        if (usual := first_pair(self._analysis)) is None:
             self._notice.say("This comparison has no graphs. Only an ort variant that was exported has them.", "")
             super().__init__(self._notice)
             return
-        usual = telling_pair(analysis) or (offered[0], offered[-1])
         self._sides = [
             widgets.Dropdown(
                 description=label,
@@ -35,17 +34,17 @@ class GraphExplorer(controls.Part):
             )
             for label, name, default in zip(("Before", "After"), (before, after), usual, strict=True)
         ]
-        self._view = controls.styled(widgets.ToggleButtons(options=_VIEWS), "segments")
-        self._diff = widgets.HTML()
-        self._netron = controls.row(kind="panes")
-        self._shown: list[Path | None] = [None, None]
+        self._questions = controls.row()
+        self._changes, self._picture = ChangesView(), widgets.HTML()
+        self._asking = False
         pickers = [
             controls.row(controls.styled(side, "field", "wide"), self._download(side), kind="fields")
             for side in self._sides
         ]
-        for control in (*self._sides, self._view):
-            control.observe(lambda _: self._redraw(), "value")
-        super().__init__(controls.row(*pickers, kind="panes"), self._view, self._notice, self._diff, self._netron)
+        for side in self._sides:
+            side.observe(lambda _: self._asking or self._redraw(), "value")
+        drawings = widgets.Accordion([self._picture], titles=["The changes as small drawings"])
+        super().__init__(self._questions, controls.row(*pickers, kind="panes"), self._notice, self._changes, drawings)
         self._redraw()
 
     def _download(self, side: widgets.Dropdown) -> Download:
@@ -54,20 +53,30 @@ class GraphExplorer(controls.Part):
 
         return Download(".onnx", make, self._notice)
 
+    def _ask(self, question: Question) -> None:
+        self._asking = True  # The pair on the way, with one side moved, is not worth a diff.
+        self._sides[0].value, self._sides[1].value = question.before, question.after
+        self._asking = False
+        self._redraw()
+
     def _redraw(self) -> None:
         before, after = (side.value for side in self._sides)
-        in_netron = self._view.value == "Netron"
-        controls.mark(self._netron, "hidden", not in_netron)
+        buttons = []
+        for question in questions(self._analysis, after.index):
+            buttons.append(
+                controls.button(question.text, partial(self._ask, question), "preset", tooltip=question.text)
+            )
+            controls.mark(buttons[-1], "selected", (question.before, question.after) == (before, after))
+        controls.refill(self._questions, buttons)
         with self._notice.catching():
-            if not in_netron:
-                self._diff.value = sections.graph_diff(before.path, after.path, before.label, after.label)
-                return
-            self._diff.value = ""
-            self._netron.children = self._netron.children or (NetronView(), NetronView())
-            for place, choice in enumerate((before, after)):
-                if self._shown[place] != choice.path:  # The other pane keeps its zoom.
-                    self._netron.children[place].show(choice.path)
-                    self._shown[place] = choice.path
+            try:
+                changes = GraphChanges(before, after)
+                self._picture.value = changes.picture()
+                self._changes.show([before.path, after.path], changes.to_json())
+            except InputError:
+                self._picture.value = ""
+                self._changes.show()
+                raise
 
 
 def _find(name: str, offered: list[GraphChoice]) -> GraphChoice:

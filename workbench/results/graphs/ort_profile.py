@@ -57,6 +57,20 @@ def read_ort_profile(profile_json: Path, graph: Graph, steps: int, trace_path: P
     return sorted(times, key=lambda time: -time.ms)
 
 
+def node_times(trace_path: Path) -> dict[str, float]:
+    """Milliseconds a step by node name, from a trace that `read_ort_profile` wrote. Empty if it cannot be read."""
+    microseconds: dict[str, float] = defaultdict(float)
+    try:
+        events = json.loads(trace_path.read_bytes())["traceEvents"]
+        steps = len({event["args"]["step"] for event in events if "step" in event["args"]})
+        for event in events:
+            if "node" in event["args"]:
+                microseconds[event["args"]["node"]] += event["dur"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+    return {name: total / 1000 / steps for name, total in microseconds.items()}
+
+
 def _runs(events: list[_Event]) -> list[_Run]:
     kernels = [event for event in events if event["cat"] == "Node" and event["name"].endswith(_KERNEL)]
     runs: list[_Run] = []

@@ -34,6 +34,8 @@ class Summary(Frozen):
     label: str = ""
     state: State | Literal["unreadable"]
     model: str = ""
+    size: str = ""
+    """That of a built-in model."""
     device: str = ""
     variants: tuple[str, ...] = ()
     headline: str = ""
@@ -158,9 +160,16 @@ class Store:
         folder = self.folder(id)
         try:
             cached = _CachedSummary.model_validate_json(folder.summary.read_bytes())
-            return cached.summary if cached.record_bytes == folder.record.stat().st_size else None
+            if cached.record_bytes != folder.record.stat().st_size:
+                return None
         except (OSError, ValidationError):
             return None
+        if "size" in cached.summary.model_fields_set:
+            return cached.summary
+        completed = _summarize(self.load(id), cached.summary.headline)  # The first release did not list the size.
+        with contextlib.suppress(OSError):
+            _keep_summary(folder, completed, cached.record_bytes)
+        return completed
 
     def _rebuild_summary(self, id: str, headline: Callable[[Record], str] | None) -> Summary:
         record, folder = self.load(id), self.folder(id)
@@ -194,11 +203,13 @@ def _keep_summary(folder: Folder, summary: Summary, record_bytes: int) -> None:
 
 
 def _summarize(record: Record, headline: str) -> Summary:
+    workload = record.experiment.workload
     return Summary(
         id=record.id,
         created=record.created,
         state=record.state,
-        model=printable(record.experiment.workload.model),
+        model=printable(workload.model),
+        size="" if ":" in workload.model else workload.size,  # Only `hf:ID` and `FILE:FUNCTION` have a colon.
         device=record.experiment.device,
         variants=tuple(variant.name for variant in record.experiment.variants),
         headline=printable(headline),

@@ -21,7 +21,7 @@ def _data_url(script: str) -> str:
 @cache
 def embedded_page() -> str:
     scripts = {f"{name}.js": files.netron_file(f"{name}.js") for name in files.NETRON_MODULES}
-    scripts |= {name: files.own_file(name) for name in ("pane.js", "embedded.js")}
+    scripts |= {name: files.own_file(name) for name in (*files.PANE_MODULES, "embedded.js")}
     # A worker does not see the page's import map, so it carries the layout module inside itself.
     worker = scripts["worker.js"].replace("'./dagre.js'", "layoutUrl")
     scripts["worker.js"] = f"const layoutUrl = '{_data_url(scripts['dagre.js'])}';\n{worker}"

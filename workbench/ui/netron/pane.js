@@ -1,5 +1,7 @@
-// Starts Netron on one graph. `source` says where things come from:
-// graph() gives a Blob, metadata() the operators' descriptions, and workerUrl the script that lays out the graph.
+// Starts Netron in a frame, and does what the page outside asks. `frame.js` is the other end.
+// `source` says where things come from: metadata() gives the operators' descriptions, workerUrl is the script that lays
+// out a graph, and graph() gives a Blob to start with, for a pane that has a window to itself.
+import { marked } from './marked.js';
 
 // Netron measures its text, and everything measures zero inside a hidden tab.
 function untilVisible() {
@@ -39,7 +41,17 @@ function scrollToTheNodes() {
     }
 }
 
-export async function showGraph(source) {
+// Netron follows the system's theme, but the app and JupyterLab each have a setting of their own.
+const darkRules = [...document.styleSheets]
+    .flatMap((sheet) => [...sheet.cssRules])
+    .filter((rule) => rule.media?.mediaText.includes('prefers-color-scheme'));
+
+function setTheme(dark) {
+    darkRules.forEach((rule) => (rule.media.mediaText = dark ? 'all' : 'not all'));
+    document.documentElement.classList.toggle('dark', dark);
+}
+
+export async function startPane(source) {
     leaveTheFocusOutside();
     window.exports = {};
     await Promise.all([import('./browser.js'), import('./view.js')]);
@@ -76,7 +88,12 @@ export async function showGraph(source) {
         }
 
         worker() {
-            return new Worker(source.workerUrl, { type: 'module' });
+            return (this.layouts = new Worker(source.workerUrl, { type: 'module' }));
+        }
+
+        // After each layout Netron "shows" an empty message, which hides the graph until its next change of page.
+        async message(text, ...rest) {
+            return text && super.message(text, ...rest);
         }
 
         // A link that the user clicks must not replace the pane.
@@ -87,17 +104,70 @@ export async function showGraph(source) {
         async start() {
             const dialog = document.getElementById('open-file-dialog');
             dialog.addEventListener('change', () => this._open(dialog.files[0], Array.from(dialog.files)));
-            try {
-                const [content] = await Promise.all([source.graph(), untilVisible()]);
-                const file = new File([content], 'graph.onnx');
-                await this._open(file, [file]);
-                scrollToTheNodes();
-            } catch (error) {
-                document.body.className = 'welcome';
-                await this.message(error.message);
-            }
         }
     }
 
-    await new view.View(new OfflineHost()).start();
+    const host = new OfflineHost();
+    const netron = new (marked(view.View))(host);
+    let queue = Promise.resolve();
+    netron.later = (work) => (queue = queue.then(untilVisible).then(work).catch(explain));
+    netron.report = (state) => window.parent.postMessage(state, '*');
+    await netron.start();
+
+    function explain(error) {
+        document.body.className = 'welcome';
+        host.message(error.message);
+    }
+
+    async function open({ graph, marks, spot, error }) {
+        Object.assign(netron, { marks: marks && new Map(Object.entries(marks)), spot, visited: null, wiring: null });
+        document.documentElement.classList.toggle('diff', Boolean(marks));
+        if (error) {
+            throw new Error(error);
+        }
+        const file = new File([graph], 'graph.onnx');
+        await host._open(file, [file]);
+        marks ? netron.wiring && netron.centre() : scrollToTheNodes();
+    }
+
+    // The page says all that it wants shown each time, so whatever was asked meanwhile can be skipped.
+    let wanted, shown;
+    async function catchUp() {
+        const before = shown;
+        if ((shown = wanted) === before) {
+            return;
+        }
+        if (shown.version !== before?.version) {
+            netron.whole = shown.whole;
+            await open(shown);
+        } else if (netron.wiring) {
+            await netron.goTo(shown.spot, shown.whole);
+        }
+    }
+
+    window.addEventListener('message', ({ source: sender, data }) => {
+        if (sender !== window.parent) {
+            return;
+        }
+        if ('dark' in data) {
+            setTheme(data.dark);
+        }
+        if (data.find) {
+            window.focus();
+            queue.then(() => netron.find());
+        }
+        if (data.show) {
+            // The layout of a whole graph can take minutes, and nobody waits for it any more.
+            if (netron.marks && netron.whole && !netron.drawn.size && !data.show.whole) {
+                host.layouts.dispatchEvent(new MessageEvent('message', { data: { type: 'terminate' } }));
+                netron.dispose();
+            }
+            wanted = data.show;
+            netron.later(catchUp);
+        }
+    });
+    window.parent !== window && window.parent.postMessage({ ready: true }, '*');
+    if (source.graph) {
+        netron.later(async () => open({ graph: await source.graph() }));
+    }
 }

@@ -22,7 +22,7 @@ _STATIC_HEADERS = _HEADERS | {"Cache-Control": "private, max-age=3600"}
 
 
 def pane_url(prefix: str, key: str) -> str:
-    """The `src` of an iframe that shows the graph with this key. It names no host, so it works through a tunnel."""
+    """The address of a page that shows the graph with this key. It names no host, so it works through a tunnel."""
     return f"{prefix.rstrip('/')}/view?{urlencode({'key': key})}"
 
 
@@ -50,7 +50,7 @@ def netron_router(resolve: Callable[[str], Path | None]) -> APIRouter:
     def static(name: str) -> Response:
         if name == files.METADATA:
             return Response(files.metadata(), media_type="application/json", headers=_STATIC_HEADERS)
-        if name in ("served.js", "pane.js"):
+        if name in (*files.PANE_MODULES, "served.js", "frame.js", "explorer.js"):
             return Response(files.own_file(name), media_type="text/javascript", headers=_HEADERS)
         if name in (f"{module}.js" for module in files.NETRON_MODULES):
             return Response(files.netron_file(name), media_type="text/javascript", headers=_STATIC_HEADERS)

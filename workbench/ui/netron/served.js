@@ -1,5 +1,5 @@
 // The pane as the app serves it. Every address is relative to the page.
-import { showGraph } from './pane.js';
+import { startPane } from './pane.js';
 
 async function get(url, problem) {
     const response = await fetch(url);
@@ -9,8 +9,10 @@ async function get(url, problem) {
     return response;
 }
 
-showGraph({
-    graph: async () => (await get(`graph${location.search}`, 'This graph is no longer available.')).blob(),
+const named = async () => (await get(`graph${location.search}`, 'This graph is no longer available.')).blob();
+
+startPane({
+    graph: location.search ? named : null,
     metadata: async () => (await get('onnx-metadata.json', 'Netron could not be loaded.')).text(),
     workerUrl: 'worker.js',
 });

@@ -1,22 +1,34 @@
-// Asks the kernel for Netron and the graph, and shows them in a sandboxed frame.
+// Asks the kernel for Netron and the graphs, and shows them in sandboxed frames: one plain pane, or the explorer.
+import { Explorer } from './explorer.js';
+import { Frame } from './frame.js';
 
 function render({ model, el }) {
     // A widget may be displayed several times, and every view hears every answer.
     const view = Math.random().toString(36);
-    let page, graph, frame;
+    const note = document.createElement('p');
+    note.style.cssText = 'margin: 0; padding: 2em; text-align: center; opacity: 0.7';
+    const stage = document.createElement('div');
+    let page, viewer;
 
     function say(text) {
-        frame = null;
-        const note = document.createElement('p');
-        note.style.cssText = 'margin: 0; padding: 2em; text-align: center; opacity: 0.7';
         note.textContent = text;
-        el.replaceChildren(note);
+        note.hidden = !text;
+        stage.hidden = Boolean(text);
     }
 
     function ask() {
-        say(model.get('_version') ? 'Waiting for the kernel to send the graph…' : 'No graph is chosen.');
+        // What is on show stays until the answer comes, so that the cell does not jump.
+        if (!viewer || !model.get('_version')) {
+            say(model.get('_version') ? 'Waiting for the kernel to send the graph…' : 'No graph is chosen.');
+        }
         if (model.get('_version')) {
             model.send({ view, needs_page: !page });
+        }
+    }
+
+    function resize() {
+        if (viewer instanceof Frame) {
+            viewer.element.style.cssText = `display: block; width: 100%; height: ${model.get('height')}px; border: 0; color: var(--jp-ui-font-color1)`;
         }
     }
 
@@ -28,32 +40,28 @@ function render({ model, el }) {
             say(message.error);
             return;
         }
-        graph = new Blob([buffers[0]]);
-        if (buffers[1]) {
-            page = new Response(new Blob([buffers[1]]).stream().pipeThrough(new DecompressionStream('gzip'))).text();
+        const blobs = buffers.map((buffer) => new Blob([buffer]));
+        if (message.has_page) {
+            page = new Response(blobs.pop().stream().pipeThrough(new DecompressionStream('gzip'))).text();
         }
-        const next = document.createElement('iframe');
-        next.title = 'Netron';
-        next.sandbox = 'allow-scripts allow-downloads allow-popups';
-        next.style.cssText = `display: block; width: 100%; height: ${model.get('height')}px; border: 0`;
-        next.srcdoc = await page;
-        el.replaceChildren((frame = next));
-    }
-
-    // The frame announces itself again whenever the notebook moves it, since that reloads it.
-    function deliver(event) {
-        if (frame && event.source === frame.contentWindow && event.data === 'ready') {
-            frame.contentWindow.postMessage(graph, '*');
+        const srcdoc = await page;
+        if (!viewer) {
+            const load = (frame) => Object.assign(frame, { sandbox: 'allow-scripts allow-downloads allow-popups', srcdoc });
+            viewer = message.diff ? new Explorer(load) : new Frame(load);
+            resize();
+            stage.append(viewer.element);
         }
+        say('');
+        message.diff ? viewer.show(message.diff, blobs) : viewer.open({ graph: blobs[0] });
     }
 
     el.style.boxSizing = 'border-box';
-    window.addEventListener('message', deliver);
+    el.append(note, stage);
     model.on('msg:custom', receive);
     model.on('change:_version', ask);
-    model.on('change:height', () => frame?.style.setProperty('height', `${model.get('height')}px`));
+    model.on('change:height', resize);
     ask();
-    return () => window.removeEventListener('message', deliver);
+    return () => viewer?.close();
 }
 
 export default { render };

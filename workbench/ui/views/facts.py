@@ -1,5 +1,8 @@
 """The circumstances of a comparison in words, for pages and Markdown alike. An empty value does not apply."""
 
+import re
+from datetime import datetime
+
 from workbench import words
 from workbench.experiment.record import Record
 from workbench.inputs import catalog
@@ -24,7 +27,20 @@ def chips(record: Record) -> list[str]:
 
 
 def stamp(analysis: Analysis) -> str:
-    return f"{analysis.record.created:%Y-%m-%d %H:%M %Z}".strip() + f" · {analysis.record.id}"
+    return f"{when(analysis.record.created)} · {analysis.record.id}"
+
+
+def when(moment: datetime) -> str:
+    """In this machine's time zone, which it names."""
+    return f"{moment.astimezone():%Y-%m-%d %H:%M %Z}"
+
+
+def model_name(model: str, size: str = "") -> str:
+    """Short, for lists: no folder, and a Hub commit cut to seven digits."""
+    short = (
+        re.sub(r"(@[0-9a-f]{7})[0-9a-f]{33}$", r"\1", model) if model.startswith("hf:") else model.rpartition("/")[2]
+    )
+    return f"{short}, {size}" if size else short
 
 
 def reuse(analysis: Analysis) -> str:
@@ -50,6 +66,7 @@ def workload(record: Record) -> dict[str, str]:
         "Model": f"{spec.model}, {spec.size}" if built_in else spec.model,
         "Task": info.task or "" if info else "",
         "Parameters": f"{info.parameters:,}" if info else "",
+        "LoRA": f"rank {spec.lora}" if spec.lora else "",
         "Batch size": _whole(spec.batch_size),
         "Sequence length": _whole(spec.seq_len),
         "Data": ", ".join([spec.data, *columns]) if spec.data else "",
@@ -60,7 +77,8 @@ def workload(record: Record) -> dict[str, str]:
         if lengths := info.token_lengths:
             found["Tokens in a sample"] = f"{lengths.min:,} to {lengths.max:,}, median {lengths.median:,g}"
         if info.padding_share is not None:
-            found["Padding"] = f"{words.percent(info.padding_share)} of the positions"
+            how = ", to each batch's longest sample" if spec.padding == "longest" else ""
+            found["Padding"] = f"{words.percent(info.padding_share)} of the positions{how}"
         if info.label_density is not None:
             found["Label density"] = f"{words.percent(info.label_density)} of the labels count"
     rate = "" if experiment.lr is None else f", learning rate {experiment.lr:g}"

@@ -1,10 +1,10 @@
-"""Which graphs a comparison has, and which two are most worth a look."""
+"""Which graphs a comparison has, and which pairs of them are worth a look."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from workbench.experiment.observations import STAGES, Stage
-from workbench.results.analysis import Analysis
+from workbench.results.analysis import Analysis, speeds
 
 STAGE_HELP: dict[Stage, str] = {
     "exported": "the traced forward pass",
@@ -12,6 +12,11 @@ STAGE_HELP: dict[Stage, str] = {
     "pre_grad": "after fusions, before gradients",
     "training": "with the backward pass",
     "execution": "what really ran",
+}
+_OF_ONE_VARIANT: dict[str, tuple[Stage, Stage]] = {
+    "What did ORT fuse?": ("post_processed", "pre_grad"),
+    "What does backward add?": ("pre_grad", "training"),
+    "What was fused for the device?": ("training", "execution"),
 }
 
 
@@ -21,15 +26,25 @@ class GraphChoice:
     index: int
     stage: Stage
     path: Path
+    analysis: Analysis = field(compare=False, repr=False)
 
     @property
     def label(self) -> str:
         return f"{self.variant} · {self.stage}"
 
 
+@dataclass(frozen=True)
+class Question:
+    """Something that people ask of the graphs, and the two whose diff answers it."""
+
+    text: str
+    before: GraphChoice
+    after: GraphChoice
+
+
 def choices(analysis: Analysis) -> list[GraphChoice]:
     return [
-        GraphChoice(variant.name, index, stage, Path(variant.graphs[stage]))
+        GraphChoice(variant.name, index, stage, Path(variant.graphs[stage]), analysis)
         for index, variant in enumerate(analysis.variants)
         for stage in STAGES
         if stage in variant.graphs
@@ -42,7 +57,7 @@ def telling_pairs(analysis: Analysis) -> list[tuple[GraphChoice, GraphChoice]]:
     executed: dict[str, GraphChoice] = {}
     for choice in offered:
         if choice.stage == "execution":
-            executed.setdefault(analysis.record.variants[choice.index].graphs["execution"].fingerprint, choice)
+            executed.setdefault(_fingerprint(choice), choice)
     distinct = list(executed.values())
     pairs = [(distinct[0], other) for other in distinct[1:]]
     first = {choice.stage: choice for choice in offered if choice.index == offered[0].index}
@@ -51,5 +66,41 @@ def telling_pairs(analysis: Analysis) -> list[tuple[GraphChoice, GraphChoice]]:
     return pairs
 
 
-def telling_pair(analysis: Analysis) -> tuple[GraphChoice, GraphChoice] | None:
-    return next(iter(telling_pairs(analysis)), None)
+def questions(analysis: Analysis, about: int) -> list[Question]:
+    """What each variant's switches changed; then what ORT did, stage by stage, to the variant at `about`."""
+    asked = [found for index in range(len(analysis.variants)) if (found := switch_question(analysis, index))]
+    stages = {choice.stage: choice for choice in choices(analysis) if choice.index == about}
+    return asked + [
+        Question(text, stages[before], stages[after])
+        for text, (before, after) in _OF_ONE_VARIANT.items()
+        if before in stages and after in stages
+    ]
+
+
+def switch_question(analysis: Analysis, index: int, against: int | None = None) -> Question | None:
+    """By default against the nearest variant that lacks some of its switches, or else against the first."""
+    executed = {choice.index: choice for choice in choices(analysis) if choice.stage == "execution"}
+    if index not in executed:
+        return None
+    origin, switches = speeds.lacking(analysis.record.experiment.variants, index) or (None, "")
+    other = next((place for place in (against, origin) if place in executed), min(executed))
+    if other == index or other is None:
+        return None
+    if other == origin:
+        return Question(f"What did {switches} change?", executed[other], executed[index])
+    before, after = executed[other], executed[index]
+    return Question(f"How does {after.variant} differ from {before.variant}?", before, after)
+
+
+def first_pair(analysis: Analysis, about: int | None = None) -> tuple[GraphChoice, GraphChoice] | None:
+    """The first question whose graphs differ; if `about` is given, the first about that variant."""
+    if not (offered := [choice for choice in choices(analysis) if about in (None, choice.index)]):
+        return None
+    for question in questions(analysis, offered[0].index):
+        if question.after in offered and _fingerprint(question.before) != _fingerprint(question.after):
+            return question.before, question.after
+    return offered[0], offered[-1]
+
+
+def _fingerprint(choice: GraphChoice) -> str:
+    return choice.analysis.record.variants[choice.index].graphs[choice.stage].fingerprint

@@ -7,6 +7,7 @@ from workbench import words
 from workbench.errors import InputError
 from workbench.experiment.spec import Variant
 from workbench.experiment.switches import SWITCHES, Effective, resolve, value_text
+from workbench.experiment.switches.variant import switches_of
 from workbench.results.analysis import Analysis, repair, speeds
 from workbench.results.analysis.schema import Speedup, VariantResult
 from workbench.ui.views.palette import Look, fault_of
@@ -25,13 +26,15 @@ class Column:
     asked: Variant
     result: VariantResult
     is_reference: bool
+    device: str
 
     @classmethod
     def of(cls, analysis: Analysis, index: int, place: int) -> "Column":
         """The variant at `index`, lettered and coloured for the table's column at `place`."""
         experiment, result = analysis.record.experiment, analysis.variants[index]
         asked = experiment.variants[index]
-        return cls(Look(place, result.name, fault_of(result)), asked, result, experiment.is_reference(asked))
+        look = Look(place, result.name, fault_of(result))
+        return cls(look, asked, result, experiment.is_reference(asked), experiment.device)
 
 
 def tagged(word: str, text: str = "", note: str = "") -> Cell:
@@ -97,25 +100,30 @@ def figure_rows(columns: Sequence[Column], *, together: bool = True) -> list[Row
 
 
 def switch_groups(columns: Sequence[Column]) -> list[tuple[str, list[Row]]]:
-    values = [_effective(column.asked) for column in columns]
-    in_use = [found for column, found in zip(columns, values, strict=True) if column.asked.backend == "ort"]
+    values = [_effective(column.asked, column.device) for column in columns]
     differing, shared = [], []
-    for name in dict.fromkeys(name for found in in_use for name in found):
+    for name in dict.fromkeys(name for found in values for name in found):
+        in_use = [found for column, found in zip(columns, values, strict=True) if _takes(column, name)]
         row = Row(name, [_switch(c, name, found) for c, found in zip(columns, values, strict=True)], code=True)
         if len(in_use) == 1 or len({found[name].value if name in found else None for found in in_use}) > 1:
             differing.append(row)
         elif any(name in column.asked.switches for column in columns):
             shared.append(row)
-    return [("Switches that differ", differing), ("Set alike in every ort variant", shared)]
+    return [("Switches that differ", differing), ("Set alike wherever they apply", shared)]
 
 
-def _effective(variant: Variant) -> dict[str, Effective]:
+def _takes(column: Column, name: str) -> bool:
+    """A switch that this release no longer knows was one of ORT's."""
+    return column.asked.backend == ("eager" if name in switches_of("eager") else "ort")
+
+
+def _effective(variant: Variant, device: str) -> dict[str, Effective]:
     """The switches that are not simply at their default, those that were set first."""
     explicit = {name: Effective(value, "explicit") for name, value in variant.switches.items()}
     # A file may have changed since the run, and a stored comparison must not make a view read one.
     known = {n: v for n, v in variant.switches.items() if n in SWITCHES and SWITCHES[n].type != "path"}
     try:
-        resolved = resolve(known)
+        resolved = resolve(known, device=device)
     except InputError:
         return explicit
     implied = {n: e for n, e in resolved.items() if e.source == "implied" and e.value != SWITCHES[n].default}
@@ -123,12 +131,13 @@ def _effective(variant: Variant) -> dict[str, Effective]:
 
 
 def _switch(column: Column, name: str, found: dict[str, Effective]) -> Cell:
-    if column.asked.backend != "ort":
+    if not _takes(column, name):
         return Cell()
     if name not in found:
         if "json_config_path" in found:
             return Cell(note="the default, unless its JSON file sets it")
-        default = value_text(SWITCHES[name].default) if name in SWITCHES else ""
+        table = switches_of(column.asked.backend)
+        default = value_text(table[name].default) if name in table else ""
         return Cell(f"{default or 'none'} (default)", style="faint")
     text = value_text(found[name].value) or "none"
     if found[name].source == "implied":

@@ -12,7 +12,7 @@ import uvicorn
 from fastapi import Depends, FastAPI
 
 from workbench.ui.netron import netron_router
-from workbench.ui.web import downloads, theme
+from workbench.ui.web import downloads, graphs_screen, theme
 from workbench.ui.web.jobs import Jobs
 from workbench.ui.web.page import build_page
 from workbench.ui.web.request_filter import RequestFilter, refuse_remote_files
@@ -26,6 +26,7 @@ class Server(uvicorn.Server):
         self._jobs, self._on_ready = jobs, on_ready
         app = FastAPI(**_NO_DOCS)
         app.include_router(downloads.router(jobs.store), prefix=downloads.PREFIX)
+        app.include_router(graphs_screen.router(jobs), prefix=downloads.PREFIX)
         app.include_router(netron_router(partial(downloads.find_file, jobs.store)), prefix=downloads.NETRON_PREFIX)
         gr.mount_gradio_app(
             app,

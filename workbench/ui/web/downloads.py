@@ -11,6 +11,7 @@ from workbench.results.analysis import analyse
 from workbench.results.store import Store
 from workbench.ui.netron import pane_url
 from workbench.ui.views import export
+from workbench.ui.web.stored import load
 
 PREFIX = "/files"
 NETRON_PREFIX = "/netron"
@@ -23,6 +24,7 @@ def url(id: str, *names: object) -> str:
 
 
 def pane(id: str, index: int, stage: Stage) -> str:
+    """Netron with this graph, in a window of its own."""
     return pane_url(f".{NETRON_PREFIX}", f"{id}/{index}/{stage}.onnx")
 
 
@@ -45,7 +47,7 @@ def router(store: Store) -> APIRouter:
         if name not in (f"report{ending}" for ending in export.ENDINGS):
             raise HTTPException(404, "No such file.")
         try:
-            record = store.load(id)
+            record = load(store, id)
         except InputError as error:
             raise HTTPException(404, str(error)) from error
         text = export.report_text(analyse(record, store), name)
@@ -56,7 +58,7 @@ def router(store: Store) -> APIRouter:
     def evidence(id: str, index: int, name: str) -> Response:
         path = find_file(store, f"{id}/{index}/{name}")
         if path is None:
-            raise HTTPException(404, "No such file.")
+            raise HTTPException(404, "No such file. Its comparison may have been deleted.")
         return FileResponse(path, media_type=_BYTES, filename=f"{id}-{index}-{name}")
 
     return routes

@@ -1,145 +1,147 @@
-"""Any two stored graphs: their diff, a Netron pane for each, the files, and the recompute plans."""
+"""Any two stored graphs: what changed, a Netron pane for each, the recompute plans and the files.
+
+All that the screen shows follows from its address, so graphs.js fetches it whole, and the server keeps nothing.
+"""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import gradio as gr
+from fastapi import APIRouter
 
 from workbench.errors import InputError
-from workbench.experiment.observations import STAGES, Stage
-from workbench.experiment.record import Record
+from workbench.experiment.observations import STAGES
 from workbench.experiment.spec import Experiment
 from workbench.results.analysis import analyse
 from workbench.results.store import Store
 from workbench.ui.forms import stored_choices
 from workbench.ui.forms.recompute import largest_first, saving, with_plans
-from workbench.ui.views import sections
-from workbench.ui.views.graph_choices import STAGE_HELP, choices, telling_pair
-from workbench.ui.web import downloads
-from workbench.ui.web.events import Updates, action, fragment, listen, notice, render, shown_if
+from workbench.ui.netron.files import own_file
+from workbench.ui.views.graph_changes import GraphChanges
+from workbench.ui.views.graph_choices import STAGE_HELP, GraphChoice, choices, first_pair, questions, switch_question
+from workbench.ui.web import downloads, stored
+from workbench.ui.web.events import Updates, action, listen, notice, render
+from workbench.ui.web.jobs import Jobs
 
-_STAGES = [(f"{stage}: {STAGE_HELP[stage]}", str(stage)) for stage in STAGES]
-_NOTHING = "Run a comparison with an ort variant, or open one from the history. Only ort variants have graphs."
-
-
-class Place(NamedTuple):
-    """Which graph one side shows."""
-
-    id: str
-    variant: int
-    stage: Stage
+_NOTHING = "Run a comparison with an ort variant to see its graphs here."
 
 
 class GraphsScreen:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._drawn_for, self._places = gr.State(), gr.State()
-        self._empty = fragment()
-        self._sides: list[list[gr.Dropdown]] = []
-        with gr.Column(elem_classes="wb-hidden") as self._body:
-            with gr.Row(elem_classes="wb-sides"):
-                for title in ("Before", "After"):
-                    with gr.Column(min_width=320, elem_classes="wb-card", elem_id=title.lower()):
-                        fragment(f"<h2>{title}</h2>")
-                        comparison = _choice("Comparison", typed=True)
-                        with gr.Row(elem_classes=["wb-fields", "wb-two"]):
-                            self._sides.append([comparison, _choice("Variant"), _choice("Stage", _STAGES)])
-            self._panes = fragment(elem_id="netron")
-            self._diff = fragment(elem_id="diff")
-            self._plans = fragment(elem_id="plans")
-            self._files = fragment(elem_id="graph-files")
+        self._screen = gr.HTML(
+            render("graphs", css=own_file("explorer.css")),
+            js_on_load="workbench.graphs(element); workbench.listen(element, trigger)",
+            apply_default_css=False,
+        )
 
-    def wire(self, opened: Any, address: Any, run: Callable[[Experiment], Updates], run_outputs: list[Any]) -> None:
-        """`address` holds the id of the comparison that the page shows."""
-        pickers = [*self._sides[0], *self._sides[1]]
-        drawn = [*pickers, self._places, self._panes, self._diff, self._plans, self._files]
-
-        def open_graphs(id: str, drawn_for: str | None) -> Updates:
-            listed = stored_choices(self._store)
-            if id and id == drawn_for:
-                return {side[0]: gr.update(choices=listed) for side in self._sides}
-            places = self._first_places(id)
-            updates: Updates = {self._body: shown_if(bool(places)), self._drawn_for: id if places else None}
-            for side, place in zip(self._sides, places, strict=False):
-                updates |= self._point(side, place) | {side[0]: gr.update(value=place.id, choices=listed)}
-            return updates | {self._empty: notice("" if places else _NOTHING)} | (self._draw(places) if places else {})
-
-        def choose(before: list[Place] | None, *values: Any) -> Updates:
-            chosen = values[:3], values[3:]
-            places = [self._nearest(*side) for side in chosen]
-            updates = {} if places == before else self._draw(places)
-            # An update closes a list that is open, so a picker that is right gets none.
-            for index, place in enumerate(places):
-                if not before or before[index].id != place.id or chosen[index] != tuple(map(str, place)):
-                    updates |= self._point(self._sides[index], place)
-            return updates
-
+    def wire(self, run: Callable[[Experiment], Updates], run_outputs: list[Any]) -> None:
         def run_plans(event: gr.EventData) -> Updates:
             clicked = action(event)
-            id, _, index = clicked["target"].partition("/")
-            place = self._nearest(id, index, "execution")
-            return run(with_plans(self._store.load(place.id).experiment, place.variant, clicked["value"].split()))
+            side = _side(self._store, clicked["target"])
+            if side.graph is None:
+                raise InputError(side.problem)
+            return run(with_plans(side.graph.analysis.record.experiment, side.graph.index, clicked["value"].split()))
 
-        slow = {"concurrency_id": "graphs", "show_progress": "minimal", "show_progress_on": self._diff}
-        listen(
-            opened, open_graphs, [address, self._drawn_for], [*drawn, self._body, self._empty, self._drawn_for], **slow
-        )
-        listen(
-            [picker.input for picker in pickers],
-            choose,
-            [self._places, *pickers],
-            drawn,
-            trigger_mode="always_last",
-            **slow,
-        )
-        listen(self._plans.click, run_plans, [], run_outputs, trigger_mode="once")
+        listen(self._screen.click, run_plans, [], run_outputs, trigger_mode="once")
 
-    def _first_places(self, id: str) -> list[Place]:
+
+@dataclass(frozen=True)
+class Side:
+    """What Before or After is set to: a graph, or a comparison that has none."""
+
+    id: str
+    graph: GraphChoice | None = None
+    problem: str = ""
+
+    @property
+    def address(self) -> str:
+        return _address(self.graph) if self.graph else self.id
+
+
+def router(jobs: Jobs) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.get("/graphs")
+    def screen(show: str = "", before: str = "", after: str = "", variant: str = "", against: str = "") -> Any:
+        """`before` and `after` are `ID/VARIANT/STAGE`. Without them: the change that `variant` of `show` made."""
+        if before and after:
+            return _screen(jobs.store, [_side(jobs.store, before), _side(jobs.store, after)])
+        run = jobs.find(show)
+        name = (before or after).partition("/")[0] or (run.progress.id if run else show)
+        if not (name := name or next(iter(jobs.store.ids()), "")):
+            return {"pickers": notice(_NOTHING)}
+        return _screen(jobs.store, _usual(jobs.store, name, _position(variant), _position(against)))
+
+    return routes
+
+
+def _position(text: str) -> int | None:
+    return int(text) if text.isdecimal() and len(text) < 4 else None
+
+
+def _address(graph: GraphChoice) -> str:
+    return f"{graph.analysis.record.id}/{graph.index}/{graph.stage}"
+
+
+def _side(store: Store, address: str) -> Side:
+    """Another comparison may lack the variant or the stage that was chosen, and then gives its nearest."""
+    name, index, stage, *_ = [*address.split("/"), "", ""]
+    try:
+        record = stored.load(store, name)
+    except InputError as error:
+        return Side(name[:100], problem=str(error))
+    if not (offered := choices(analyse(record, store))):
+        why = "it is still running" if record.state == "running" else "only an ort variant that was exported has them"
+        return Side(record.id, problem=f"Comparison {record.id} has no graphs: {why}. Choose another.")
+    position = next((graph.index for graph in offered if str(graph.index) == index), offered[0].index)
+    own = [graph for graph in offered if graph.index == position]
+    return Side(record.id, next((graph for graph in own if graph.stage == stage), own[-1]))
+
+
+def _usual(store: Store, name: str, variant: int | None, against: int | None) -> list[Side]:
+    if (side := _side(store, name)).graph is None:
+        return [side, side]
+    analysis = side.graph.analysis
+    asked = None if variant is None else switch_question(analysis, variant, against)
+    pair = (asked.before, asked.after) if asked else first_pair(analysis, variant) or first_pair(analysis) or ()
+    return [Side(side.id, graph) for graph in pair]
+
+
+def _screen(store: Store, sides: list[Side]) -> dict[str, Any]:
+    before, after = (side.graph for side in sides)
+    problems, screen = [side.problem for side in sides], {}
+    if before and after:
         try:
-            record = self._store.load(id or "latest")
+            screen = _comparison(store, before, after)
         except InputError:
-            return []
-        analysis = analyse(record, self._store)
-        pair = telling_pair(analysis) or choices(analysis)[:1] * 2
-        return [Place(record.id, choice.index, choice.stage) for choice in pair]
-
-    def _nearest(self, id: str | None, variant: Any, stage: Any) -> Place:
-        """Another comparison may lack the variant or the stage that was chosen."""
-        record = self._store.load(str(id or ""))
-        if not (indices := _with_graphs(record)):
-            raise InputError(f"Comparison {record.id} has no graphs: no ort variant got as far as its export.")
-        index = next((index for index in indices if str(index) == str(variant)), indices[0])
-        stages = [known for known in STAGES if known in record.variants[index].graphs]
-        return Place(record.id, index, stage if stage in stages else stages[-1])
-
-    def _point(self, side: list[gr.Dropdown], place: Place) -> Updates:
-        record = self._store.load(place.id)
-        variants = [(record.experiment.variants[index].name, str(index)) for index in _with_graphs(record)]
-        return {side[0]: place.id, side[1]: gr.update(value=str(place.variant), choices=variants), side[2]: place.stage}
-
-    def _draw(self, places: list[Place]) -> Updates:
-        records, labels = [self._store.load(place.id) for place in places], []
-        for place, record in zip(places, records, strict=True):
-            origin = f"{place.id} · " if places[0].id != places[1].id else ""
-            labels.append(f"{origin}{record.experiment.variants[place.variant].name} · {place.stage}")
-        files = [self._store.folder(place.id).graph(place.variant, place.stage) for place in places]
-        picture = sections.graph_diff(files[0], files[1], labels[0], labels[1])
-        plans = largest_first(records[1].variants[places[1].variant].recompute_plans)
-        unique = {record.id: record for record in records}.values()
-        return {
-            self._places: places,
-            self._panes: render("netron", panes=zip(labels, (downloads.pane(*p) for p in places), strict=True)),
-            self._diff: f'<section class="wb-card"><h2>What changed</h2>{picture}</section>',
-            self._plans: render("plans", record=records[1], index=places[1].variant, plans=plans, saving=saving),
-            self._files: render("graph_files", records=unique, stages=STAGES, store=self._store, url=downloads.url),
-        }
-
-
-def _choice(label: str, offered: list[tuple[str, str]] | None = None, typed: bool = False) -> gr.Dropdown:
-    return gr.Dropdown(
-        offered, label=label, interactive=True, allow_custom_value=typed, filterable=typed, min_width=120
+            problems.append("One of these graphs is missing from the store, or damaged. Run the comparison again.")
+    listed = {id: text for text, id in stored_choices(store)}
+    about = after or before
+    pickers = render(
+        "graph_pickers",
+        sides=sides,
+        listed={side.id: side.id for side in sides if side.id not in listed} | listed,
+        questions=questions(about.analysis, about.index) if about else [],
+        problems=dict.fromkeys(filter(None, problems)),
+        choices=choices,
+        address=_address,
+        pane=downloads.pane,
+        stage_help=STAGE_HELP,
     )
+    return screen | {"pickers": pickers}
 
 
-def _with_graphs(record: Record) -> list[int]:
-    return [index for index, variant in enumerate(record.variants) if variant.graphs]
+def _comparison(store: Store, before: GraphChoice, after: GraphChoice) -> dict[str, Any]:
+    changes, record = GraphChanges(before, after), after.analysis.record
+    plans = largest_first(record.variants[after.index].recompute_plans)
+    records = {graph.analysis.record.id: graph.analysis.record for graph in (before, after)}.values()
+    return {
+        "before": _address(before),
+        "after": _address(after),
+        "diff": changes.to_json(),
+        "picture": changes.picture(),
+        "plans": render("plans", record=record, index=after.index, plans=plans, saving=saving),
+        "files": render("graph_files", records=records, stages=STAGES, store=store, url=downloads.url),
+    }

@@ -10,7 +10,9 @@ from workbench.errors import InputError
 from workbench.results.analysis import history
 from workbench.results.store import Store, Summary
 from workbench.results.store.store import MAX_LABEL
-from workbench.ui.web.events import Updates, action, fragment, listen, render
+from workbench.ui.views import facts
+from workbench.ui.web.events import Updates, action, listen, render
+from workbench.ui.web.stored import find
 
 PAGE_SIZE = 20
 MAX_PICKED = 8
@@ -32,11 +34,17 @@ class HistoryScreen:
         self.browsing = gr.State(Browsing())
         self._search = gr.Textbox(
             label="Search the history",
-            placeholder="Search by model, label, variant, result, date or id",
+            placeholder="Search by model, size, label, variant, result, date or id",
             show_label=False,
             max_lines=1,
         )
-        self._list = fragment(elem_id="history")
+        # Gradio would patch the rows in place, and so hand a label that is being typed to another comparison.
+        self._list = gr.HTML(
+            html_template="<div></div>",
+            js_on_load="workbench.history(element, trigger, props, watch)",
+            apply_default_css=False,
+            elem_id="history",
+        )
 
     def wire(self, opened: Any, go: Callable[[str, str], Updates], go_outputs: list[Any]) -> None:
         """`go(action, id)` does what leads to another screen."""
@@ -49,6 +57,9 @@ class HistoryScreen:
 
         def click(browsing: Browsing, event: gr.EventData) -> Updates:
             clicked = action(event)
+            if clicked["action"] == "label":  # No redraw, which would swallow the click that left the field.
+                self._label(clicked["target"], clicked["value"])
+                return {}
             changed = self._change(browsing, **clicked)
             return go(clicked["action"], clicked["target"]) if changed is None else self._show(changed)
 
@@ -57,19 +68,20 @@ class HistoryScreen:
         listen(self._search.input, search, [self.browsing, self._search], own, trigger_mode="always_last")
         listen(self._list.click, click, [self.browsing], own + go_outputs)
 
+    def _label(self, id: str, label: str) -> None:
+        try:
+            self._store.set_label(find(self._store, id), label)
+        except OSError as error:
+            raise InputError(f"Cannot store the label: {error.strerror}.") from error
+
     def _change(self, browsing: Browsing, action: str, target: str, value: str) -> Browsing | None:
         match action:
             case "page" if target.isdecimal():
                 return replace(browsing, page=int(target))
-            case "label":
-                try:
-                    self._store.set_label(target, value)
-                except OSError as error:
-                    raise InputError(f"Cannot store the label: {error.strerror}.") from error
-                return browsing
             case "delete":
-                self._store.delete(target)
-                return replace(browsing, picked=tuple(pick for pick in browsing.picked if pick[0] != target))
+                if target in self._store.ids():
+                    self._store.delete(target)
+                return browsing
             case "pick" if value.isdecimal():
                 return replace(browsing, picked=_toggle(browsing.picked, (target, int(value))))
             case "unpick":
@@ -78,6 +90,8 @@ class HistoryScreen:
 
     def _show(self, browsing: Browsing) -> Updates:
         stored = history.listed(self._store)
+        ids = {summary.id for summary in stored}
+        picked = tuple(pick for pick in browsing.picked if pick[0] in ids)
         words = browsing.query.casefold().split()
         found = [summary for summary in stored if _matches(summary, words)]
         page = max(0, min(browsing.page, (len(found) - 1) // PAGE_SIZE))
@@ -89,16 +103,17 @@ class HistoryScreen:
             page=page,
             found=len(found),
             stored=len(stored),
-            picked=browsing.picked,
+            picked=picked,
+            facts=facts,
             max_label=MAX_LABEL,
         )
-        return {self.browsing: replace(browsing, page=page), self._list: listing}
+        return {self.browsing: replace(browsing, page=page, picked=picked), self._list: listing}
 
 
 def _matches(summary: Summary, words: list[str]) -> bool:
-    day = f"{summary.created.astimezone():%Y-%m-%d}" if summary.created else ""
-    fields = (summary.id, day, summary.label, summary.state, summary.model, summary.device, summary.headline)
-    text = " ".join(fields + summary.variants).casefold()
+    about = (summary.id, facts.when(summary.created) if summary.created else "", summary.label, summary.state)
+    text = " ".join((*about, summary.model, summary.size, summary.device, summary.headline, *summary.variants))
+    text = text.casefold()
     return all(word in text for word in words)
 
 

@@ -1,27 +1,35 @@
 """The page: its screens, and the ways from one to another."""
 
 import contextlib
+import secrets
+from typing import Any
 
 import gradio as gr
 
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
 from workbench.results.analysis import Analysis, analyse
-from workbench.ui.forms import Draft
+from workbench.ui.forms import Draft, in_form_words
 from workbench.ui.forms.follow_ups import follow_ups
-from workbench.ui.views import side_by_side
 from workbench.ui.views.so_far import TEXT_EVERY_S
-from workbench.ui.web import theme
+from workbench.ui.web import stored, theme
+from workbench.ui.web.across_screen import AcrossScreen
 from workbench.ui.web.events import Updates, action, fragment, listen, notice, render, shown_if
 from workbench.ui.web.experiment_screen import ExperimentScreen
 from workbench.ui.web.graphs_screen import GraphsScreen
-from workbench.ui.web.history_screen import Browsing, HistoryScreen
+from workbench.ui.web.history_screen import HistoryScreen
 from workbench.ui.web.jobs import Jobs
 from workbench.ui.web.progress_panel import ProgressPanel, Watching
 from workbench.ui.web.results_screen import ResultsScreen
 
+_SCREENS = {
+    "experiment": "Experiment",
+    "results": "Results",
+    "graphs": "Graphs",
+    "history": "History",
+    "across": "Side by side",
+}
 _NO_RESULT = "Run an experiment, or open a comparison from the history."
-_NO_PICKS = "Tick two or more variants in the history, from any comparisons, to see them here."
 _ELSEWHERE = "Another process is still running this comparison. Reload the page when it has finished."
 _FORGOTTEN = "The app was restarted since this run began. The history has what it stored."
 
@@ -35,51 +43,59 @@ def build_page(jobs: Jobs) -> gr.Blocks:
 
 
 class Page:
-    """Built once. All that belongs to one browser tab is in a `gr.State` or in that tab's address."""
+    """Built once. All that belongs to one browser tab is in a `gr.State` or in that tab's address.
+
+    The address leads, and navigation.js keeps it. To go somewhere, a handler asks the browser to change the address.
+    The browser then says where it has arrived, as it does after a reload, Back or a click on a tab.
+    """
 
     def __init__(self, jobs: Jobs) -> None:
         self._jobs, self._store = jobs, jobs.store
         fragment(render("masthead", icon=theme.static("icon.svg")))
         self._elsewhere = fragment()
-        self._address = gr.Textbox(elem_classes="wb-hidden", show_label=False, container=False)
-        self._watching = gr.State()
+        self._address = gr.HTML(
+            html_template="", js_on_load="workbench.navigate(trigger, props, watch)", elem_classes="wb-hidden"
+        )
+        self._watching, self._drawn = gr.State(), gr.State()
         self._timer = gr.Timer(TEXT_EVERY_S, active=False)
         self._wake = gr.Button(elem_id="wake", elem_classes="wb-hidden")  # app.js presses it, and says why.
         with gr.Tabs(selected="experiment") as self._tabs:
-            with gr.Tab("Experiment", id="experiment"):
-                self._experiment = ExperimentScreen(jobs)
-            with gr.Tab("Results", id="results"):
-                self._message = fragment(notice(_NO_RESULT))
-                self._progress, self._results = ProgressPanel(), ResultsScreen()
-            with gr.Tab("Graphs", id="graphs") as self._graphs_tab:
-                self._graphs = GraphsScreen(self._store)
-            with gr.Tab("History", id="history") as self._history_tab:
-                self._history = HistoryScreen(self._store)
-            with gr.Tab("Side by side", id="across") as self._across_tab:
-                self._across = fragment(elem_id="across")
+            self._screens = {id: gr.Tab(title, id=id) for id, title in _SCREENS.items()}
+        with self._screens["experiment"]:
+            self._experiment = ExperimentScreen(jobs)
+        with self._screens["results"]:
+            self._message = fragment()
+            self._progress, self._results = ProgressPanel(), ResultsScreen()
+        with self._screens["graphs"]:
+            self._graphs = GraphsScreen(self._store)
+        with self._screens["history"]:
+            self._history = HistoryScreen(self._store)
+        with self._screens["across"]:
+            self._across = AcrossScreen(self._store)
 
     def wire(self, blocks: gr.Blocks) -> None:
-        shown = [self._address, self._watching, self._timer, self._message, self._elsewhere]
+        shown = [self._address, self._watching, self._drawn, self._timer, self._message, self._elsewhere]
         shown += self._progress.outputs + self._results.outputs
-        going = [self._tabs, *shown]
-        self._experiment.wire(self._go_to, going)
-        anywhere = going + self._experiment.outputs
-        self._history.wire(self._history_tab.select, self._act, anywhere)
-        self._graphs.wire(self._graphs_tab.select, self._address, self._run, going)
+        self._experiment.wire(self._go_to, [self._address])
+        anywhere = [self._address, *self._experiment.outputs]
+        self._history.wire(self._screens["history"].select, self._act, anywhere)
+        self._graphs.wire(self._run, [self._address])
+        self._across.wire(self._screens["across"].select, self._history.browsing)
 
         def act(event: gr.EventData) -> Updates:
             clicked = action(event)
             return self._act(clicked["action"], clicked["target"])
 
-        listen(blocks.load, self._load, [], anywhere)
+        listen(blocks.load, self._load, [], [self._elsewhere, *self._experiment.outputs])
+        listen(self._address.click, self._arrive, [self._drawn], [self._tabs, *shown])
         listen(self._results.verdict.click, act, [], anywhere, trigger_mode="once")
         listen(self._timer.tick, self._poll, [self._watching], shown, trigger_mode="once")
         listen(self._wake.click, gr.skip, [], [self._wake], concurrency_id="wake")
         cancel = self._progress.cancel
         listen(cancel.click, self._cancel, [self._watching], [cancel], concurrency_id="cancel")
-        listen(self._across_tab.select, self._side_by_side, [self._history.browsing], [self._across])
-        self._address.change(None, self._address, js="key => workbench.remember(key)")
-        self._tabs.change(None, js="() => workbench.enterScreen()")
+        blocks.load(None, js="() => workbench.arrive()")
+        for id, tab in self._screens.items():
+            tab.select(None, js=f"() => workbench.enter('{id}')")
 
     def _load(self, request: gr.Request) -> Updates:
         key, draft = dict(request.query_params).get("show", ""), self._experiment.first
@@ -89,59 +105,72 @@ class Page:
         with contextlib.suppress(InputError):
             run = self._jobs.find(key)
             draft = Draft.from_experiment(run.experiment if run else self._store.load(key).experiment)
-        return self._experiment.edit(draft) | self._go_to(key)
+        return self._experiment.edit(draft)
+
+    def _arrive(self, drawn: object, event: gr.EventData) -> Updates:
+        arrived = action(event)
+        screen, key = arrived["action"], arrived["target"]
+        # After a click the tab is selected already, and the user may have clicked another since.
+        updates = {self._tabs: gr.update(selected=screen)} if screen in _SCREENS and arrived["value"] else {}
+        return updates | (self._show(key, drawn) if screen == "results" else {})
 
     def _act(self, action: str, id: str) -> Updates:
-        match action:
-            case "open":
-                return self._go_to(id)
-            case "rerun":
-                return self._run(self._store.load(id).experiment)
-            case "edit":
-                draft = Draft.from_experiment(self._store.load(id).experiment)
-                return self._experiment.edit(draft) | {self._tabs: gr.update(selected="experiment")}
-            case "repair" | "refine":
-                for offered in follow_ups(self._analyse(id)):
-                    if offered.key == action:
-                        return self._go_to(self._jobs.start(offered.experiment, offered.runner()))
-            case "across":
-                return {self._tabs: gr.update(selected="across")}
+        analysis = self._analyse(id)
+        if action == "rerun":
+            return self._run(analysis.record.experiment)
+        if action == "edit":
+            draft = Draft.from_experiment(analysis.record.experiment)
+            return self._experiment.edit(draft) | self._ask_browser(go={"screen": "experiment"})
+        for offered in follow_ups(analysis):
+            if offered.key == action:
+                return self._go_to(self._jobs.start(offered.experiment, offered.runner()))
         return {}
 
     def _run(self, experiment: Experiment) -> Updates:
         return self._go_to(self._jobs.start(experiment))
 
     def _go_to(self, key: str) -> Updates:
-        return self._show(key) | {self._tabs: gr.update(selected="results")}
+        return self._ask_browser(go={"screen": "results", "show": key})
 
-    def _show(self, key: str) -> Updates:
+    def _ask_browser(self, **request: Any) -> Updates:
+        # The token makes a request that is repeated differ from the last, or the browser would not hear of it.
+        return {self._address: gr.update(value=request | {"token": secrets.token_hex(4)})}
+
+    def _show(self, key: str, drawn: object = None) -> Updates:
         """Show a job or a stored comparison, in place of whatever was shown."""
         updates: Updates = {
-            self._address: "",
             self._watching: None,
+            self._drawn: None,
             self._timer: gr.update(active=False),
             self._message: "",
-            self._elsewhere: "",
             self._progress.box: shown_if(False),
             self._results.box: shown_if(False),
         }
+        if not key:
+            return updates | {self._message: notice(_NO_RESULT)}
+        updates[self._elsewhere] = ""
         run = self._jobs.find(key)
         if run and not run.done:
             watching, progress = self._progress.begin(key, run)
-            return (
-                updates | progress | {self._address: key, self._watching: watching, self._timer: gr.update(active=True)}
-            )
+            return updates | progress | {self._watching: watching, self._timer: gr.update(active=True)}
         try:
             if run is None and key.startswith("run-"):
                 raise InputError(_FORGOTTEN)
-            analysis = run.result if run else self._analyse(key)
-            if analysis is None:
-                raise InputError(run and run.error)
+            if run and run.result is None:
+                raise InputError(run.error)
+            # One that could not be stored is known to its job alone.
+            ended = run.result if run else None
+            analysis = ended if ended and not ended.record.stored else self._analyse(ended.record.id if ended else key)
         except InputError as error:
-            return updates | {self._message: notice(str(error), "problem")}
-        if analysis.record.state == "running":
+            return updates | {self._message: notice(in_form_words(str(error)), "problem")}
+        record = analysis.record
+        edition = hash((record.model_dump_json(), analysis.label))
+        renamed = self._ask_browser(rename=[key, record.id]) if record.stored and key != record.id else {}
+        if edition == drawn:
+            return renamed
+        if record.state == "running":
             updates[self._message] = notice(_ELSEWHERE)
-        return updates | self._results.show(analysis) | {self._address: analysis.record.id}
+        return updates | self._results.show(analysis) | renamed | {self._drawn: edition}
 
     def _poll(self, watching: Watching | None) -> Updates:
         if watching is None:
@@ -157,12 +186,5 @@ class Page:
             run.cancel()
         return {self._progress.cancel: gr.update(interactive=False)}
 
-    def _side_by_side(self, browsing: Browsing) -> Updates:
-        analyses = {id: self._analyse(id) for id in {id for id, _ in browsing.picked}}
-        picks = [(analyses[id], index) for id, index in browsing.picked if index < len(analyses[id].variants)]
-        if len(picks) < 2:
-            return {self._across: notice(_NO_PICKS)}
-        return {self._across: f'<section class="wb-card">{side_by_side.side_by_side(picks)}</section>'}
-
     def _analyse(self, id: str) -> Analysis:
-        return analyse(self._store.load(id), self._store)
+        return analyse(stored.load(self._store, id), self._store)

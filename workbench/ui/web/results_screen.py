@@ -17,6 +17,10 @@ CHAPTERS = (
     Chapter("Reproduce", (), (sections.reproduce, sections.environment)),
     Chapter("Method", (), (sections.method,)),
 )
+_TO_GRAPHS = (
+    '<div class="wb-heading"><h2 class="wb-grow">Graphs</h2>'
+    '<button class="wb-button" data-go="graphs">See the changes in Netron</button></div>'
+)
 
 
 class ResultsScreen:
@@ -27,7 +31,7 @@ class ResultsScreen:
             self.verdict = fragment(elem_id="verdict")
             for chapter in CHAPTERS:
                 with gr.Column(elem_id=chapter.title.lower()) as box:
-                    fragment(f"<h2>{chapter.title}</h2>")
+                    fragment(_TO_GRAPHS if chapter.title == "Graphs" else f"<h2>{chapter.title}</h2>")
                     with gr.Column(elem_classes="wb-plots" if chapter.figures else "wb-hidden"):
                         plots = [_plot() for _ in chapter.figures]
                     self._chapters.append((chapter, box, plots, fragment()))

@@ -53,5 +53,7 @@ def static(name: str) -> str:
 
 def head() -> str:
     # Given as `css`, the sheets would be rewritten by Gradio, which drops the rules that it cannot parse.
-    sheets = "".join([sections.CSS, static("page.css"), static("controls.css")])
-    return f"<style>{sheets}</style><script>{static('app.js')}</script>"
+    names = sorted(file.name for file in resources.files("workbench.ui.web").joinpath("static").iterdir())
+    sheets = sections.CSS + "".join(static(name) for name in names if name.endswith(".css"))
+    scripts = "".join(f"<script>{static(name)}</script>" for name in names if name.endswith(".js"))  # app.js is first.
+    return f"<style>{sheets}</style>{scripts}"

@@ -22,7 +22,7 @@ def loss_by_step(analysis: Analysis, dark: bool = False) -> go.Figure | None:
     curves: list[_Curve] = [(look, range(len(variant.losses)), variant.losses) for look, variant in pairs]
     dropout = any(variant.parity.dropout_off for variant in analysis.variants)
     note = "Same weights and batches" + (", but each backend draws its own dropout." if dropout else ".")
-    return _draw(frame("Loss by step", dark, note=note, x="step", y="loss"), curves)
+    return _draw(_whole_steps(frame("Loss by step", dark, note=note, x="step", y="loss"), curves), curves)
 
 
 def loss_by_time(analysis: Analysis, dark: bool = False) -> go.Figure | None:
@@ -40,7 +40,7 @@ def live_loss(progress: Progress, dark: bool = False) -> go.Figure | None:
         (Look(index, variant.name), range(len(variant.losses)), variant.losses)
         for index, variant in enumerate(progress.variants)
     ]
-    return _draw(frame("Loss so far", dark, x="step", y="loss", height=300), curves)
+    return _draw(_whole_steps(frame("Loss so far", dark, x="step", y="loss", height=300), curves), curves)
 
 
 def thin(values: Sequence[float], most: int = MAX_POINTS) -> list[int]:
@@ -51,6 +51,11 @@ def thin(values: Sequence[float], most: int = MAX_POINTS) -> list[int]:
     for stretch in np.array_split(np.arange(len(values)), most // 2 - 1):
         kept |= {int(stretch[array[stretch].argmin()]), int(stretch[array[stretch].argmax()])}
     return sorted(kept)
+
+
+def _whole_steps(figure: go.Figure, curves: list[_Curve]) -> go.Figure:
+    """Left alone, Plotly puts ticks between the steps of a short curve."""
+    return figure.update_xaxes(dtick=1) if all(len(steps) <= 10 for _, steps, _ in curves) else figure
 
 
 def _seconds(measured: VariantRecord) -> list[float]:

@@ -9,6 +9,7 @@ from workbench.results.analysis.schema import Memory
 from workbench.ui.views.palette import Look, looks
 from workbench.ui.views.plots.speed import ranked_timings
 from workbench.ui.views.plots.style import (
+    BAR_WIDTH,
     GREY,
     byte_unit,
     frame,
@@ -16,6 +17,7 @@ from workbench.ui.views.plots.style import (
     key,
     legend_name,
     remark,
+    row_figure,
     rows_frame,
     shade,
     with_legend,
@@ -84,14 +86,14 @@ def memory_peaks(analysis: Analysis, dark: bool = False) -> go.Figure | None:
                 x=[size / factor],
                 y=[look.index],
                 orientation="h",
-                width=0.56,
+                width=BAR_WIDTH,
                 marker=shade(look.colour, opacity),
                 showlegend=False,
                 hovertemplate=hover(look, said),
             )
-        higher = f"<br>{words.size(setup)} in set-up" if setup > 1.05 * peak else ""
-        remark(figure, f"<b>{words.size(peak)}</b>{higher}", peak / factor, look.index, align="left")
-    return figure.update_xaxes(range=[0, 1.35 * highest / factor]).update_layout(barmode="stack")
+        higher = [f"{words.size(setup)} in set-up"] if setup > 1.05 * peak else []
+        row_figure(figure, look, words.size(peak), *higher)
+    return figure.update_xaxes(range=[0, 1.02 * highest / factor]).update_layout(barmode="stack")
 
 
 def speed_against_memory(analysis: Analysis, dark: bool = False) -> go.Figure | None:

@@ -9,7 +9,18 @@ from workbench.results.analysis.reasons import least_step_ms, time_by_family
 from workbench.results.analysis.schema import Timing
 from workbench.runner import Progress
 from workbench.ui.views.palette import Look, looks
-from workbench.ui.views.plots.style import GREY, frame, hover, key, legend_name, remark, rows_frame, shade, tint
+from workbench.ui.views.plots.style import (
+    BAR_WIDTH,
+    GREY,
+    frame,
+    hover,
+    key,
+    legend_name,
+    row_figure,
+    rows_frame,
+    shade,
+    tint,
+)
 
 _MAX_POINTS = 201
 _MAX_FAMILIES = 9
@@ -43,19 +54,17 @@ def throughput(analysis: Analysis, dark: bool = False) -> go.Figure | None:
             x=[rate],
             y=[look.index],
             orientation="h",
-            width=0.56,
+            width=BAR_WIDTH,
             marker_color=look.colour,
             error_x={"array": [high - rate], "arrayminus": [rate - low], "color": GREY, "visible": bool(interval)},
             hovertemplate=hover(look, f"{words.number(rate)} samples/s<br>{said}"),
         )
-        text = f"<b>{words.number(rate)}</b>"
+        lines = [words.number(rate)]
         if speedup := (variant := analysis.variants[look.index]).speedup:
-            text += f"  {speeds.label(speedup, variant, analysis.variants[0])}"
-        end = high if high <= limit else rate
-        remark(figure, text, end, look.index, yshift=0 if high <= limit else 11)
+            lines += speeds.label(speedup, variant, analysis.variants[0]).split(", ")
+        row_figure(figure, look, *lines)
         widest = max(widest, min(high, limit))
-    room = 1.2 if any(map(speeds.is_unchecked, analysis.variants)) else 1  # For that word.
-    return figure.update_xaxes(range=[0, widest * 1.55 * room])
+    return figure.update_xaxes(range=[0, 1.02 * widest])
 
 
 def step_times(analysis: Analysis, dark: bool = False) -> go.Figure | None:
@@ -72,7 +81,7 @@ def step_times(analysis: Analysis, dark: bool = False) -> go.Figure | None:
             x=[float(f"{ms:.5g}") for ms in times],
             y0=look.index,
             orientation="h",
-            width=0.6,
+            width=BAR_WIDTH,
             boxpoints="all",
             jitter=0.7,
             pointpos=0,
@@ -103,14 +112,13 @@ def step_split(analysis: Analysis, dark: bool = False) -> go.Figure | None:
                 x=[ms],
                 y=[look.index],
                 orientation="h",
-                width=0.56,
+                width=BAR_WIDTH,
                 marker=shade(look.colour, *look_of_phase),
                 showlegend=False,
                 hovertemplate=hover(look, f"{phase}: {words.milliseconds(ms)}"),
             )
     for look, timing in timed:
-        remark(figure, words.milliseconds(timing.step_ms), timing.step_ms, look.index)
-    figure.update_xaxes(range=[0, 1.25 * max(timing.step_ms for _, timing in timed)])
+        row_figure(figure, look, words.milliseconds(timing.step_ms))
     return figure.update_layout(barmode="stack")
 
 
@@ -154,6 +162,6 @@ def live_throughput(progress: Progress, dark: bool = False) -> go.Figure | None:
     for look, rate in zip(shown, rates, strict=True):
         if rate:
             marker = shade(look.colour, 0.5)
-            figure.add_bar(x=[rate], y=[look.index], orientation="h", width=0.56, marker=marker, hoverinfo="skip")
-            remark(figure, words.number(rate), rate, look.index)
-    return figure.update_xaxes(range=[0, 1.25 * max(rates)]).update_layout(height=max(300, figure.layout.height))
+            figure.add_bar(x=[rate], y=[look.index], orientation="h", width=BAR_WIDTH, marker=marker, hoverinfo="skip")
+            row_figure(figure, look, words.number(rate))
+    return figure.update_xaxes(range=[0, 1.02 * max(rates)]).update_layout(height=max(300, figure.layout.height))

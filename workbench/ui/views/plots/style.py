@@ -11,12 +11,15 @@ from workbench.ui.views.palette import Look
 
 GREY = "#808590"
 HEIGHT = 380
+BAR_WIDTH = 0.42
 _GRID = "rgba(128,128,128,0.18)"
 # Plotly offers to upload a figure to its cloud unless told not to.
 _UNWANTED_BUTTONS = ["sendChartToCloud", "select", "lasso", "autoscale"]
 _LINE_CHARS = 28
 _MAX_LINES = 3
 _LEGEND_CHARS = 48
+_ROW_CHARS = 60
+_CHAR_PIXELS = 7.5
 
 
 def frame(title: str, dark: bool, *, note: str = "", x: str = "", y: str = "", height: int = HEIGHT) -> go.Figure:
@@ -53,20 +56,32 @@ def with_legend(figure: go.Figure, entries: int) -> go.Figure:
 
 
 def rows_frame(title: str, dark: bool, looks: Sequence[Look], *, note: str = "", x: str = "") -> go.Figure:
-    """A frame with a row for each variant, at y = its index. One with a fault says so in place of a figure."""
-    figure = frame(title, dark, note=note, x=x, height=max(260, 150 + 50 * len(looks)))
+    """A frame with a row for each variant, at y = its index. One with a fault says so in place of a figure.
+
+    A name stands above its row, so however long it is, it takes no width from the plot.
+    """
+    figure = frame(title, dark, note=note, x=x, height=max(260, 150 + 52 * len(looks)))
     figure.update_yaxes(
         tickvals=[look.index for look in looks],
-        ticktext=[f"<b>{look.letter}</b>  {wrapped(look.name)}" for look in looks],
-        range=[len(looks) - 0.5, -0.5],
+        ticktext=[f"<b>{look.letter}</b>" for look in looks],
+        range=[len(looks) - 0.65, -0.7],
         showgrid=False,
         fixedrange=True,
     )
     figure.update_layout(showlegend=False)
     for look in looks:
+        name = _shortened(look.name, _ROW_CHARS)
+        remark(figure, name, 0, look.index - BAR_WIDTH / 2, xref="paper", xshift=0, yanchor="bottom")
         if look.fault:
             remark(figure, f"<i>not shown: {look.fault}</i>", 0, look.index, xref="paper")
     return figure
+
+
+def row_figure(figure: go.Figure, look: Look, *lines: str) -> None:
+    """A row's figure, and any lines below it. They get a margin of their own, so no width of the plot cuts them off."""
+    text = "<br>".join([f"<b>{lines[0]}</b>", *lines[1:]])
+    remark(figure, text, 1, look.index, xref="paper", xshift=8, align="left")
+    figure.update_layout(margin_r=max(figure.layout.margin.r, 20 + _CHAR_PIXELS * max(map(len, lines))))
 
 
 def remark(figure: go.Figure, text: str, x: float, y: float, **more: Any) -> None:
@@ -108,8 +123,13 @@ def wrapped(name: str, most_lines: int = _MAX_LINES) -> str:
 
 
 def legend_name(look: Look) -> str:
-    name = look.name if len(look.name) <= _LEGEND_CHARS else f"{look.name[:24]}…{look.name[-23:]}"
-    return f"<b>{look.letter}</b> {literal(name)}" + (f" <i>({look.fault})</i>" if look.fault else "")
+    name = _shortened(look.name, _LEGEND_CHARS)
+    return f"<b>{look.letter}</b> {name}" + (f" <i>({look.fault})</i>" if look.fault else "")
+
+
+def _shortened(name: str, most: int) -> str:
+    """Variants mostly share their first switches and differ in the last, so the middle goes."""
+    return literal(name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}")
 
 
 def hover(look: Look, text: str) -> str:

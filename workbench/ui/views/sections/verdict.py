@@ -36,7 +36,7 @@ def grounds(analysis: Analysis) -> str:
 def recommendation(analysis: Analysis) -> str:
     found = analysis.recommendation
     tone: Tone = "bad" if any(map(repair.has_fault, analysis.variants)) else ""
-    if found.variant and analysis.variants[analysis.index(found.variant)].backend != "eager":
+    if found.variant and not analysis.record.experiment.variants[analysis.index(found.variant)].is_plain:
         tone = "good"
     decision, stop, rest = found.advice.partition(". ")
     return fragment("recommendation", decision + stop.strip(), rest, found.paste, tone, looks(analysis))

@@ -14,6 +14,10 @@ window.workbench = {
         });
         element.addEventListener('click', (event) => {
             const button = event.target.closest('button');
+            // The second click of a double click would act twice, or on whatever has moved under the pointer.
+            if (button?.dataset.action && event.detail > 1) {
+                return;
+            }
             if (!button || (button.dataset.confirm && !confirm(button.dataset.confirm))) {
                 return;
             }
@@ -52,19 +56,6 @@ window.workbench = {
             setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
         }
         return '';
-    },
-
-    enterScreen() {
-        scrollTo(0, 0);
-        // Plots that were drawn while their screen was hidden do not know their width.
-        requestAnimationFrame(() => dispatchEvent(new Event('resize')));
-    },
-
-    // The address names what this tab shows, so that a reload or a link finds it again.
-    remember(key) {
-        const url = new URL(location.href);
-        key ? url.searchParams.set('show', key) : url.searchParams.delete('show');
-        history.replaceState(null, '', url);
     },
 };
 
