@@ -76,6 +76,13 @@ def next_token(model, x, mask, labels):
     return F.cross_entropy(logits.view(-1, WORDS), labels[..., 1:].reshape(-1), reduction="sum")
 
 
+def labels_edited_in_place(model, x, mask, labels):
+    before = labels.clone()
+    x = x + (before > 7)[..., None]
+    before.masked_fill_(mask == 0, -100)
+    return each_token(model, x, mask, before)
+
+
 def classes_second(model, x, mask, labels):
     return F.cross_entropy(torch.tanh(model.head(x)).transpose(1, 2), labels, label_smoothing=0.1)
 
@@ -107,6 +114,7 @@ SKIPPING = {
     "shifted logits": (causal_and_padded, next_token, {}, {FUSED, CHUNKED}),
     "attention in ORT": (causal_and_padded, next_token, {"fused_attention": False, "chunked_loss": False}, set()),
     "loss alone": (padded, each_token, {"fused_attention": False, "skip_unused_tokens": False}, {CHUNKED}),
+    "edited labels": (padded, labels_edited_in_place, {}, {FUSED, CHUNKED}),
     "no mask": (lambda *_: {"is_causal": True}, classes_second, {}, {FUSED}),
     "window": (windowed, lambda model, x, *_: model.head(x[:, 0]), {}, {FUSED}),
     "trained bias": (trained_bias, each_token, {}, {FUSED, CHUNKED}),

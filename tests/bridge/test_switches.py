@@ -9,6 +9,7 @@ import torch
 from tests.bridge.models import Transformer, assert_trains_like_eager, executed, operators, tokens
 from workbench.engine import bridge
 from workbench.experiment.switches import SWITCHES, plan_id, unavailable_reason
+from workbench.experiment.switches.recipes import SHORTCUTS
 
 AVAILABLE = [switch for switch in SWITCHES.values() if unavailable_reason(switch.name, "cpu") is None]
 VALUES = {
@@ -87,6 +88,9 @@ def test_a_switch_away_from_its_default_trains_like_eager(switch, shipped, tmp_p
     assert report.fallback_reason is None
     if switch.shows_in == "session":
         assert report.session != bridge.report(shipped).session
+    elif switch.name in SHORTCUTS:
+        assert report.session == bridge.report(shipped).session | {"capture": "guarded"}
+        assert report.shortcut_faults == ()
     elif switch.group != "Memory":
         assert report.session == bridge.report(shipped).session
     if switch.name in GRAPH_CHANGES:

@@ -51,7 +51,7 @@ class Plan:
     def __init__(self, part: Part, switches: Mapping[str, Any], symbols: Collection[sympy.Symbol]) -> None:
         """`symbols` are the dynamic sizes that can be read from the stretch's inputs."""
         self._part, self._symbols = part, set(symbols)
-        self._written = {value.storage for op in part.ops for value in (*op.writes, *op.updates)}
+        self._unsettled = _unsettled(part.ops)
         self._readers = dict.fromkeys(part.outputs, 1)
         for value in (value for op in part.ops for value in op.inputs):
             self._readers[value] = self._readers.get(value, 0) + 1
@@ -95,8 +95,7 @@ class Plan:
             need = wanted[0] if wanted else None
             for other in wanted[1:]:
                 need = _merged(need, other)
-            is_plain = self._written.isdisjoint(value.storage for value in (*op.inputs, *op.results))
-            found = self._inputs(op, need) if op in allowed and is_plain else {}
+            found = self._inputs(op, need) if op in allowed and not self._unsettled[op] else {}
             for value in op.inputs:
                 own = found.get(value)
                 own = own if own and self._can_pack(value, own) else None
@@ -196,14 +195,22 @@ class Plan:
     def _before(self, values: list[Value]) -> set[Op]:
         """The operators that make these values, and those that must stay ahead of them for an in-place change."""
         found, wanted = set(), set(values)
-        storages = {value.storage for value in values} & self._written
+        storages = {value.storage for value in values}
         for op in reversed(self._part.ops):
-            touched = {value.storage for value in (*op.inputs, *op.results)} & self._written
-            if not wanted.isdisjoint(op.results) or not storages.isdisjoint(touched):
+            if not wanted.isdisjoint(op.results) or not storages.isdisjoint(self._unsettled[op]):
                 found.add(op)
                 wanted.update(op.inputs)
-                storages |= touched
+                storages.update(value.storage for value in (*op.inputs, *op.results))
         return found
+
+
+def _unsettled(ops: list[Op]) -> dict[Op, set[object]]:
+    """For each operator, the storages of its tensors that it or a later one changes in place."""
+    found, written = {}, set[object]()
+    for op in reversed(ops):
+        written.update(value.storage for value in (*op.writes, *op.updates))
+        found[op] = written.intersection(value.storage for value in (*op.inputs, *op.results))
+    return found
 
 
 def attention(op: Op) -> Attention | None:
@@ -215,7 +222,7 @@ def attention(op: Op) -> Attention | None:
         and call.query not in tensors[1:]
         and isinstance(call.dropout_p, int | float)
         and isinstance(call.scale, int | float | None)
-        and isinstance(call.is_causal, bool)
+        and (call.is_causal is False or (call.is_causal is True and call.attn_mask is None))
     )
     return call if is_usual else None
 
