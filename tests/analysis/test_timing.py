@@ -86,12 +86,10 @@ def test_with_long_steps_few_processes_give_a_narrow_interval_that_still_holds()
     assert widths[0] < 0.65 * widths[1]
 
 
-def test_the_interval_widens_where_processes_differ_and_that_is_noticed():
+def test_the_interval_widens_where_processes_differ():
     rng = np.random.default_rng(5)
     found = [Rounds(long_steps(rng, 6, 8, bias=0.1)) for _ in range(100)]
     assert sum(rounds.speedup(1).low <= 1 <= rounds.speedup(1).high for rounds in found) >= 95
-    assert sum(rounds.estimate(1, 0).processes_differ for rounds in found) >= 85
-    assert sum(Rounds(long_steps(rng, 6, 8, bias=0)).estimate(1, 0).processes_differ for _ in range(100)) <= 15
 
 
 def test_refining_until_something_shows_raises_few_false_alarms():

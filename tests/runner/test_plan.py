@@ -18,19 +18,17 @@ def test_the_last_turn_ends_at_the_last_step_and_still_times_one(left, fitted):
 
 
 @pytest.mark.parametrize(
-    ("step_s", "budget_s", "launch_s", "differ", "count"),
+    ("step_s", "budget_s", "launch_s", "count"),
     [
-        (0.6, 20, 5.0, False, 3),  # Long steps: few processes, many rounds.
-        (0.6, 60, 3.0, False, 9),
-        (0.6, 60, 3.0, True, 13),
-        (0.02, 20, 0.5, False, 17),
-        (0.02, 20, 0.5, True, 25),
-        (0.02, 20, 30.0, False, 5),  # Short steps need five, whatever they cost.
-        (30.0, 20, 90.0, False, 2),  # An interval needs two, whatever the budget.
+        (0.6, 20, 8.0, 3),  # Long steps: few processes, many rounds.
+        (0.6, 60, 3.0, 13),
+        (0.02, 20, 0.5, 25),
+        (0.02, 20, 30.0, 5),  # Short steps need five, whatever they cost.
+        (30.0, 20, 90.0, 2),  # An interval needs two, whatever the budget.
     ],
 )
-def test_there_are_more_series_where_they_are_cheap_or_processes_differ(step_s, budget_s, launch_s, differ, count):
-    assert plan.series_count([step_s] * 2, budget_s, launch_s, differ) == count
+def test_there_are_more_series_where_they_are_cheap(step_s, budget_s, launch_s, count):
+    assert plan.series_count([step_s] * 2, budget_s, launch_s) == count
 
 
 def trial(step_ms, peak_bytes):

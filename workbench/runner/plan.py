@@ -11,8 +11,8 @@ TURN_S = 0.12
 """Short enough that outside load touches all variants alike."""
 LEAD_IN_S = 0.05
 """A worker that wakes is slow for about this long, while its caches are cold. So a turn begins with untimed steps."""
-LAUNCH_SHARE, LAUNCH_SHARE_IF_THEY_DIFFER = 0.4, 0.6
-"""Starting new series may add this much to the budget: more where processes turn out to differ."""
+LAUNCH_SHARE = 0.6
+"""Starting new series may add this much to the budget. The same rounds give a narrower interval in more series."""
 MOST_SERIES = 40
 """At the default budget. It grows with the budget's root."""
 FIRST_SERIES_S = 3.0
@@ -38,11 +38,11 @@ def pace(step_s: Sequence[float], budget_s: float) -> Pace:
     return Pace(round(min(LEAD_IN_S, turn_s) / mean_s), max(1, round(turn_s / mean_s)))
 
 
-def series_count(step_s: Sequence[float], budget_s: float, launch_s: float, processes_differ: bool) -> int:
+def series_count(step_s: Sequence[float], budget_s: float, launch_s: float) -> int:
     """`launch_s` is what it takes to start and warm up one series' workers."""
     rounds = budget_s / (sum(step_s) * pace(step_s, budget_s).timed)
     # With short steps the interval rests on the series alone, and Student's factor is 9.9 for three and 4.6 for five.
     least = 5 if min(step_s) < SHORT_STEP_S else 3
-    affordable = 1 + (LAUNCH_SHARE_IF_THEY_DIFFER if processes_differ else LAUNCH_SHARE) * budget_s / launch_s
+    affordable = 1 + LAUNCH_SHARE * budget_s / launch_s
     most = MOST_SERIES * math.sqrt(budget_s / DEFAULT_BUDGET_S)
     return max(2, int(min(max(least, min(affordable, rounds / 2)), rounds, most)))

@@ -8,7 +8,6 @@ import contextlib
 import math
 import time
 from collections.abc import Iterator
-from itertools import combinations
 from statistics import median
 
 from workbench.experiment.spec import DEFAULT_BUDGET_S
@@ -31,7 +30,6 @@ class Timer:
         if self._steps:  # The other series then only serve the interval, and take no longer than the training run.
             self._budget_s = min(DEFAULT_BUDGET_S, max(self._steps, 3) * sum(self._step_s))
         self._launches_s: list[float] = []
-        self._processes_differ = False
         self._spent_s = 0.0
         self._series = 0
         """How many this timer has taken."""
@@ -152,10 +150,7 @@ class Timer:
         return Rounds.of(self._run.record, comparable(self._run.record) or self._run.live[:1])
 
     def _series_count(self) -> int:
-        rounds, places = self._rounds(), range(len(comparable(self._run.record)))
-        if len(rounds) > 2:
-            self._processes_differ |= any(rounds.estimate(*pair).processes_differ for pair in combinations(places, 2))
-        return plan.series_count(self._step_s, self._budget_s, self._launch_s, self._processes_differ)
+        return plan.series_count(self._step_s, self._budget_s, self._launch_s)
 
     def _round_s(self) -> float:
         return sum(self._step_s) * plan.pace(self._step_s, self._budget_s).timed

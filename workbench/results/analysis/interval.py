@@ -42,12 +42,6 @@ class Estimate:
         """The variance of one round within its series."""
         return sum(float(((values - values.mean()) ** 2).sum()) for values in self.rounds) / max(1, self._degrees)
 
-    @property
-    def processes_differ(self) -> bool:
-        """Whether the bias probably outweighs the noise in a series' mean, so that more series beat longer ones."""
-        bias = _BIASES[np.searchsorted(np.cumsum(self._bias_odds), 0.5)]
-        return len(self.means) > 2 and bool(bias**2 > self.noise / np.median(self._counts))
-
     def margin(self, confidence: float) -> float:
         """Half the interval's width. It takes two series."""
         if not self.pooled or self._degrees < _LEAST_NOISE_DEGREES:
