@@ -7,6 +7,7 @@ from workbench import machine
 from workbench.errors import InputError
 from workbench.experiment.record import Record
 from workbench.experiment.spec import Prepared
+from workbench.inputs import catalog
 from workbench.results.analysis.timing import Rounds
 from workbench.results.analysis.variants import comparable
 from workbench.results.store import Store
@@ -88,6 +89,6 @@ def _is_checked(record: Record, index: int) -> bool:
 
 
 def _refusal(record: Record, reason: str) -> InputError:
-    return InputError(
-        f"Comparison {record.id} cannot be refined, because {reason}. `ort-workbench run {record.id}` measures it anew."
-    )
+    in_memory = catalog.model_kind(record.experiment.workload.model) == "callable"
+    again = "workbench.compare" if in_memory else f"ort-workbench run {record.id}"
+    return InputError(f"Comparison {record.id} cannot be refined, because {reason}. `{again}` measures it anew.")

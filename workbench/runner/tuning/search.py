@@ -123,7 +123,7 @@ class Searcher:
             ratios = []
             worker.call("skip_to", rival.call("skip_to", worker.call("skip_to", 0)))  # Both go on from the same batch.
             for hopeless in (*HOPELESS_AFTER, 0.0):
-                times = {each: _turn_ms(each, count) for each in random.sample([worker, rival], 2)}
+                times = {each: _turn_ms(each, count) for each in random.SystemRandom().sample([worker, rival], 2)}
                 ratios.append(times[worker] / times[rival])
                 if median(ratios) > hopeless:
                     break
