@@ -28,6 +28,13 @@ def compare():
 
 
 @pytest.fixture
+def without_profiles(monkeypatch):
+    """Spares a comparison the workers that split memory, profile operators and count arithmetic."""
+    monkeypatch.setattr("workbench.runner.evidence._inspect", lambda *_: None)
+    monkeypatch.setattr("workbench.runner.evidence._count_arithmetic", lambda *_: None)
+
+
+@pytest.fixture
 def check(compare):
     """Runs the parity pass alone, on `ort` unless variants are given."""
 

@@ -40,6 +40,14 @@ def ordinary():
     return Regressor(), pairs()
 
 
+def quick_to_compile():
+    """Each process would otherwise build and load a test program for every set of vector instructions."""
+    import torch._inductor.config
+
+    torch._inductor.config.cpp.vec_isa_ok = False
+    return ordinary()
+
+
 def in_eval_mode():
     return Regressor().eval(), pairs()
 

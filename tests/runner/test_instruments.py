@@ -15,6 +15,7 @@ from workbench.runner.pool import shared_pool
 MIB = 1 << 20
 
 
+@pytest.mark.usefixtures("without_profiles")
 def test_sleeps_land_in_their_phases_and_fetching_is_not_timed(compare):
     eager = compare(":sleeps", "eager", budget=0.6, grad_accum=2).variants[0]
     timing = eager.timing
@@ -57,6 +58,7 @@ def test_a_module_in_eval_mode_trains_and_is_measured(compare):
     assert ort.memory.activation_bytes > 0
 
 
+@pytest.mark.usefixtures("without_profiles")
 def test_steps_trains_exactly_that_far_and_saves_the_weights(compare, tmp_path):
     result = compare(":ordinary", steps=9, optimizer="sgd", lr=0.05, grad_accum=2, seed=5, save_weights=tmp_path / "w")
     torch.manual_seed(5)
@@ -74,6 +76,7 @@ def test_steps_trains_exactly_that_far_and_saves_the_weights(compare, tmp_path):
         torch.testing.assert_close(torch.load(variant.weights), model.state_dict())
 
 
+@pytest.mark.usefixtures("without_profiles")
 def test_a_single_step_still_gives_an_interval(compare):
     ort = compare(":ordinary", steps=1).variants[1]
     assert len(ort.losses) == 1
@@ -115,6 +118,7 @@ def test_switches_show_their_effect_and_recompute_its_saving(compare):
     assert result.record.variants[0].operators
 
 
+@pytest.mark.usefixtures("without_profiles")
 def test_label_sparsity_is_named_as_the_cause(compare):
     result = compare("bert-mlm", "ort", "ort:enable_label_sparse_optimizer=false", size="tiny")
     assert "ShrunkenGather" in result.variants[1].switches["enable_label_sparse_optimizer"].reason
@@ -141,7 +145,7 @@ def test_a_function_from_the_calling_process_is_a_model(compare, home):
 
 
 def test_compile_is_a_backend(compare):
-    compiled = compare(":ordinary", "eager", "compile").variants[1]
+    compiled = compare(":quick_to_compile", "eager", "compile").variants[1]
     assert (compiled.status, compiled.parity.verdict, compiled.graphs) == ("ok", "match", {})
     assert compiled.setup_s > 0
 
@@ -151,6 +155,7 @@ def test_backends_are_measured_on_the_same_batch(compare):
         assert variant.memory.activation_bytes == pytest.approx(1.5 * MIB, rel=0.05)  # 6 × 256 rows of 1 KiB
 
 
+@pytest.mark.usefixtures("without_profiles")
 def test_unequal_warm_up_leaves_the_variants_on_the_same_batches(compare):
     first, second = compare(":warms_up_longer_the_second_time", "eager", "eager", steps=14).record.variants
     assert second.series[1].untimed_steps > first.series[1].untimed_steps
@@ -158,5 +163,6 @@ def test_unequal_warm_up_leaves_the_variants_on_the_same_batches(compare):
         assert [turn.samples for turn in ours.turns] == [turn.samples for turn in theirs.turns]
 
 
+@pytest.mark.usefixtures("without_profiles")
 def test_steps_longer_than_the_budget_still_give_an_interval(compare):
     assert compare(":sleeps", "eager", "eager", budget=0.01).variants[1].speedup is not None

@@ -5,6 +5,7 @@ import pytest
 from tests.runner.helpers import MODELS, place_of, said
 
 PLANTED = MODELS.with_name("check_models.py")
+pytestmark = pytest.mark.usefixtures("without_profiles")
 
 
 def parity_of(result):

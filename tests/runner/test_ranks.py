@@ -40,6 +40,7 @@ def test_balancing_gives_the_ranks_like_lengths_and_every_sample_once():
     assert sum(batch.tokens for step in steps for batch in step) > 0.85 * 4 * sum(map(sum, widths))
 
 
+@pytest.mark.usefixtures("without_profiles")
 def test_balancing_trains_under_ort(compare):
     ort = compare("bert", "ort", size="tiny", balance_lengths=True).variants[0]
     assert (ort.status, ort.parity.verdict) == ("ok", "match")

@@ -1,12 +1,15 @@
 import pytest
 
 from tests.runner.helpers import MODELS, said
+from tests.views.comparisons import timed
 from workbench import InputError
 from workbench.inputs.preparing import build_experiment
 from workbench.results.store import Store
 from workbench.runner import Cancel, Watch
 from workbench.runner.tuning import moves, parse_bytes, run_sweep, tuner
 from workbench.ui.sweep import Sweep
+
+pytestmark = pytest.mark.usefixtures("without_profiles")
 
 
 def with_moves(monkeypatch, *tried, first=()):
@@ -30,7 +33,9 @@ def test_a_search_skips_twins_and_finds_a_planted_winner(compare, monkeypatch):
     }
     assert [variant.name for variant in result.variants] == ["eager", "ort", "ort:allow_spinning=false"]
     assert result.ok
-    assert result.to_dict()["best"] == "ort:allow_spinning=false"
+    assert result.variants[2].step_ms < result.variants[0].step_ms
+    # On a busy machine, so few series may leave even this gain inconclusive.
+    assert timed(result, 60, 60, 10).to_dict()["best"] == "ort:allow_spinning=false"
     assert Store().ids() == [result.record.id]
 
 
