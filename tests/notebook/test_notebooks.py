@@ -18,11 +18,14 @@ assert any("Label sparsity is at work" in finding.text for finding in comparison
 assert (parity.verdict, parity.first_step) == ("mismatch", 1) and "x.abs().max() > 10" in parity.causes[0], parity
 assert mended["ort"].parity.verdict == "match", mended
 """,
-    "3-memory-against-speed": """
-assert effect.effect == "applied" and table.activation_bytes.iloc[1] < table.activation_bytes.iloc[0] / 2
+    "3-lora-on-chats": """
+assert comparison.ok and comparison["ort:recipe=fast"].parity.verdict == "match", comparison
+assert comparison.to_dict()["workload"]["label_density"] < 0.3 and tuned.ok and tuned.best
+assert after < before and sorted(adapted.peft_config["default"].target_modules) == ["q_proj", "v_proj"]
 """,
     "4-reading-a-graph-diff": """
 assert "ShrunkenGather" in comparison[DENSE].switches["enable_label_sparse_optimizer"].reason
+assert comparison[RECOMPUTING].switches["memory_optimization_level"].effect == "applied"
 """,
 }
 
@@ -39,7 +42,13 @@ def kernel(tmp_path_factory):
     manager.shutdown_kernel()
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.hub] * ("from_pretrained" in path.read_text()))
+        for path in sorted(FOLDER.glob("*.ipynb"))
+    ],
+)
 def test_a_notebook_runs_and_keeps_its_promises(path, kernel, home):
     notebook = nbformat.read(path, as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells), "notebooks are stored without outputs"
