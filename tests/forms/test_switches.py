@@ -60,3 +60,12 @@ def test_the_item_that_cancels_the_others_never_stays_beside_them():
     draft = tick(Draft.of("mlp"), "FALLBACK_DISABLE", "FALLBACK_UNSUPPORTED_DATA")
     assert draft.names[1] == "ort:fallback_policy=FALLBACK_UNSUPPORTED_DATA"
     assert tick(draft, "FALLBACK_DISABLE", "FALLBACK_UNSUPPORTED_DATA").names == tick(draft).names == ["eager", "ort"]
+
+
+def test_what_a_recipe_sets_on_this_device_is_shown_and_can_be_set_back():
+    draft = Draft.of("mlp", ["ort:recipe=fast"], device="cpu")
+    state = switch_states(draft.current.switches, "cpu")["allow_spinning"]
+    assert (state.value, state.note) == (False, "Follows recipe.")
+    assert switch_states(draft.current.switches, "cuda")["allow_spinning"].value is True
+    assert draft.set_switch("allow_spinning", True).names == ["ort:recipe=fast,allow_spinning=true"]
+    assert draft.set_switch("torch_kernels", []).to_experiment().variants[0].switches["torch_kernels"] == ()

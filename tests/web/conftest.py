@@ -1,11 +1,12 @@
 import shutil
+import socket
 from types import SimpleNamespace
 
 import pytest
 
 import workbench
 from tests.stores import shared_store
-from tests.web.driving import OWN_MODEL, PYTHON, running_app
+from tests.web.driving import BRANCHING, FAILING, OWN_MODEL, PYTHON, running_app
 from workbench.results.store import Store
 
 
@@ -25,9 +26,12 @@ def seeded(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
+    """Its Hub is a port that takes connections and never answers."""
     home, cwd = tmp_path_factory.mktemp("store"), tmp_path_factory.mktemp("cwd")
-    with running_app(PYTHON, home, cwd) as (process, url):
-        yield SimpleNamespace(url=url, pid=process.pid, cwd=cwd, store=Store(home))
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}", "HF_HUB_OFFLINE": "0", "no_proxy": "*"}
+        with running_app([*PYTHON, "--model", BRANCHING, "--model", FAILING], home, cwd, **hub) as (process, url):
+            yield SimpleNamespace(url=url, pid=process.pid, cwd=cwd, store=Store(home))
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from playwright.sync_api import expect as expect_soon
 
 ROOT = Path(__file__).parents[2]
 OWN_MODEL = f"{Path(__file__).with_name('models.py')}:untraceable"
+BRANCHING, FAILING = (OWN_MODEL.replace(":untraceable", name) for name in (":branching", ":failing"))
 PYTHON = [sys.executable, str(ROOT / "apps" / "app.py")]
 RUN_MS = 400_000
 
@@ -39,7 +40,7 @@ def running_app(command, home, cwd, **environment):
 
 def visit(page, url, show=""):
     page.goto(f"{url}?show={show}" if show else url)
-    expect(page.locator("#verdict .wb-card" if show else "#variants li").first).to_be_visible()
+    expect(page.locator("#verdict .wb-card" if show else "#variants tbody tr").first).to_be_visible()
     return page
 
 
@@ -52,23 +53,35 @@ def press(scope, name):
 
 
 def unfold(page, title):
-    page.locator("button.label-wrap", has_text=title).click()
+    page.locator("summary", has_text=title).click()
 
 
 def choose(scope, label, option):
-    scope.get_by_label(label, exact=True).click()
-    scope.get_by_role("option", name=option, exact=isinstance(option, str)).click()
+    scope.get_by_label(label, exact=True).select_option(option)
 
 
-def type_model(page, model):
-    page.locator("#model input").fill(model)
-    page.locator("#model input").press("Enter")
-    expect(page.locator("#run-bar")).to_contain_text(model)
+def type_hub_id(page, name):
+    choose(page, "Model", "Another Hub model…")
+    expect(page.get_by_label("Hub id")).to_have_value("")
+    page.get_by_label("Hub id").fill(name)
+    page.get_by_label("Hub id").press("Enter")
+
+
+def settled(page):
+    """Wait until the Experiment screen shows the answer to its last edit."""
+    expect(page.locator("#experiment [aria-busy=false]")).to_be_attached()
+
+
+def variants(page):
+    """The names on the scoreboard."""
+    settled(page)
+    labels = page.locator(".wb-variant").evaluate_all("rows => rows.map(row => row.ariaLabel)")
+    return [label.removeprefix("Edit ") for label in labels]
 
 
 def upload(page, button, path):
     with page.expect_file_chooser() as chooser:
-        press(page, button)
+        page.locator("label", has_text=button).click()
     chooser.value.set_files(path)
 
 

@@ -19,42 +19,40 @@ def client(app):
         yield client
 
 
-def event(client, found_by, trigger, *values):
-    """The request that the page sends when the component with this id or text is used."""
-    config = client.get("config").json()
-    ids = [c["id"] for c in config["components"] if found_by in (c["props"].get("elem_id"), c["props"].get("value"))]
-    for dependency in config["dependencies"]:
-        if any(name == trigger and (id in ids or name == "load") for id, name in dependency["targets"]):
-            return {"fn_index": dependency["id"], "data": list(values), "session_hash": "direct"}
-    raise LookupError(found_by)
-
-
-def answer(client, request):
-    client.post("gradio_api/queue/join", json=request).raise_for_status()
-    with client.stream("GET", "gradio_api/queue/data", params={"session_hash": "direct"}) as stream:
-        return next(line for line in stream.iter_lines() if "process_completed" in line)
+def exchange(client, *edits, form=""):
+    """What the Experiment screen is told after these edits."""
+    components = client.get("config").json()["components"]
+    (screen,) = (component["id"] for component in components if component["props"].get("elem_id") == "experiment")
+    request = {"component_id": screen, "fn_name": "exchange", "session_hash": "direct"}
+    return client.post("gradio_api/component_server/", json=request | {"data": {"form": form, "edits": edits}}).json()
 
 
 def test_a_direct_call_cannot_set_a_switch_that_the_page_disables(app, client, tmp_path):
     config = tmp_path / "config.json"
     config.write_text(json.dumps({"DebugOptions": {"SaveONNX": True, "SaveONNXPath": str(tmp_path)}}))
-    answer(client, event(client, "", "load"))
-    answer(client, event(client, "switch-json_config_path", "input", None, str(config)))
-    assert "cannot set json_config_path" in answer(client, event(client, "Run comparison", "click", None))
+    edit = {"action": "switch", "target": "json_config_path", "value": str(config)}
+    answer = exchange(client, edit, {"action": "run", "id": "1"})
+    while answer["askAgainMs"]:
+        answer = exchange(client, form=answer["form"])
+    assert "cannot set json_config_path" in answer["parts"]["board"]
     assert not app.store.ids()
 
 
 def test_a_direct_call_cannot_pass_off_another_file_as_an_upload(app, client):
     private = app.cwd / "private.txt"
     private.write_text("not for browsers\n")
-
-    def uploading(path):
-        return event(client, "upload-data", "upload", None, {"path": path, "meta": {"_type": "gradio.FileData"}})
-
-    answer(client, event(client, "", "load"))
-    assert '"success":false' in answer(client, uploading(str(private)))
-    assert client.post("gradio_api/queue/join", json=uploading(f"{app.url}theme.css")).status_code == 403
+    for action in ("data", "experiment"):
+        for path in (str(private), private.name, f"{app.url}theme.css"):
+            assert "did not reach the app" in exchange(client, {"action": action, "value": path})["parts"]["board"]
+    remote = {"fn_index": 0, "data": [{"path": f"{app.url}theme.css", "meta": {"_type": "gradio.FileData"}}]}
+    assert client.post("gradio_api/run/predict", json=remote).status_code == 403
     assert not list(app.store.home.glob("uploads/*/private.txt"))
+
+
+def test_a_form_of_another_release_gives_a_new_one(client):
+    form = exchange(client, {"action": "switch", "target": "allow_spinning", "value": "false"})["form"]
+    assert "allow_spinning" in exchange(client, form=form)["parts"]["board"]
+    assert "Not run yet" in exchange(client, form=form.replace("allow_spinning", "gone"))["parts"]["board"]
 
 
 def test_only_a_comparisons_own_files_are_served(app, stored, client):
@@ -108,12 +106,12 @@ def test_gradios_command_starts_the_whole_app_and_the_password_guards_all_of_it(
         httpx.Client(base_url=url, timeout=60, trust_env=False) as client,
     ):
         assert {client.get(path).status_code for path in paths} == {401}
-        assert client.post("gradio_api/queue/join", json={}).status_code == 401
+        assert client.post("gradio_api/component_server/", json={}).status_code == 401
         assert client.get(paths[2], auth=("me", "öffne")).status_code == 401
         assert client.get(paths[2], headers={"Authorization": "Basic ?"}).status_code == 401
         client.auth = ("me", "öffne: dich")
         assert {client.get(path).status_code for path in paths} == {200}
-        assert OWN_MODEL in answer(client, event(client, "", "load"))
+        assert OWN_MODEL in exchange(client)["parts"]["workload"]
 
 
 def test_launch_arguments_are_checked(monkeypatch):

@@ -92,6 +92,13 @@ def test_a_zip_gives_its_class_folders_and_nothing_outside(here, layout):
     assert not list(here.rglob("escaped.png"))
 
 
+def test_a_zip_keeps_the_transcripts_beside_a_folder_of_recordings(here):
+    with zipfile.ZipFile("speech.zip", "w") as archive:
+        for name in ("speech/metadata.csv", "speech/clips/1.wav"):
+            archive.writestr(name, "")
+    assert (Permissions(Store()).uploads.keep(here / "speech.zip") / "metadata.csv").is_file()
+
+
 def test_a_zip_that_is_damaged_or_too_large_is_refused(here, monkeypatch):
     keep = Permissions(Store()).uploads.keep
     (here / "cut.zip").write_bytes(b"PK\x03\x04")

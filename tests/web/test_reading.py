@@ -47,14 +47,14 @@ def test_a_failed_variant_explains_itself_and_its_file_needs_naming_at_launch(ap
     expect(page.locator("#verdict")).to_contain_text("failed")
     expect(page.locator("#results")).to_contain_text(f"{MARKUP} will not be traced")
     expect(page.locator("#results img")).to_have_count(0)
-    expect(page.locator(".ow-paste")).to_contain_text("-v ort:recipe=safe")
+    expect(page.locator("#verdict .ow-paste")).to_contain_text("-v ort:recipe=safe")
     for button in ("Rerun", "Run again with the repair"):
         press(page.locator("#verdict"), button)
         expect(page.get_by_text("named when it started")).to_be_visible()
         visit(page, app.url, stored.failed)  # Clears the message.
     press(page.locator("#verdict"), "Edit as new")
     press(page, "Run comparison")
-    expect(page.locator("#run-bar [role=alert]")).to_contain_text("named when it started")
+    expect(page.locator("#board-notices [role=alert]")).to_contain_text("named when it started")
     assert len(app.store.ids()) == 2
 
     page.goto(f"{app.url}?show=20200101-000000-0000")
@@ -92,8 +92,8 @@ def test_history_searches_labels_compares_edits_and_deletes(app, stored, page):
     expect(rows).to_have_count(1)
     press(good, "Edit as new")
     expect(page.locator("#variants")).to_be_visible()
-    expect(page.locator("#variants li")).to_have_count(3)
-    expect(page.locator("#model input")).to_have_value("mlp")
+    expect(page.locator("#variants tbody tr")).to_have_count(3)
+    expect(page.locator("#model")).to_have_value("mlp")
     go_to(page, "History")
     press(good, "Open")
     expect(page.locator("#verdict")).to_contain_text(f"{MARKUP} keeper")

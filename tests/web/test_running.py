@@ -1,78 +1,127 @@
+"""Real runs, started from the Experiment screen."""
+
 import re
 
 import psutil
 import pytest
 
-from tests.web.driving import RUN_MS, cancel, choose, expect, go_to, press, unfold, upload, visit
+from tests.web.driving import RUN_MS, cancel, choose, expect, go_to, press, settled, unfold, upload, variants, visit
 
 pytestmark = pytest.mark.browser
+STATIC, CALM = "ort:use_static_shape=true", "ort:use_static_shape=true,allow_spinning=false"
 
 
-def test_pick_a_model_toggle_a_switch_and_compare(app, page):
-    visit(page, app.url)
-    choose(page, "Size", "tiny")
+def begin(page, url, **fields):
+    """A form with eager and ort, the latter selected."""
+    visit(page, url)
+    for name in variants(page)[2:]:
+        page.get_by_role("row", name=f"Edit {name}").get_by_role("button", name="Remove").click()
+    press(page, "Edit ort")
+    if "Model" in fields:
+        choose(page, "Model", fields.pop("Model"))
+        choose(page, "Size", "tiny")
     unfold(page, "Budget and training")
-    page.get_by_label("Budget (s)").fill("1")
-    page.get_by_role("checkbox", name="enable_label_sparse_optimizer").click()
-    press(page, "Run comparison")
+    for label, value in fields.items():
+        page.get_by_label(label, exact=True).fill(value)
+    return page.locator("#variants tbody tr")
 
-    expect(page.locator("#progress")).to_contain_text("ort:enable_label_sparse_optimizer=false")
-    page.wait_for_url(re.compile("show=run-"))
+
+def finish(page):
+    settled(page)
+    expect(page.locator(".wb-run")).to_have_count(0, timeout=RUN_MS)
+
+
+def test_toggle_a_switch_and_see_what_it_does(app, page):
+    rows = begin(page, app.url, Model="mlp", **{"Budget (s)": "1"})
+    page.get_by_role("checkbox", name="use_static_shape").click()
+    expect(page.locator("#change")).to_contain_text("use_static_shape=true against ort")
+    page.get_by_role("button", name="Run this change").dblclick()
+    expect(page.locator(".wb-run")).to_contain_text("Running")
+    assert variants(page) == ["eager", "ort", STATIC]
+
+    page.get_by_role("checkbox", name="Run each change at once").click()
+    page.get_by_role("checkbox", name="allow_spinning").click()
+    expect(page.locator(".wb-run b")).to_have_text(["Running", "Queued"])
     page.reload()
-    expect(page.locator("#progress")).to_contain_text("Running bert-mlm")
+    expect(rows.nth(3)).to_contain_text("from C")
+    finish(page)
+    second, first = (
+        app.store.load(id) for id in sorted(app.store.ids(), key=lambda id: app.store.load(id).created)[::-1]
+    )
+    assert [variant.name for variant in first.experiment.variants] == ["eager", "ort", STATIC]
+    assert [variant.name for variant in second.experiment.variants] == ["eager", STATIC, CALM]
+    assert (first.experiment.workload.size, first.experiment.budget_s) == ("tiny", 1)
+    for place, graph in ((2, re.compile(r".\d+ nodes|no change|rewired")), (3, "no change")):
+        expect(rows.nth(place).locator("td")).to_contain_text(["match", "×", "×", "MiB", graph])
+    expect(rows.nth(1)).to_contain_text("×")
+    expect(page.locator("#earlier")).to_be_visible()
 
-    other = visit(page.context.new_page(), app.url)
-    expect(other.get_by_role("link", name="Go to it")).to_be_visible()
-    expect(other.locator("#variants .wb-chip")).to_have_count(0)
-    press(other, "Add variant")
-    expect(other.locator("#variants li")).to_have_count(3)
-    other.close()
+    requests = []
+    page.on("request", requests.append)
+    page.wait_for_timeout(2000)
+    assert not requests, "an idle page must not poll"
+    mapped = [part.path for part in psutil.Process(app.pid).memory_maps()]
+    assert not [path for path in mapped if re.search("libtorch|onnxruntime", path)]
 
-    page.locator("#progress .scatterlayer .trace").first.wait_for(state="attached", timeout=RUN_MS)
-    page.locator("#results").wait_for(timeout=RUN_MS)
-    record = app.store.load("latest")
-    assert [variant.status for variant in record.variants] == ["ok", "ok"]
-    assert record.experiment.variants[1].switches == {"enable_label_sparse_optimizer": False}
-    assert (record.experiment.workload.size, record.experiment.budget_s) == ("tiny", 1)
-    for row in ("Samples a second", "Peak memory", "enable_label_sparse_optimizer"):
+    go_to(page, "Results")
+    page.wait_for_url(re.compile(f"show={second.id}"))
+    for row in ("Samples a second", "Peak memory", "allow_spinning"):
         expect(page.locator("#verdict")).to_contain_text(row)
     expect(page.locator("#speed .gtitle").first).to_have_text("Throughput")
     expect(page.locator("#memory .barlayer .trace").first).to_be_attached()
-    expect(page.locator("#loss .ow-plot").first.locator(".scatterlayer .trace")).to_have_count(2)
-    expect(page.locator("#graphs")).to_contain_text("Operator counts")
-    page.wait_for_url(re.compile(f"show={record.id}"))
+    expect(page.locator("#loss .ow-plot").first.locator(".scatterlayer .trace")).to_have_count(3)
 
-    requests = []
-    page.wait_for_timeout(1500)
-    page.on("request", requests.append)
-    page.wait_for_timeout(2500)
-    assert not requests, "an idle page must not poll"
-    assert not [
-        part.path for part in psutil.Process(app.pid).memory_maps() if re.search("libtorch|onnxruntime", part.path)
-    ]
-
-    press(page.locator("#verdict"), "Measure more")
-    expect(page.locator("#progress tbody tr").last).to_contain_text("match")
-    assert cancel(page, app.store).id == record.id
     go_to(page, "Experiment")
-    expect(page.locator("#variants li")).to_have_count(2)
-    expect(page.get_by_role("checkbox", name="enable_label_sparse_optimizer")).not_to_be_checked()
+    press(rows.nth(2), "See the change")
+    page.wait_for_url(re.compile(f"before={first.id}/1/execution&after={first.id}/2/execution"))
+    page.go_back()
+    press(page.locator("#advice"), "Measure more")
+    press(page, "Watch the loss")
+    expect(page.locator("#progress tbody tr").last).to_contain_text("match")
+    assert cancel(page, app.store).id == second.id
 
 
-def test_uploaded_data_asks_for_its_column_and_is_there_for_a_rerun(app, page, tmp_path):
-    file = tmp_path / "my reviews.csv"
-    file.write_text("title,blurb\n" + "".join(f"a short title {n},some more words on number {n}\n" for n in range(40)))
-    visit(page, app.url)
-    unfold(page, "Your own data")
-    upload(page, "Upload data", file)
-    expect(page.locator("#data-summary")).to_contain_text("Choose one with “Text column”")
-    choose(page, "Text column", "blurb")
-    expect(page.locator("#data-summary")).to_contain_text("40 texts from column 'blurb', of 6 to 6 words")
-
+def test_a_mismatch_and_a_failure_are_shown_and_repaired(app, page):
+    rows = begin(page, app.url, Steps="6")
+    choose(page, "Model", "models.py:failing")
     press(page, "Run comparison")
+    finish(page)
+    expect(rows.nth(1)).to_contain_text(re.compile("failed.*<img src=x.*will not be traced", re.DOTALL))
+
+    choose(page, "Model", "models.py:branching")
+    expect(rows.nth(1)).to_contain_text("Not run yet")
+    press(page, "Run comparison")
+    finish(page)
+    expect(rows.nth(1)).to_contain_text("mismatch")
+    assert "×" not in rows.nth(1).locator("td").first.inner_text()
+    expect(page.locator("#advice")).to_contain_text("does not train the same model as PyTorch")
+
+    press(page.locator("#advice"), "Run again with the repair")
+    finish(page)
+    assert variants(page) == ["eager", "ort", "ort:recipe=safe"]
+    expect(rows.nth(2).locator("td").first).to_have_text(re.compile(r"^\s*match"))
+    expect(rows.nth(1)).to_contain_text("mismatch")
+
+
+def test_a_queued_run_says_so_and_uploaded_data_is_there_for_a_rerun(app, page, tmp_path):
+    file = tmp_path / "my texts.txt"
+    file.write_text("".join(f"some words on number {n}\n" for n in range(40)))
+    begin(page, app.url, Model="gpt2", Steps="100000")
+    upload(page, "Upload data", file)
+    expect(page.locator("#checks")).to_contain_text("40 texts")
+    press(page, "Run comparison")
+    expect(page.locator(".wb-run b")).to_have_text(["Running"])
+    press(page, "Run comparison")
+    expect(page.locator(".wb-run b")).to_have_text(["Running", "Queued"])
+    go_to(page, "Results")
+    expect(page.locator("#progress")).to_contain_text(re.compile("Queued: gpt2.*Running now", re.DOTALL))
+
+    go_to(page, "Experiment")
+    press(page.locator(".wb-run").last, "Cancel")
+    expect(page.locator("#board-notices")).to_contain_text("Cancelled before it began")
+    press(page, "Watch the loss")
     first = cancel(page, app.store)
     assert first.state == "cancelled"
-    assert first.experiment.workload.text_column == "blurb"
     file.unlink()
     press(page.locator("#verdict"), "Rerun")
     page.wait_for_url(re.compile("show=run-"))
@@ -80,30 +129,21 @@ def test_uploaded_data_asks_for_its_column_and_is_there_for_a_rerun(app, page, t
     assert second.id != first.id and second.experiment == first.experiment
 
 
-def test_tune_checks_its_cap_and_searches(app, page):
-    visit(page, app.url)
-    choose(page, "Model", "mlp")
-    choose(page, "Size", "tiny")
+def test_tune_checks_its_cap_and_shows_its_result(app, page):
+    begin(page, app.url, Model="mlp")
     unfold(page, "Find the best switches")
     page.get_by_label("Memory cap").fill("plenty")
     press(page, "Tune")
-    expect(page.locator("#run-bar [role=alert]")).to_contain_text("plenty")
+    expect(page.locator("#workload [role=alert]")).to_contain_text("plenty")
 
     page.get_by_label("Memory cap").fill("4GiB")
     page.get_by_label("Search time (s)").fill("1")
-    page.get_by_role("radio", name="memory").check()
+    choose(page, "Tune for", "memory")
     press(page, "Tune")
-    page.locator("#search .ow").wait_for(timeout=RUN_MS)
-    search = app.store.load("latest").search
-    assert (search.goal, search.memory_cap_bytes) == ("memory", 4 << 30)
-
-
-def test_no_event_makes_the_browser_track_the_status_of_its_outputs(app, page):
-    """Otherwise each poll refreshes hundreds of controls, and the browser takes half a core from the measurement."""
-    events = visit(page, app.url).evaluate("gradio_config.dependencies.filter(event => event.backend_fn)")
-    tracked = {
-        output
-        for event in events
-        for output in (event["outputs"] if event["show_progress_on"] is None else event["show_progress_on"])
-    }
-    assert len(tracked) == 1, "only the graph diff shows that it is being computed"
+    finish(page)
+    record = app.store.load("latest")
+    assert (record.search.goal, record.search.memory_cap_bytes) == ("memory", 4 << 30)
+    assert variants(page) == [variant.name for variant in record.experiment.variants]
+    expect(page.locator("#advice .ow-verdict")).to_contain_text(re.compile("Use|Stay"))
+    press(page, "Full results")
+    expect(page.locator("#search .ow")).to_be_visible()

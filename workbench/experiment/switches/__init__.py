@@ -3,7 +3,7 @@
 from workbench.experiment.switches.availability import describe, unavailable_reason
 from workbench.experiment.switches.check import check_switches
 from workbench.experiment.switches.exporting import Exported, export_env, export_json, export_wrap_call
-from workbench.experiment.switches.importing import Imported, import_switches, read_switches
+from workbench.experiment.switches.importing import Imported, read_switches
 from workbench.experiment.switches.plans import plan_id
 from workbench.experiment.switches.precedence import Effective, resolve
 from workbench.experiment.switches.switch import Switch, value_text
@@ -23,7 +23,6 @@ __all__ = [
     "export_json",
     "export_wrap_call",
     "format_variant",
-    "import_switches",
     "parse_variant",
     "plan_id",
     "read_switches",

@@ -59,14 +59,6 @@ def read_switches(text: str) -> Imported:
     return Imported(switches, tuple(skipped), has_faults)
 
 
-def import_switches(text: str) -> dict[str, Value]:
-    """Return the switches that the text sets, and refuse it if any of its settings cannot be used."""
-    found = read_switches(text)
-    if found.has_faults:
-        raise InputError(" ".join(found.skipped))
-    return found.switches
-
-
 def _json_keys(text: str, has_variables: bool) -> Iterator[tuple[str, object]]:
     """Beside variables, JSON may be a Python dict or a job's whole definition, whose other keys are not ORTModule's."""
     try:

@@ -142,7 +142,9 @@ class Draft:
             usual = FIELDS[name].default
         if not self.takes(name):
             return "–"
-        return f"{usual:g}" if usual is not None else "none" if name in ("steps", "data", "lora") else "auto"
+        if usual is None:
+            return "none" if name in ("steps", "data", "lora") else "auto"
+        return usual if isinstance(usual, str) else f"{usual:g}"
 
     def value(self, name: str) -> Any:
         """A setting, or its default."""
@@ -233,7 +235,7 @@ class Draft:
 
     def set_switch(self, name: str, value: Any) -> "Draft":
         """A blank, or the value that the switch would have anyway, takes it out of the variant."""
-        return self.set_switches(with_value(self.current.switches, name, value))
+        return self.set_switches(with_value(self.current.switches, name, value, self.device))
 
     def set_switches(self, switches: Mapping[str, Any]) -> "Draft":
         """Replace all switches of the selected variant."""

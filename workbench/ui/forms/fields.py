@@ -81,7 +81,7 @@ def applicable(model: str) -> frozenset[str]:
     """The settings that this model takes: names of `FIELDS`, `data` and `TEXT_FILE_FIELDS`."""
     kind = catalog.model_kind(model)
     if kind in ("file", "callable"):
-        return _ALL - _TEXT_FILE - {"size", "batch_size", "seq_len", "lora", "padding", "data"}
+        return _ALL - _TEXT_FILE - {"size", "lora", "padding", "data"}
     if kind == "hf":
         return _ALL - {"size"}
     if not (builtin := catalog.BUILTINS.get(model)):
@@ -99,8 +99,10 @@ def model_note(model: str, size: str | None = None) -> str:
     kind = catalog.model_kind(model)
     if kind == "hf":
         return "Pretrained weights, downloaded on first use. The task comes from the model's config."
+    if model.removeprefix("callable:").startswith(("module:", "trainer:")):
+        return "Your own objects, copied at each run."
     if kind != "builtin":
-        return "Your own function builds the model and its batches."
+        return "Your own model, with its own batches."
     if model not in catalog.BUILTINS:
         return "Give a built-in model, or hf: and a Hub id."
     builtin = catalog.BUILTINS[model]

@@ -26,6 +26,11 @@ class Preset:
         return asked if asked.model == draft.model else asked.with_settings(**of_the_last_model)
 
     def is_asked_by(self, draft: Draft) -> bool:
+        """Of two questions that the draft begins with, the longer one is asked."""
+        begun = [preset for preset in PRESETS if preset._begins(draft)]
+        return self is max(begun, key=lambda preset: len(preset.draft.variants), default=None)
+
+    def _begins(self, draft: Draft) -> bool:
         asked = self.draft.variants
         return (self._model_for(draft), asked) == (draft.model, draft.variants[: len(asked)])
 
@@ -37,8 +42,8 @@ class Preset:
 PRESETS = (
     Preset(
         "Does ORT help?",
-        "ORTModule as it ships against plain PyTorch, on a masked language model.",
-        Draft.of("bert-mlm", ["eager", "ort"]),
+        "Plain PyTorch against ORTModule, as it ships and with the fast recipe.",
+        Draft.of("bert-mlm", ["eager", "ort", "ort:recipe=fast"]),
     ),
     Preset(
         "What does label sparsity give?",
@@ -47,8 +52,8 @@ PRESETS = (
     ),
     Preset(
         "What does recompute trade?",
-        "Memory saved and time lost when activations are computed again.",
-        Draft.of("bert", ["ort", "ort:memory_optimization_level=1", "ort:memory_optimization_level=2"]),
+        "Memory saved and time lost, by ORT and by PyTorch's gradient checkpointing.",
+        Draft.of("bert", ["eager", "eager:gradient_checkpointing=true", "ort", "ort:memory_optimization_level=1"]),
     ),
     Preset(
         "ORT or torch.compile?",

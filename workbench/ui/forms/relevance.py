@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 from workbench.experiment.record import Record
+from workbench.experiment.switches.recipes import SHORTCUTS
 from workbench.inputs import catalog
 from workbench.results.analysis.effects import SPARSE_LABELS
 from workbench.ui.forms.draft import Draft
+from workbench.ui.forms.switches import switch_states
 from workbench.words import percent
 
 _ONE_LABEL_A_SAMPLE = ("classification", "image-classification", "text-classification")
@@ -20,7 +22,7 @@ def idle_switches(draft: Draft, records: Sequence[Record] = ()) -> dict[str, str
     switches, on_cuda = draft.current.switches, draft.device.startswith("cuda")
     idle = dict.fromkeys(("enable_label_sparse_optimizer", "loss_as_submodule"), _dense_labels(draft, records))
     if on_cuda:
-        idle["torch_kernels"] = "it replaces CPU kernels only"
+        idle |= dict.fromkeys(("torch_kernels", *SHORTCUTS), "it works on the CPU only")
     else:
         idle["enable_embedding_sparse_optimizer"] = "ORT drops padding only on CUDA"
     if draft.value("precision") in ("fp32", "tf32") and "propagate_cast_ops_strategy" not in switches:
@@ -28,7 +30,10 @@ def idle_switches(draft: Draft, records: Sequence[Record] = ()) -> dict[str, str
     if draft.value("grad_accum") == 1:
         idle["enable_grad_acc_optimization"] = "without gradient accumulation, the weights change after every batch"
     if draft.model in ("mlp", "resnet"):
-        idle["aten_sdpa_fallback"] = "this model has no attention"
+        idle |= dict.fromkeys(("aten_sdpa_fallback", "fused_attention"), "this model has no attention")
+        idle["skip_unused_tokens"] = "this model has no tokens"
+    if _has_one_label_a_sample(draft):
+        idle["chunked_loss"] = "this model has no label for each token"
     if not catalog.may_checkpoint(draft.model):
         idle["gradient_checkpointing"] = "this model has no layers that PyTorch can checkpoint"
     for record in records:
@@ -41,12 +46,18 @@ def idle_switches(draft: Draft, records: Sequence[Record] = ()) -> dict[str, str
             for name, (operator, reason) in _NEEDED_OPERATORS.items():
                 if not any(operator in found for found in graph.operators):
                     idle[name] = reason
+    states = switch_states(switches, draft.device)
+    if any(states[name].value for name in SHORTCUTS) and not _has_one_label_a_sample(draft):
+        del idle["loss_as_submodule"]  # It also frees these from returning the logits.
     return {name: f"Cannot matter here: {reason}." for name, reason in idle.items() if reason}
 
 
+def _has_one_label_a_sample(draft: Draft) -> bool:
+    return draft.model in catalog.BUILTINS and catalog.BUILTINS[draft.model].task in _ONE_LABEL_A_SAMPLE
+
+
 def _dense_labels(draft: Draft, records: Sequence[Record]) -> str:
-    builtin = catalog.BUILTINS.get(draft.model)
-    if builtin and builtin.task in _ONE_LABEL_A_SAMPLE:
+    if _has_one_label_a_sample(draft):
         return "every label of this model counts"
     for record in records:
         if record.workload and (density := record.workload.label_density or 0) >= SPARSE_LABELS:

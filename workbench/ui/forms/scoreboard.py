@@ -32,6 +32,7 @@ class Run:
 
     @classmethod
     def of(cls, workload: str, run: BackgroundRun, ended: bool | None = None) -> "Run":
+        """`ended` overrules the run's own word, for a caller that has yet to deal with its end."""
         progress = None if (run.done if ended is None else ended) else run.progress
         analysis = progress.analysis if progress else run.result
         return cls(workload, analysis.record.experiment if analysis else run.experiment, analysis, progress)

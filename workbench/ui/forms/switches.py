@@ -8,7 +8,7 @@ from typing import Any
 from workbench.errors import InputError
 from workbench.experiment.switches import SWITCHES, Effective, Switch, resolve, unavailable_reason, value_text
 from workbench.experiment.switches.eager_switches import EAGER_SWITCHES
-from workbench.experiment.switches.table import find_switch
+from workbench.experiment.switches.table import BY_ENV, find_switch
 from workbench.experiment.switches.variant import switches_of
 
 COMMON = "Common"
@@ -39,13 +39,15 @@ def groups(backend: str = "ort") -> dict[str, list[Switch]]:
 def matches(switch: Switch, query: str) -> bool:
     """Whether each word of the query is in the switch's name, variable, group or help. A pasted value is ignored."""
     query = re.sub(r"^\s*export\s+|\s*=.*", "", query)
+    if named := BY_ENV.get(query.strip().upper()):
+        return switch is named
     text = _words(f"{switch.name} {switch.env or ''} {switch.group} {switch.help}")
     return all(word in text for word in _words(query).split())
 
 
 def switch_states(switches: Mapping[str, Any], device: str) -> dict[str, SwitchState]:
     """The state of every switch, in a variant that sets `switches`, on a device that `choose_device` named."""
-    effective = _effective(switches)
+    effective = _effective(switches, device)
     states = {
         name: SwitchState(switches.get(name, switch.default), name in switches, locked=False)
         for name, switch in EAGER_SWITCHES.items()
@@ -56,19 +58,19 @@ def switch_states(switches: Mapping[str, Any], device: str) -> dict[str, SwitchS
         note = f"Unavailable: {reason}." if reason else ""
         if found.source == "implied" and not reason:
             note = f"Follows {found.detail}."
-        overridden = _is_overridden(switches, name, found)
+        overridden = _is_overridden(switches, name, found, device)
         value = switches[name] if changed else found.value
         states[name] = SwitchState(value, changed, not changed and (bool(reason) or overridden), note)
     return states
 
 
-def with_value(switches: Mapping[str, Any], name: str, value: Any) -> dict[str, Any]:
+def with_value(switches: Mapping[str, Any], name: str, value: Any, device: str) -> dict[str, Any]:
     """The switches with one of them changed. A value that is not valid is kept as it is, for the form to show."""
     switch = EAGER_SWITCHES.get(name) or find_switch(name)
     others = {key: other for key, other in switches.items() if key != name}
     if value in ([], ()) and name in _CANCELS_THE_REST:
         value = [_CANCELS_THE_REST[name]]
-    if value in (None, "") or (value in ([], ()) and not _effective(others)[name].value):
+    if value in (None, "") or (value in ([], ()) and not _effective(others, device)[name].value):
         return others
     try:
         value = switch.coerce(value)
@@ -77,8 +79,8 @@ def with_value(switches: Mapping[str, Any], name: str, value: Any) -> dict[str, 
     if (off := _CANCELS_THE_REST.get(name)) and off in value and len(value) > 1:
         was_off = off in switches.get(name, switch.default)
         value = tuple(item for item in value if item != off) if was_off else (off,)
-    found = _effective(others)[name]
-    unset = switch.default if _is_overridden(others, name, found) else found.value
+    found = _effective(others, device)[name]
+    unset = switch.default if _is_overridden(others, name, found, device) else found.value
     return others if value == unset else {**switches, name: value}
 
 
@@ -95,19 +97,23 @@ def why_none_is_shown(backend: str, query: str) -> str:
     return "" if any(matches(switch, query) for switch in SWITCHES.values()) else f"No switch matches “{query}”."
 
 
-def _is_overridden(switches: Mapping[str, Any], name: str, found: Effective) -> bool:
+def _is_overridden(switches: Mapping[str, Any], name: str, found: Effective, device: str) -> bool:
     """Whether another switch decides this one, whatever it is set to. A recipe only sets its default."""
     if found.source != "implied" or SWITCHES[name].type != "bool":
         return False
-    return _effective({**switches, name: not found.value})[name].value == found.value
+    return _effective({**switches, name: not found.value}, device)[name].value == found.value
 
 
-def _effective(switches: Mapping[str, Any]) -> dict[str, Effective]:
+def _effective(switches: Mapping[str, Any], device: str) -> dict[str, Effective]:
     # Without the paths, since resolving would open the files that they name.
-    harmless = {name: value for name, value in switches.items() if name in SWITCHES and SWITCHES[name].type != "path"}
+    harmless = {
+        name: value
+        for name, value in switches.items()
+        if name in SWITCHES and SWITCHES[name].type != "path" and not unavailable_reason(name, device)
+    }
     eager = {name: Effective(switch.default, "default") for name, switch in EAGER_SWITCHES.items()}
     try:
-        return resolve(harmless) | eager
+        return resolve(harmless, device=device) | eager
     except InputError:
         return resolve({}) | eager
 

@@ -18,7 +18,7 @@ CAP = Field("max_memory", "Memory cap", help="none, or 4GiB")
 BUDGET = Field("budget", "Search time (s)", DEFAULT_TUNE_BUDGET_S)
 
 
-def search(draft: Draft, goal: str, cap: str, budget_s: float | None) -> tuple[Draft, RunFunction]:
+def search(draft: Draft, goal: str, cap: str, budget_s: float | str | None) -> tuple[Draft, RunFunction]:
     """What to run, and its runner. The form's variants, budget and steps play no part."""
     budget_s = DEFAULT_TUNE_BUDGET_S if budget_s is None else budget_s
     runner = tuner(goal, cap.strip() or None)

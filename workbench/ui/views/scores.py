@@ -90,7 +90,8 @@ def baseline(own: Measured) -> Cell:
 def speed(own: Measured, other: Measured) -> Cell:
     """Both are of one comparison."""
     if found := speeds.between(own.analysis.pairs, other.result, own.result):
-        return speed_cell(found, own.result, other.result)
+        whole = speed_cell(found, own.result, other.result)
+        return replace(whole, note=whole.note.replace("% interval ", "%: "))
     ours, theirs = own.result.step_ms, other.result.step_ms
     if own.has_fault or other.has_fault:
         return Cell(note=f"not shown: {other.result.name} did not train correctly" if other.has_fault else "")
@@ -126,8 +127,6 @@ def graph(own: Measured, origin: Measured | None) -> Cell:
     changes = [
         after.operators.get(name, 0) - before.operators.get(name, 0) for name in before.operators | after.operators
     ]
-    more, fewer = sum(change for change in changes if change > 0), -sum(change for change in changes if change < 0)
-    return Cell(
-        f"+{more:,} \N{MINUS SIGN}{fewer:,} nodes" if more or fewer else "rewired",
-        note=f"from {before.nodes:,} to {after.nodes:,}",
-    )
+    more, fewer = sum(max(change, 0) for change in changes), sum(max(-change, 0) for change in changes)
+    said = " ".join(f"{sign}{count:,}" for sign, count in (("+", more), ("\N{MINUS SIGN}", fewer)) if count)
+    return Cell(f"{said} nodes" if said else "rewired", note=f"from {before.nodes:,} to {after.nodes:,}")

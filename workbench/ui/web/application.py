@@ -46,7 +46,9 @@ class Server(uvicorn.Server):
         )
         self._gradio = app.routes[-1].app  # type: ignore[attr-defined]
         filtered = RequestFilter(app, host, password)
-        super().__init__(uvicorn.Config(filtered, log_level="warning", ws="none", timeout_graceful_shutdown=3))
+        # Gradio's start-up only starts its queue, which no event uses. Idle, it would wake a thousand times a second.
+        config = uvicorn.Config(filtered, log_level="warning", ws="none", lifespan="off", timeout_graceful_shutdown=3)
+        super().__init__(config)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)

@@ -65,7 +65,7 @@ class HistoryScreen:
 
         own = [self.browsing, self._list]
         listen(opened, refresh, [self.browsing], own)
-        listen(self._search.input, search, [self.browsing, self._search], own, trigger_mode="always_last")
+        listen(self._search.change, search, [self.browsing, self._search], own, trigger_mode="always_last")
         listen(self._list.click, click, [self.browsing], own + go_outputs)
 
     def _label(self, id: str, label: str) -> None:

@@ -10,7 +10,6 @@ from workbench.inputs.preparing import build_experiment
 from workbench.runner import run_experiment
 from workbench.runner.background import BackgroundRun, RunFunction
 from workbench.ui.forms import Draft, warming
-from workbench.ui.views.so_far import so_far
 from workbench.ui.web.permissions import Permissions
 
 MAX_UNFINISHED = 16
@@ -25,16 +24,16 @@ class Jobs:
         self._runs: dict[str, BackgroundRun] = {}
         self._lock = threading.Lock()
 
-    def start(self, experiment: Experiment, runner: RunFunction = run_experiment) -> str:
+    def start(self, experiment: Experiment, runner: RunFunction = run_experiment, key: str = "") -> str:
         """The app's only way to a run. Returns the job's key."""
         prepared = self.permissions.admit(experiment)
         with self._lock:
             if len(self.unfinished()) >= MAX_UNFINISHED:
                 raise InputError(f"{MAX_UNFINISHED} comparisons are waiting already. Let one finish, or cancel one.")
-            finished = [key for key, run in self._runs.items() if run.done]
+            finished = [old for old, run in self._runs.items() if run.done]
             for old in finished[:-MAX_REMEMBERED]:
                 del self._runs[old]
-            key = f"run-{secrets.token_hex(6)}"
+            key = key or f"run-{secrets.token_hex(6)}"
             self._runs[key] = BackgroundRun(prepared, self.store, runner=runner, on_change=_derive_figures)
         return key
 
@@ -64,4 +63,5 @@ class Jobs:
 
 def _derive_figures(run: BackgroundRun) -> None:
     """Now, while no worker computes. The analysis keeps them for the page, whose polls come during timed steps."""
-    so_far(run.progress)
+    if analysis := run.progress.analysis:
+        _ = analysis.variants, analysis.pairs

@@ -1,6 +1,5 @@
 """The page: its screens, and the ways from one to another."""
 
-import contextlib
 import secrets
 from typing import Any
 
@@ -9,13 +8,13 @@ import gradio as gr
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
 from workbench.results.analysis import Analysis, analyse
-from workbench.ui.forms import Draft, in_form_words
+from workbench.ui.forms import in_form_words
 from workbench.ui.forms.follow_ups import follow_ups
 from workbench.ui.views.so_far import TEXT_EVERY_S
 from workbench.ui.web import stored, theme
 from workbench.ui.web.across_screen import AcrossScreen
 from workbench.ui.web.events import Updates, action, fragment, listen, notice, render, shown_if
-from workbench.ui.web.experiment_screen import ExperimentScreen
+from workbench.ui.web.experiment import ExperimentScreen
 from workbench.ui.web.graphs_screen import GraphsScreen
 from workbench.ui.web.history_screen import HistoryScreen
 from workbench.ui.web.jobs import Jobs
@@ -37,8 +36,6 @@ _FORGOTTEN = "The app was restarted since this run began. The history has what i
 def build_page(jobs: Jobs) -> gr.Blocks:
     with gr.Blocks(title="ORT Workbench", analytics_enabled=False, fill_width=True) as blocks:
         Page(jobs).wire(blocks)
-    # As it ships, Gradio's queue looks for work a thousand times a second, which takes time from a measurement.
-    blocks._queue.sleep_when_free, blocks._queue.progress_update_sleep_when_free = 0.04, 5.0
     return blocks
 
 
@@ -58,14 +55,13 @@ class Page:
         )
         self._watching, self._drawn = gr.State(), gr.State()
         self._timer = gr.Timer(TEXT_EVERY_S, active=False)
-        self._wake = gr.Button(elem_id="wake", elem_classes="wb-hidden")  # app.js presses it, and says why.
         with gr.Tabs(selected="experiment") as self._tabs:
             self._screens = {id: gr.Tab(title, id=id) for id, title in _SCREENS.items()}
         with self._screens["experiment"]:
             self._experiment = ExperimentScreen(jobs)
         with self._screens["results"]:
             self._message = fragment()
-            self._progress, self._results = ProgressPanel(), ResultsScreen()
+            self._progress, self._results = ProgressPanel(jobs), ResultsScreen()
         with self._screens["graphs"]:
             self._graphs = GraphsScreen(self._store)
         with self._screens["history"]:
@@ -76,7 +72,6 @@ class Page:
     def wire(self, blocks: gr.Blocks) -> None:
         shown = [self._address, self._watching, self._drawn, self._timer, self._message, self._elsewhere]
         shown += self._progress.outputs + self._results.outputs
-        self._experiment.wire(self._go_to, [self._address])
         anywhere = [self._address, *self._experiment.outputs]
         self._history.wire(self._screens["history"].select, self._act, anywhere)
         self._graphs.wire(self._run, [self._address])
@@ -86,26 +81,22 @@ class Page:
             clicked = action(event)
             return self._act(clicked["action"], clicked["target"])
 
-        listen(blocks.load, self._load, [], [self._elsewhere, *self._experiment.outputs])
+        listen(blocks.load, self._load, [], [self._elsewhere])
         listen(self._address.click, self._arrive, [self._drawn], [self._tabs, *shown])
         listen(self._results.verdict.click, act, [], anywhere, trigger_mode="once")
         listen(self._timer.tick, self._poll, [self._watching], shown, trigger_mode="once")
-        listen(self._wake.click, gr.skip, [], [self._wake], concurrency_id="wake")
         cancel = self._progress.cancel
-        listen(cancel.click, self._cancel, [self._watching], [cancel], concurrency_id="cancel")
+        listen(cancel.click, self._cancel, [self._watching], [cancel])
         blocks.load(None, js="() => workbench.arrive()")
         for id, tab in self._screens.items():
             tab.select(None, js=f"() => workbench.enter('{id}')")
 
     def _load(self, request: gr.Request) -> Updates:
-        key, draft = dict(request.query_params).get("show", ""), self._experiment.first
-        self._jobs.warm_up(draft)
-        if not key:
-            return self._experiment.edit(draft) | {self._elsewhere: render("elsewhere", runs=self._jobs.unfinished())}
-        with contextlib.suppress(InputError):
-            run = self._jobs.find(key)
-            draft = Draft.from_experiment(run.experiment if run else self._store.load(key).experiment)
-        return self._experiment.edit(draft)
+        return (
+            {}
+            if dict(request.query_params).get("show")
+            else {self._elsewhere: render("elsewhere", runs=self._jobs.unfinished())}
+        )
 
     def _arrive(self, drawn: object, event: gr.EventData) -> Updates:
         arrived = action(event)
@@ -119,8 +110,7 @@ class Page:
         if action == "rerun":
             return self._run(analysis.record.experiment)
         if action == "edit":
-            draft = Draft.from_experiment(analysis.record.experiment)
-            return self._experiment.edit(draft) | self._ask_browser(go={"screen": "experiment"})
+            return self._experiment.edit(id) | self._ask_browser(go={"screen": "experiment"})
         for offered in follow_ups(analysis):
             if offered.key == action:
                 return self._go_to(self._jobs.start(offered.experiment, offered.runner()))

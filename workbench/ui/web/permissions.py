@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment, Prepared
@@ -13,6 +14,7 @@ from workbench.inputs import catalog
 from workbench.inputs.catalog.hub import hub_model
 from workbench.inputs.preparing import build_experiment, prepare
 from workbench.results.store import Store
+from workbench.ui.forms import in_form_words
 from workbench.ui.web.uploads import Uploads
 
 HUB_TIMEOUT_S = 5
@@ -65,6 +67,16 @@ class Permissions:
         if catalog.model_kind(model) == "hf":
             return hub_model(build_experiment(model, label_column=label_column).workload, HUB_TIMEOUT_S).task
         return catalog.BUILTINS[model].task if model in catalog.BUILTINS else None
+
+    def reworded(self, message: str) -> str:
+        """In the form's words, and with files named as their user knows them rather than by their place here."""
+        folders = [
+            re.escape(f"{Path(model.removeprefix('hf:')).parent}/")
+            for model in self.models
+            if model.removeprefix("hf:")[0] == "/"
+        ]
+        folders = [rf"{re.escape(str(self.uploads.root))}/\w+/", *(folder for folder in folders if len(folder) > 2)]
+        return in_form_words(re.sub(rf"(?<![\w/])(?:{'|'.join(folders)})", "", message))
 
     def _check_model(self, model: str) -> None:
         kind = catalog.model_kind(model)

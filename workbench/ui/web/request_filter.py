@@ -17,7 +17,7 @@ WRONG_PASSWORD_DELAY_S = 0.5
 # Gradio has many more routes, which serve files, proxy requests or edit code. The page needs none of them.
 _SERVED = re.compile(
     r"/(|config|theme\.css|favicon\.ico|manifest\.json|(assets|static|svelte|files|netron)/.+"
-    r"|gradio_api/(info|app_id|upload|upload_progress|queue/join|queue/data|heartbeat/\w+))"
+    r"|gradio_api/(info|app_id|upload|upload_progress|run/predict|component_server/|heartbeat/\w+))"
 )
 # Gradio's page needs inline scripts and eval. What matters here is that nothing comes from or goes to another host.
 _POLICY = (
@@ -35,9 +35,6 @@ class RequestFilter:
         self._wrong_guess = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await self._app(scope, receive, send)
-
         async def send_with_policy(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)

@@ -16,6 +16,7 @@ from workbench.words import size
 MAX_UPLOAD_BYTES = 4 << 30
 MAX_UNPACKED_BYTES = 8 << 30
 MAX_UNPACKED_FILES = 500_000
+_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
 _TOO_LARGE = "Zip a part of it, since a comparison needs little, or use `ort-workbench compare --data`."
 
 
@@ -23,35 +24,35 @@ class Uploads:
     """Each upload lies in a folder named after its content, so the same file is kept once."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root
+        self.root = root
 
     def keep(self, file: Path) -> Path:
-        """Copy a text file, or unpack a zip of class folders. Returns what `--data` would be given."""
+        """Copy a file, or unpack a zip. Returns what `--data` would be given."""
         is_zip = file.suffix.lower() == ".zip"
         stem, suffix = (re.sub(r"[^\w-]+", "_", part) for part in (file.stem[:50], file.suffix[1:9]))
         try:
             with file.open("rb") as content:
-                folder = self._root / hashlib.file_digest(content, "sha256").hexdigest()[:16]
+                folder = self.root / hashlib.file_digest(content, "sha256").hexdigest()[:16]
             kept = folder / (stem if is_zip or not suffix else f"{stem}.{suffix}")
             if not kept.exists():
-                self._root.mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryDirectory(prefix=".", dir=self._root) as scratch:
+                self.root.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(prefix=".", dir=self.root) as scratch:
                     unfinished = Path(scratch, "data")
                     whole = _unpack(file, unfinished) if is_zip else shutil.copyfile(file, unfinished)
                     folder.mkdir(exist_ok=True)
                     whole.rename(kept)
         except OSError as error:
-            raise InputError(f"Cannot keep {file.name} in {self._root}: {error.strerror or error}.") from error
+            raise InputError(f"Cannot keep {file.name} in {self.root}: {error.strerror or error}.") from error
         return kept
 
     def holds(self, path: str) -> bool:
         """Whether this is exactly a path that `keep` returned."""
         given = Path(path)
-        return given.parent.parent == self._root and ".." not in given.parts[-2:] and os.path.exists(path)
+        return given.parent.parent == self.root and ".." not in given.parts[-2:] and os.path.exists(path)
 
 
 def _unpack(file: Path, folder: Path) -> Path:
-    """Returns the folder that holds the classes."""
+    """Returns the folder that holds the data."""
     try:
         with zipfile.ZipFile(file) as archive:
             members = [member for member in archive.infolist() if _is_content(member)]
@@ -69,6 +70,8 @@ def _unpack(file: Path, folder: Path) -> Path:
         raise InputError(f"Cannot unpack {file.name} ({error}). Make a plain zip, with no password.") from error
     # People zip the folder itself as often as its content.
     while len(entries := list(folder.iterdir())) < 4 and len(inner := [e for e in entries if e.is_dir()]) == 1:
+        if any(entry.suffix.lower() in _TABLES for entry in entries):  # Transcripts, beside their recordings.
+            break
         folder = inner[0]
     return folder
 

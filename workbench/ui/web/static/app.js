@@ -3,7 +3,7 @@ window.workbench = {
     // Sends a fragment's click event when one of its controls is used.
     listen(element, trigger) {
         const send = (control, value) => {
-            trigger('click', { action: control.dataset.action, target: control.dataset.target ?? '', value });
+            trigger('click', { action: control.dataset.action, subject: control.dataset.target ?? '', value });
         };
         element.addEventListener('change', ({ target }) => {
             if (target.dataset.action) {
@@ -36,6 +36,14 @@ window.workbench = {
         });
     },
 
+    // Says why something was not done, until the next click.
+    refuse(html) {
+        document.getElementById('refusal')?.remove();
+        const box = Object.assign(document.createElement('div'), { id: 'refusal', innerHTML: html });
+        document.querySelector('.gradio-container').append(box);
+        document.addEventListener('click', ({ target }) => box.contains(target) || box.remove(), { capture: true });
+    },
+
     async copy(button) {
         const block = button.closest('section').querySelector('pre');
         // Browsers offer the clipboard only on localhost and over HTTPS. Elsewhere the selection has to do.
@@ -48,42 +56,10 @@ window.workbench = {
     },
 
     download(name, text) {
-        if (text) {
-            const link = document.createElement('a');
-            link.href = URL.createObjectURL(new Blob([text], { type: 'application/json' }));
-            link.download = name;
-            link.click();
-            setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-        }
-        return '';
+        const link = document.createElement('a');
+        link.href = URL.createObjectURL(new Blob([text], { type: 'application/json' }));
+        link.download = name;
+        link.click();
+        setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
     },
 };
-
-// Gradio's text box reports input only on a key press, so it would miss deleting and pasting.
-document.addEventListener('input', ({ target }) => {
-    if (target.dataset.testid === 'textbox') {
-        target.dispatchEvent(new KeyboardEvent('keypress', { bubbles: true }));
-    }
-});
-
-// Two races in Gradio's client would each lose an edit:
-// - It posts events side by side, so one can overtake another. Here each waits until the last was accepted.
-// - It closes its stream of answers when none is due. An event that is accepted just then finds the stream still open,
-//   and its answer waits until the next event opens another. So an empty event follows any stream that was shared.
-{
-    const send = window.fetch;
-    let last = Promise.resolve();
-    let shared = false;
-    window.fetch = (resource, options) => {
-        const url = resource.url ?? String(resource);
-        if (url.includes('/queue/join')) {
-            const post = () => send(resource, options).finally(() => (shared = true));
-            return (last = last.then(post, post));
-        }
-        if (url.includes('/queue/data')) {
-            shared = false;
-            resource.signal?.addEventListener('abort', () => shared && document.getElementById('wake').click());
-        }
-        return send(resource, options);
-    };
-}

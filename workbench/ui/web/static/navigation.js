@@ -40,7 +40,7 @@
 
         arrive(selectTab = true) {
             const { screen, show } = this.address();
-            tell('click', { action: screen, target: show ?? '', value: selectTab ? 'select' : '' });
+            tell('click', { action: screen, subject: show ?? '', value: selectTab ? 'select' : '' });
             dispatchEvent(new Event('workbench:address'));
         },
 

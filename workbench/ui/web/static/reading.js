@@ -12,7 +12,7 @@ workbench.history = (element, trigger, props, watch) => {
     function save(label) {
         if (label.matches('.wb-label') && label.value !== label.defaultValue) {
             sent.set(idOf(label), (label.defaultValue = label.value));
-            trigger('click', { action: 'label', target: idOf(label), value: label.value });
+            trigger('click', { action: 'label', subject: idOf(label), value: label.value });
         }
     }
 

@@ -1,0 +1,75 @@
+"""All that one browser tab knows. The server keeps none of it, so a reload or a restart loses nothing."""
+
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError, model_validator
+
+from workbench.experiment.base import Frozen
+from workbench.experiment.switches.variant import BACKENDS, switches_of
+from workbench.ui.forms import MAX_DRAFT_VARIANTS, Draft, Editing, tuning
+
+MAX_RUNS = 24
+Place = Literal["workload", "board", "switches", "import"]
+
+
+class Notice(Frozen):
+    text: str
+    kind: Literal["info", "warning", "problem"] = "info"
+    place: Place = "board"
+
+
+class Started(Frozen):
+    """A run that this tab started, or a comparison that it opened."""
+
+    key: str
+    """The job's key until it has ended, and then the comparison's id."""
+    workload: str
+    searches: bool = False
+    """Whether its variants are known only at its end."""
+
+
+class Form(Frozen):
+    editing: Editing
+    runs: tuple[Started, ...] = ()
+    at_once: bool = False
+    """Whether a flipped switch is run without being asked."""
+    query: str = ""
+    search: dict[str, str] = {field.name: "" for field in (tuning.GOAL, tuning.CAP, tuning.BUDGET)}
+    """The fields of Tune, as typed."""
+    notices: tuple[Notice, ...] = ()
+    """They stay until the next edit."""
+
+    @classmethod
+    def read(cls, text: str) -> "Form | None":
+        """Nothing for a new tab, or for the form of another release."""
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError:
+            return None
+
+    @property
+    def draft(self) -> Draft:
+        return self.editing.draft
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def to(self, draft: Draft, typing: str = "") -> Self:
+        return self.but(editing=self.editing.to(draft, typing))
+
+    def saying(self, *notices: Notice) -> Self:
+        return self.but(notices=(*self.notices, *notices))
+
+    def with_run(self, started: Started) -> Self:
+        others = [run for run in self.runs if run.key != started.key]
+        return self.but(runs=(*others, started)[-MAX_RUNS:])
+
+    @model_validator(mode="after")
+    def _can_be_drawn(self) -> Self:
+        draft = self.draft
+        known = all(
+            v.backend in BACKENDS and v.switches.keys() <= switches_of(v.backend).keys() for v in draft.variants
+        )
+        if not (known and 0 <= draft.selected < len(draft.variants) <= MAX_DRAFT_VARIANTS):
+            raise ValueError("not a draft")
+        return self
