@@ -10,7 +10,7 @@ from tests.notebook.jupyter import Notebook, jupyterlab, use_own_jupyter
 pytestmark = pytest.mark.browser
 
 PATIENCE_MS = 180_000
-MODEL = """import workbench.notebook
+MODEL = """import workbench
 
 def my_model():
     import torch
@@ -60,7 +60,7 @@ def notebook(lab):
 
 def test_keys_and_clicks_do_in_the_form_what_they_say(notebook):
     page = notebook.page
-    notebook.run(0, 'import workbench.notebook\nworkbench.notebook.Panel("mlp", size="tiny")')
+    notebook.run(0, 'import workbench\nworkbench.panel("mlp", size="tiny")')
     names = page.locator(".owp-variant:visible")
     for control in (page.get_by_label("Model", exact=True), notebook.button("Add")):
         control.focus()
@@ -83,7 +83,7 @@ def test_keys_and_clicks_do_in_the_form_what_they_say(notebook):
 
 def test_from_a_flipped_switch_to_its_figures_its_graphs_a_report_and_another_run(notebook):
     page = notebook.page
-    notebook.run(0, MODEL + "panel = workbench.notebook.Panel(my_model, steps=12)\npanel")
+    notebook.run(0, MODEL + "panel = workbench.panel(my_model, steps=12)\npanel")
     page.get_by_role("checkbox", name="use_static_shape").check()
     notebook.button("Run this change").click()
     row = page.locator(".owp-score", has_text="ort:use_static_shape=true")
@@ -114,7 +114,7 @@ def test_from_a_flipped_switch_to_its_figures_its_graphs_a_report_and_another_ru
 
 def test_a_run_plots_as_it_goes_outlives_its_cell_and_can_be_cancelled(notebook):
     page = notebook.page
-    notebook.run(0, MODEL + "panel = workbench.notebook.Panel(my_model, variants=['eager'], steps=10**6)\npanel")
+    notebook.run(0, MODEL + "panel = workbench.panel(my_model, variants=['eager'], steps=10**6)\npanel")
     notebook.enter("Name", "mine")
     notebook.button("Run comparison").click()
     curve = page.locator(".owp-live-plots .js-line").first
@@ -133,7 +133,7 @@ def test_a_run_plots_as_it_goes_outlives_its_cell_and_can_be_cancelled(notebook)
 
 def test_a_reload_finds_the_panel_of_a_run_that_ends_meanwhile_and_a_saved_result(notebook):
     page = notebook.page
-    notebook.run(0, MODEL + "panel = workbench.notebook.Panel(my_model, variants=['eager'], steps=10**6)\npanel")
+    notebook.run(0, MODEL + "panel = workbench.panel(my_model, variants=['eager'], steps=10**6)\npanel")
     stored = page.get_by_label("Stored comparisons").locator("option")
     stored.first.wait_for(state="attached")
     before = stored.count()

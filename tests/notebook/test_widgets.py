@@ -12,6 +12,7 @@ from tests.views import comparisons as made
 from tests.views.reading import Page
 from workbench.errors import InputError
 from workbench.inputs import factories
+from workbench.inputs.preparing import build_experiment
 from workbench.notebook import GraphExplorer, ModelPicker, Panel, Results, Runner, VariantEditor
 from workbench.results.store import Store
 from workbench.ui.comparison import Comparison, analysis_of
@@ -62,6 +63,35 @@ def test_two_functions_of_the_same_name_stay_apart():
     assert picker.model is first and find(picker, "Batch size") is None
     find(picker, "Model").index = 1
     assert picker.model is second
+
+
+def test_a_function_is_offered_the_sizes_that_it_takes():
+    picker = ModelPicker("gpt2", lambda batch_size=2: None, batch_size=4, seq_len=16)
+    find(picker, "Model").index = 1
+    assert picker.settings == {"batch_size": 4} and find(picker, "Batch size") and not find(picker, "Sequence length")
+
+
+def test_a_trainers_settings_come_and_go_with_it(tmp_path):
+    import torch
+    from transformers import Trainer, TrainingArguments
+
+    arguments = TrainingArguments(tmp_path, per_device_train_batch_size=3, seed=7, use_cpu=True, report_to=[])
+    trainer = Trainer(torch.nn.Linear(2, 2), arguments, train_dataset=[{"input": torch.ones(2)}] * 6)
+    picker = ModelPicker(trainer, seed=1)
+    assert (find(picker, "Batch size").value, picker.settings["seed"]) == ("3", 1)
+    find(picker, "Model").value = "mlp"
+    assert picker.settings == {"seed": 1}
+
+
+def test_the_lora_job_can_be_set_up_in_the_form():
+    panel = workbench.panel("mlp", size="tiny")
+    assert find(panel, "Size").value == "tiny" and find(panel, "LoRA rank") is None
+    find(panel, "Model").value = ""
+    typed = {"Its name": "hf:org/name", "LoRA rank": "8", "Data": "chats.parquet", "Padding": "longest"}
+    for label, value in (typed | {"recipe": "fast"}).items():
+        find(panel, label).value = value
+    settings = {"lora": 8, "data": "chats.parquet", "padding": "longest"}
+    assert panel._form.experiment() == build_experiment("hf:org/name", ["eager", "ort:recipe=fast"], **settings)
 
 
 def test_the_editor_edits_the_selected_variant_only():

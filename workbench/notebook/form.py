@@ -8,11 +8,13 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.experiment.spec import Experiment
+from workbench.experiment.workload import SIZE_FIELDS
+from workbench.inputs import objects
 from workbench.inputs.preparing import DEFAULT_VARIANTS, Factory, build_experiment, name_variants
 from workbench.notebook.controls import Notice
 from workbench.results.analysis import Analysis
 from workbench.runner.background import BackgroundRun
-from workbench.ui.forms import Draft, Editing, Run, Scoreboard, first_draft
+from workbench.ui.forms import Draft, Editing, Run, Scoreboard, applicable, first_draft
 
 MAX_RUNS = 32
 
@@ -36,10 +38,10 @@ class Entry:
 class Form:
     """Controls send edits here, and are redrawn from the draft that results."""
 
-    def __init__(self, models: Iterable[str | Factory] = (), variants: Iterable[str] | None = None, **settings: Any):
+    def __init__(self, models: Iterable[Any] = (), variants: Iterable[str] | None = None, **settings: Any):
         self.own: dict[str, str | Factory] = {}
         """The models that were passed in, by the name that the draft knows them by."""
-        for model in models:
+        for model in objects.adopt_all(list(models), settings.pop("batches", None), settings.pop("loss_fn", None)):
             stem = build_experiment(model).workload.model
             names = (stem if number == 1 else f"{stem} ({number})" for number in range(1, len(self.own) + 2))
             self.own[next(name for name in names if self.own.get(name, model) == model)] = model
@@ -50,7 +52,7 @@ class Form:
         checked = experiment.model_dump() | experiment.workload.model_dump()
         values = {name: checked.get(name, value) for name, value in settings.items()}
         edited = Draft.from_experiment(build_experiment(first_draft().model, given)).variants
-        self._asked = Draft(first, edited, values, len(edited) - 1)
+        self._asked = Draft(first, edited, objects.defaults(self.model_named(first)) | values, len(edited) - 1)
         self.editing = Editing(self._asked)
         self.entries: list[Entry] = []
         """Oldest first."""
@@ -73,9 +75,25 @@ class Form:
     def model_named(self, name: str) -> str | Factory:
         return self.own.get(name, name)
 
+    def choose(self, draft: Draft, name: str) -> Draft:
+        """A Trainer's settings come and go with it."""
+        leaving = objects.defaults(self.model_named(draft.model))
+        gone = {key: None for key, value in leaving.items() if draft.settings.get(key) == value}
+        return draft.with_model(name).with_settings(**gone | objects.defaults(self.model_named(name)))
+
+    def fields(self, draft: Draft) -> frozenset[str]:
+        """The settings that its model takes. Only a function itself tells which sizes it takes."""
+        model = self.model_named(draft.model)
+        fixed = set(SIZE_FIELDS) - objects.sizes_taken(model) if callable(model) else set()
+        return applicable(draft.model) - fixed
+
+    def settings(self, draft: Draft) -> dict[str, Any]:
+        taken = self.fields(draft)
+        return {name: value for name, value in draft.run_settings().items() if name in taken}
+
     def experiment(self, draft: Draft | None = None) -> Experiment:
         draft = draft or self.draft
-        return build_experiment(self.model, draft.to_experiment().variants, **draft.run_settings())
+        return build_experiment(self.model, draft.to_experiment().variants, **self.settings(draft))
 
     def take_over(self, other: "Form") -> None:
         """Go on where `other` stands, if its cell was run again. A function defined anew has no figures yet."""

@@ -32,7 +32,7 @@ class Panel(controls.Part):
     If this kernel has a run going, as when the cell is run again, the panel takes it up.
     """
 
-    def __init__(self, *models: str | Factory, variants: Iterable[str] | None = None, **settings: Any) -> None:
+    def __init__(self, *models: Any, variants: Iterable[str] | None = None, **settings: Any) -> None:
         self._form = form = Form(models, variants, **settings)
         going = jobs.going()[:1]
         if going and isinstance(going[0].owner, Form):

@@ -9,25 +9,26 @@ from workbench.inputs import catalog
 from workbench.inputs.preparing import Factory
 from workbench.notebook import controls
 from workbench.notebook.form import Form
-from workbench.ui.forms import DATA, FIELDS, TEXT_FILE, Draft, Field, applicable, device_for, model_note
+from workbench.ui.forms import DATA, FIELDS, TEXT_FILE, Draft, Field, device_for, model_note
 
 _OTHER = "Another model…"
+_OWN_KINDS = {"callable": "function", "module": "module", "trainer": "Trainer of"}
 _MAIN = ("size", "batch_size", "seq_len", "lora", "data", "precision", "device", "budget")
 
 
 class ModelPicker(controls.Part):
     """Use it alone as `workbench.compare(picker.model, **picker.settings)`."""
 
-    def __init__(self, *models: str | Factory, _form: Form | None = None, **settings: Any) -> None:
+    def __init__(self, *models: Any, _form: Form | None = None, **settings: Any) -> None:
         self._form = form = _form or Form(models, **settings)
         self._notice = form.notice()
         self._names = list(dict.fromkeys([*form.own, *catalog.BUILTINS]))
-        labels = [(name.replace("callable:", "your function ", 1), name) for name in self._names]
+        labels = [(_label(name), name) for name in self._names]
         self._model = _field(widgets.Dropdown(description="Model", options=[*labels, (_OTHER, "")]), "wide")
         self._other = _field(_text_box("Its name", "hf:ID or FILE.py:FUNCTION"), "wide")
         self._note, self._device = controls.text(""), controls.text("")
         for control in (self._model, self._other):
-            form.bind(control, Draft.with_model, self._notice)
+            form.bind(control, form.choose, self._notice)
         self._controls = {field.name: self._control(field) for field in (*FIELDS.values(), DATA, *TEXT_FILE)}
         main = [self._controls[name] for name in _MAIN]
         more = controls.row(*(control for name, control in self._controls.items() if name not in _MAIN), kind="fields")
@@ -49,7 +50,7 @@ class ModelPicker(controls.Part):
         """Keyword arguments for `workbench.compare`."""
         experiment = self._form.experiment()
         typed = experiment.model_dump() | experiment.workload.model_dump()
-        return {name: typed.get(name, typed.get(f"{name}_s")) for name in self._form.draft.run_settings()}
+        return {name: typed.get(name, typed.get(f"{name}_s")) for name in self._form.settings(self._form.draft)}
 
     def _control(self, field: Field) -> widgets.Widget:
         if field.choices:
@@ -69,7 +70,7 @@ class ModelPicker(controls.Part):
         controls.mark(self._other, "hidden", listed)
         self._note.value = escape(model_note(draft.model, draft.value("size")))
         self._device.value = escape(device_for(str(draft.value("device")))[1])
-        taken = applicable(draft.model)
+        taken = self._form.fields(draft)
         for name, control in self._controls.items():
             controls.mark(control, "hidden", name not in taken)
             control.disabled = not draft.takes(name)
@@ -80,6 +81,11 @@ class ModelPicker(controls.Part):
             if isinstance(control, widgets.Dropdown) and draft.value(name) not in control.options:
                 control.options = (*control.options, draft.value(name))
             control.value = draft.value(name)
+
+
+def _label(model: str) -> str:
+    kind, _, name = model.partition(":")
+    return f"your {_OWN_KINDS[kind]} {name}" if kind in _OWN_KINDS else model
 
 
 def _text_box(label: str, placeholder: str) -> widgets.Text:

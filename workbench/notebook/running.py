@@ -9,6 +9,7 @@ import ipywidgets as widgets
 
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
+from workbench.inputs import objects
 from workbench.inputs.preparing import Factory, build_experiment, prepare
 from workbench.notebook import controls, jobs
 from workbench.notebook.jobs import Job
@@ -55,9 +56,10 @@ class Runner(controls.Part):
     def running(self) -> bool:
         return self._job is not None
 
-    def start(self, model: str | Factory, variants: Iterable[str] | None = None, **settings: Any) -> "Runner":
+    def start(self, model: Any, variants: Iterable[str] | None = None, **settings: Any) -> "Runner":
         """Start what `workbench.compare` would run, and return at once."""
         weights = settings.pop("save_weights", None)
+        model = objects.adopt(model, settings.pop("batches", None), settings.pop("loss_fn", None))
         self.launch(build_experiment(model, variants, **settings), model, weights=weights)
         return self
 
