@@ -57,6 +57,8 @@ class Form:
         self.entries: list[Entry] = []
         """Oldest first."""
         self.board = Scoreboard(self.draft)
+        self.replaced = False
+        """Whether another form has taken over, so that this one is probably off the page."""
         self.lock = threading.RLock()
         """A run redraws from its own thread."""
         self._listeners: list[Callable[[Draft], None]] = []
@@ -98,15 +100,15 @@ class Form:
     def take_over(self, other: "Form") -> None:
         """Go on where `other` stands, if its cell was run again. A function defined anew has no figures yet."""
         if other._asked == self._asked:
-            self.editing = other.editing
+            self.editing, other.replaced = other.editing, True
         self.entries = [each for each in other.entries if other.model_named(each.model) == self.model_named(each.model)]
 
     def enter(self, entry: Entry) -> None:
         self.entries = [*self.entries, entry][-MAX_RUNS:]
 
-    def notice(self) -> Notice:
+    def notice(self, given: Notice | None = None) -> Notice:
         """One that the next edit clears, since that edit may be the correction."""
-        self._notices.append(Notice())
+        self._notices.append(given or Notice())
         return self._notices[-1]
 
     def watch(self, redraw: Callable[[Draft], None]) -> None:

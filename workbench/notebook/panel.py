@@ -37,6 +37,7 @@ class Panel(controls.Part):
         going = jobs.going()[:1]
         if going and isinstance(going[0].owner, Form):
             form.take_over(going[0].owner)
+            going[0].owner = form
         self.result: Comparison | None = None
         """The comparison on show."""
         self._change_is_next = False
@@ -44,6 +45,7 @@ class Panel(controls.Part):
 
         self._notice, live_plots = form.notice(), Plots()
         self._runner = Runner(self._finished, _on_news=self._news, _plots=live_plots)
+        form.notice(self._runner._notice)
         self._starters = Starters(self._guarded(self.run), self._guarded(self._run_change))
         self._search = Search(self._guarded(self.tune), self._notice.say)
         self._advice = Advice(self._guarded(self._follow_up))
@@ -115,10 +117,13 @@ class Panel(controls.Part):
         """`draft` says what the run's workload is."""
         form = self._form
         with form.lock:
-            job = self._runner._new_job(experiment, model or form.model_named(draft.model), runner, owner=form)
+            self._notice.say("Checking the model and the data…", "")  # A Hub can take seconds.
+            try:
+                job = self._runner._new_job(experiment, model or form.model_named(draft.model), runner, owner=form)
+            finally:
+                self._notice.say()
             if model is None or model == form.model_named(draft.model):
                 form.enter(Entry(draft.model, draft.workload, job.run))
-            self._notice.say()
             self._runner._follow(job)
         self._page.reveal("answers")
 
@@ -170,7 +175,7 @@ class Panel(controls.Part):
 
     def _finished(self, comparison: Comparison | None) -> None:
         with self._form.lock:
-            go_on, self._change_is_next = self._change_is_next, False
+            go_on, self._change_is_next = self._change_is_next and not self._form.replaced, False
             if comparison:
                 analysis = analysis_of(comparison)
                 self._show(comparison)
