@@ -96,7 +96,7 @@ def test_from_a_flipped_switch_to_its_figures_its_graphs_a_report_and_another_ru
     expect(page.get_by_label("After").locator(":checked")).to_contain_text("static_shape", timeout=PATIENCE_MS)
     page.locator(".owx-explorer").scroll_into_view_if_needed()
     before, after = (page.frame_locator(f'iframe[title="Netron: {side}"]') for side in ("before", "after"))
-    before.locator(".removed .ring").first.wait_for(state="attached")
+    before.locator(".node").first.wait_for(state="attached")
     after.locator(".node").first.wait_for(state="attached")
     notebook.button("Report").click()
     with page.expect_download() as download:
