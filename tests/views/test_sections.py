@@ -50,6 +50,13 @@ def test_the_table_shows_the_switches_that_differ_and_where_their_values_came_fr
     assert rows["recompute_probe_config"][2] == "1:1 follows from memory_optimization_level"
 
 
+def test_the_table_shows_what_a_recipe_set_on_this_device(analysis):
+    fast = made.with_variant(made.with_experiment(analysis, device="cpu"), 2, switches={"recipe": "fast"})
+    rows = Page(sections.summary(fast)).rows
+    assert rows["fused_attention"] == ["–", "false (default)", "true follows from recipe"]
+    assert "aten_sdpa_fallback" not in rows
+
+
 def test_a_stored_comparison_outlives_its_files_and_its_switches(analysis, tmp_path):
     switches = {"json_config_path": str(tmp_path / "gone.json"), "since_removed": 3}
     analysis = made.with_variant(analysis, 1, switches=switches)

@@ -42,7 +42,7 @@ class GraphExplorer(controls.Part):
             for side in self._sides
         ]
         for side in self._sides:
-            side.observe(lambda _: self._asking or self._redraw(), "value")
+            side.observe(lambda _: None if self._asking else self._redraw(), "value")
         drawings = widgets.Accordion([self._picture], titles=["The changes as small drawings"])
         super().__init__(self._questions, controls.row(*pickers, kind="panes"), self._notice, self._changes, drawings)
         self._redraw()

@@ -18,7 +18,7 @@ _UNWANTED_BUTTONS = ["sendChartToCloud", "select", "lasso", "autoscale"]
 _LINE_CHARS = 28
 _MAX_LINES = 3
 _LEGEND_CHARS = 48
-_ROW_CHARS = 60
+_ROW_CHARS = 54
 _CHAR_PIXELS = 7.5
 
 
