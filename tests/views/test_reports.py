@@ -104,7 +104,7 @@ def test_the_html_report_draws_offline_keeps_text_as_text_and_fits_paper(analysi
     assert page.locator("figure").count() == page.locator("figure:has(.cartesianlayer .trace)").count() == 10
     assert page.locator("#graph-diff svg").count() > 0
     assert page.title().startswith(made.HOSTILE)
-    assert "</script><script>" in "".join(page.locator("#speed .ytick").all_text_contents())
+    assert "</script><script>" in "".join(page.locator("#speed .annotation-text").all_text_contents())
     assert page.locator("main img, main script, .modebar-btn[data-title*='loud'], [data-title*='Share']").count() == 0
     assert page.evaluate("window.hacked") is None
 
