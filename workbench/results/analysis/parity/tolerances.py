@@ -10,8 +10,11 @@ from workbench.results.analysis.schema import Difference
 
 TOO_LOOSE = 0.1
 """If a fault of this share of a gradient could hide in rounding, the check has no verdict."""
-KINK_SIZE = 0.05
-"""The most that one activation on the other side of a ReLU's kink is taken to move a gradient."""
+KINK_SIZE = 0.2
+"""The most that one activation on the other side of a ReLU's kink is taken to move a gradient.
+
+In a pretrained ResNet on two images, one moves a BatchNorm's by over 5%.
+"""
 FEW = 16
 """A gradient with no more entries than this can be small by chance, and its rounding error is then no smaller."""
 LOSS = "loss"
