@@ -27,6 +27,7 @@ from workbench.ui.views.terminal_progress import live_progress
 
 MIB = 1 << 20
 SAFE, CALM = "ort:recipe=safe", "ort:allow_spinning=false"
+FAST = "ort:recipe=fast"
 NO_KERNEL = "ORT has no kernel for Foo in module 'head' on this device with these types."
 
 
@@ -96,7 +97,8 @@ def test_the_fastest_sound_variant_is_recommended_with_its_line_before_any_findi
         ({"eager": ran(100), "ort": ran(50), CALM: ran(51, 300)}, CALM, "model = workbench.wrap(model, allow"),
         ({"eager": ran(100), "ort": ran(101, 300)}, "ort", "model = workbench.wrap(model)"),
         ({"eager": ran(100), "compile": ran(50), "ort": ran(80)}, "compile", "model = torch.compile(model)"),
-        ({"ort": ran(130), "eager": ran(100)}, "eager", "ort-workbench tune mlp --device cpu"),
+        ({"ort": ran(130), "eager": ran(100)}, "eager", f"ort-workbench compare mlp -v ort -v eager -v {FAST} "),
+        ({"ort": ran(130), "eager": ran(100), FAST: ran(120)}, "eager", "ort-workbench tune mlp --device cpu"),
         ({"ort": ran(100), CALM: ran(130)}, "ort", "model = workbench.wrap(model)"),
         ({"eager": ran(100), "ort": ran((70, 95, 130))}, None, "ort-workbench refine 20260101-120000-00aa --budget"),
         ({"eager": ran(100)}, None, "ort-workbench compare mlp -v eager -v ort "),
@@ -109,6 +111,13 @@ def test_the_fastest_sound_variant_is_recommended_with_its_line_before_any_findi
 def test_every_outcome_ends_in_a_decision(compared, variants, chosen, paste):
     advised = compared(variants).recommendation
     assert advised.variant == chosen and advised.paste.startswith(paste) and bool(advised.paste) == bool(paste)
+
+
+def test_a_trainer_gets_a_line_for_a_trainer(compared):
+    paste = compared({"eager": ran(100), FAST: ran(50)}, model="trainer:Net").recommendation.paste
+    assert paste.startswith(
+        "trainer = ORTTrainer(model, ORTTrainingArguments(..., ort=True, ort_switches='recipe=fast')"
+    )
 
 
 def test_a_speed_up_beside_unchecked_carries_that_word_and_is_not_recommended(compared):

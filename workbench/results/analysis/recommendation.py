@@ -14,7 +14,7 @@ from workbench.experiment.spec import DEFAULT_BUDGET_S, MAX_SECONDS, MAX_VARIANT
 from workbench.experiment.switches.exporting import wrap_arguments
 from workbench.inputs import catalog
 from workbench.inputs.preparing import name_variants, with_more_time
-from workbench.inputs.reproduce import one_line_to_run
+from workbench.inputs.reproduce import one_line_to_run, variant_text
 from workbench.results.analysis import memory, repair, speeds
 from workbench.results.analysis.schema import Pair, Recommendation, Speedup, VariantResult
 from workbench.results.analysis.timing import SAME_BAND
@@ -159,10 +159,17 @@ class _Decision:
                 advice += f" If memory is short, {small[0].name} uses {memory.use(small[0], plain)}."
         elif broken := next((variant for variant in faulty if variant.status in repair.OUTCOMES), None):
             advice += f" {_failure_of(broken)}"
-        untuned = not self.record.search and not any(v.switches for v in self.variants if v.backend == "ort")
-        if self._is_plain(plain) and untuned and any(variant.backend == "ort" for variant, _ in self.checked):
-            advice += " Other switches may do better, and tune searches for them."
-            return _run("Tune", advice, self.experiment, tune=True).model_copy(update={"variant": plain.name})
+        tried = [variant.switches for variant in self.experiment.variants if variant.backend == "ort"]
+        if self._is_plain(plain) and not self.record.search and any(v.backend == "ort" for v, _ in self.checked):
+            staying = {"variant": plain.name}
+            if not any(switches.get("recipe") == "fast" for switches in tried):
+                added = name_variants([*self.experiment.variants[: MAX_VARIANTS - 1], "ort:recipe=fast"])
+                advice += " `recipe=fast` sets the switches that usually pay, and may do better."
+                fast = self.experiment.model_copy(update={"variants": added})
+                return _run("Try the fast recipe", advice, fast).model_copy(update=staying)
+            if all(switches.keys() <= {"recipe"} for switches in tried):
+                advice += " Other switches may do better, and tune searches for them."
+                return _run("Tune", advice, self.experiment, tune=True).model_copy(update=staying)
         return self._use(plain, advice)
 
     def _get_a_result(self) -> Recommendation:
@@ -201,7 +208,8 @@ class _Decision:
         return Recommendation(advice=advice, paste=paste, next_step="refine")
 
     def _use(self, variant: VariantResult, advice: str) -> Recommendation:
-        return Recommendation(variant=variant.name, advice=advice, paste=_line_to_use(self.asked[variant.name]))
+        line = _line_for_a_trainer if self.experiment.workload.model.startswith("trainer:") else _line_to_use
+        return Recommendation(variant=variant.name, advice=advice, paste=line(self.asked[variant.name]))
 
     def _is_plain(self, variant: VariantResult) -> bool:
         return self.asked[variant.name].is_plain
@@ -238,3 +246,13 @@ def _line_to_use(variant: Variant) -> str:
     if variant.checkpoints:
         return "model.activation_checkpointing_enable()  # A timm model: model.set_grad_checkpointing()"
     return "model = torch.compile(model)" if variant.backend == "compile" else ""
+
+
+def _line_for_a_trainer(variant: Variant) -> str:
+    if variant.backend == "ort":
+        switches = variant_text(variant).partition(":")[2]
+        arguments = f"..., ort=True, ort_switches={switches!r}" if switches else "..., ort=True"
+        return f"trainer = ORTTrainer(model, ORTTrainingArguments({arguments}), ...)  # from workbench.integrations"
+    if variant.checkpoints:
+        return "args = TrainingArguments(..., activation_checkpointing=True)"
+    return "args = TrainingArguments(..., torch_compile=True)" if variant.backend == "compile" else ""
