@@ -33,6 +33,7 @@ from workbench.engine.bridge.mends import (
     length,
     masked_rows,
     missing_gradients,
+    negative_indices,
     no_labels,
     own_modes,
     shape_inference,
@@ -78,6 +79,7 @@ AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
     indexed_assignment.summing_repeats,
     indexed_assignment.spelling_out,
     length.following_len,
+    negative_indices.counting_from_the_end,
 ]
 """Around `torch.onnx.export` alone."""
 
