@@ -18,7 +18,7 @@ from harness import comparing, conclude
 
 from workbench.inputs import catalog
 from workbench.results.analysis.timing import Rounds
-from workbench.runner import evidence
+from workbench.runner import evidence, parity
 
 FAST = "ort:recipe=fast"
 PADDED, PROMPTED = "bert, 60% padding", "llama, 70% prompt"
@@ -73,7 +73,7 @@ def measure(name: str, budget: float) -> dict[str, Any]:
         "stock": gain("ort", "eager"),
         "eager": gain(FAST, "eager"),
         "compile": gain(FAST, "compile"),
-        "parity": [variant.parity.verdict for variant in result.variants],
+        "parity": fast.parity.verdict,
         "ort_share": fast.ort_share,
         "memory": [(variant.memory.peak_bytes - idle) / 2**20 for variant in (fast, eager)],  # type: ignore[operator]
         "padding": result.record.workload.padding_share,
@@ -88,7 +88,7 @@ def summarise(rows: dict[str, dict[str, Any]]) -> bool:
         ratios = ["{:.2f} ({:.2f}–{:.2f})".format(*row[key]) for key in ("stock", "eager", "compile")]
         rest = f"{row['in_pytorch']:.2f} | {row['limit_ms'] / row['fast_ms']:.0%} | {row['ort_share']:.2f}"
         print(f"| `{name}` | {row['eager_ms']:,.0f} | {' | '.join(ratios)} | {rest} |")
-    met = [conclude("Every variant matches", all(set(row["parity"]) == {"match"} for row in rows.values()))]
+    met = [conclude("The fast recipe always matches", all(row["parity"] == "match" for row in rows.values()))]
     if plain := [row for name, row in rows.items() if name not in LEAST]:
         for key, least in (("eager", 1.25), ("compile", 1.1)):
             mean = geometric_mean(row[key][0] for row in plain)
@@ -111,7 +111,10 @@ def main() -> bool:
     parser.add_argument("workloads", nargs="*", default=[*catalog.BUILTINS, PADDED, PROMPTED])
     parser.add_argument("--budget", type=float, default=20, help="seconds of timed steps in each comparison")
     options = parser.parse_args()
-    evidence.gather = lambda run: None  # Profiles and effects come after the verdicts, and are not needed here.
+    # The profiles, and the parity of the two rivals, would double the time and are not needed here.
+    check = parity.check_parity
+    parity.check_parity = lambda run, variants: check(run, [at for at in variants if run.variant(at).name == FAST])
+    evidence.gather = lambda run: None
     stored = map(json.loads, options.results.read_text().splitlines()) if options.results.exists() else ()
     rows = {row["name"]: row for row in stored}
     for name in options.workloads:
