@@ -51,6 +51,8 @@ def scaled(model, y):
         ("config.gain", lambda model, patch: setattr(model.config, "gain", 3.0)),
         (r"weights\['a'\]", lambda model, patch: model.weights.update(a=3.0)),
         ("offset", lambda model, patch: model.offset.add_(1)),
+        ("offset", lambda model, patch: model.offset.data.add_(1)),
+        ("offset", lambda model, patch: setattr(model.offset, "data", torch.ones(4))),
         ("SCALE", lambda model, patch: patch.setitem(globals(), "SCALE", 3.0)),
     ],
 )

@@ -20,8 +20,16 @@ Place = tuple[str, int]
 _PLAIN = (Number, str, bytes, Enum, type(None), torch.dtype, torch.device)
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MAX_DEPTH, _MAX_ITEMS = 6, 256
-_TRAINS, _VERSION = attrgetter("requires_grad"), attrgetter("_version")
+_TRAINS = attrgetter("requires_grad")
 _STORE_SUBSCR = dis.opmap["STORE_SUBSCR"]
+
+
+def _edition(tensor: torch.Tensor) -> object:
+    """A change through `.data` leaves the version as it was. Only a small tensor's values are cheap to compare."""
+    if tensor.layout != torch.strided:
+        return tensor._version
+    is_small = tensor.numel() <= _MAX_ITEMS and tensor.is_cpu
+    return tensor._version, repr(tensor.tolist()) if is_small else tensor.data_ptr()
 
 
 class State:
@@ -61,7 +69,7 @@ class State:
         return self._numbers() == numbers and all(map(is_, self._objects(), objects))
 
     def _numbers(self) -> list[int]:
-        return [*map(len, self._containers), *map(_TRAINS, self._weights), *map(_VERSION, self._constants)]
+        return [*map(len, self._containers), *map(_TRAINS, self._weights), *map(_edition, self._constants)]
 
     def _objects(self) -> Iterator[object]:
         return chain(map(dict.get, self._dicts, self._keys), map(call, self._readers))
@@ -115,7 +123,7 @@ class State:
             self.summary[label] = type(value), value
         elif isinstance(value, torch.Tensor) and id(value) not in self._inputs and not value.is_inference():
             self._constants.append(value)
-            self.summary[label] = id(value), value._version
+            self.summary[label] = id(value), _edition(value)
         elif isinstance(value, torch.Tensor | torch.nn.Module) or depth == _MAX_DEPTH:
             self.summary[label] = id(value)
         else:
