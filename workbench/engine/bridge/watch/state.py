@@ -68,7 +68,7 @@ class State:
         numbers, objects = self._seen
         return self._numbers() == numbers and all(map(is_, self._objects(), objects))
 
-    def _numbers(self) -> list[int]:
+    def _numbers(self) -> list[object]:
         return [*map(len, self._containers), *map(_TRAINS, self._weights), *map(_edition, self._constants)]
 
     def _objects(self) -> Iterator[object]:
