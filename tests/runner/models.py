@@ -338,3 +338,14 @@ def slow_unless_it_stops_spinning():
 
 def slow_under_eager():
     return slow_where(lambda variant: variant == "eager")
+
+
+def needs_every_core():
+    """The threads that PyTorch starts during a step may use the cores that the main thread may."""
+    cores = os.sched_getaffinity(0)
+
+    def loss_fn(output, target):
+        assert os.sched_getaffinity(0) == cores
+        return functional.mse_loss(output, target)
+
+    return nn.Linear(12, 1), pairs(), loss_fn

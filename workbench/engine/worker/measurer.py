@@ -51,8 +51,9 @@ class Measurer:
         steps, curve = self.train(1)
         self._end_setup()
         first_step_s = wrap_s + steps.step_ms[0] / 1000
-        # A larger OpenMP pool ends and starts threads as it goes, and those would inherit the main thread's cores.
-        if self._training.device.type != "cuda" and torch.get_num_threads() == 2:
+        # Any other OpenMP pool ends and starts threads as it goes, and those would inherit the main thread's cores.
+        is_two_cores = self._training.device.type != "cuda" and torch.get_num_threads() == 2
+        if is_two_cores and (report := self.report()) and report.session.get("allow_spinning") == "True":
             self._cores = placement.free_cores()
         workload = self._training.workload.info()
         return Started(
