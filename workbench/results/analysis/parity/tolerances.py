@@ -145,8 +145,9 @@ class Tolerances:
         for deviation in self._check.rounding:
             for name, error in errors(deviation).items():
                 own[deviation.step, name] = max(own.get((deviation.step, name), 0.0), error)
-                if size := by_step[deviation.step].get(name):
-                    shares.setdefault(name, []).append(error / size)
+        for (step, name), error in own.items():  # A step that was repeated counts once.
+            if size := by_step[step].get(name):
+                shares.setdefault(name, []).append(error / size)
         # One step's rounding error can be small by luck, so the other steps have their say.
         factor, floor = self.limits.factor, self.limits.floor
         pooled = {
@@ -163,7 +164,8 @@ class Tolerances:
 
     def _allow_for_chance(self, names: list[str]) -> None:
         for name in names if self._check.rounding else ():
-            usual = self.limits.factor * median(d.gradient_errors.get(name, 0.0) for d in self._check.rounding)
+            by_step = {deviation.step: deviation.gradient_errors.get(name, 0.0) for deviation in self._check.rounding}
+            usual = self.limits.factor * median(by_step.values())
             for bounds in self.gradients.values():
                 if name in bounds and usual > bounds[name].tolerance:
                     bounds[name] = Bound(usual, bounds[name].size)
