@@ -64,8 +64,8 @@ def measure(name: str, budget: float) -> dict[str, Any]:
         return [found.ratio, found.low, found.high]
 
     eager, fast, *_ = result.variants
-    idle = result.record.variants[0].peaks[0].idle_bytes
-    assert eager.memory.peak_bytes and fast.memory.peak_bytes and idle and result.record.workload
+    peaks = [result.record.variants[index].peaks[0] for index in (1, 0)]
+    assert result.record.workload
     return row | {
         "name": name,
         "eager_ms": eager.step_ms,
@@ -75,7 +75,8 @@ def measure(name: str, budget: float) -> dict[str, Any]:
         "compile": gain(FAST, "compile"),
         "parity": fast.parity.verdict,
         "ort_share": fast.ort_share,
-        "memory": [(variant.memory.peak_bytes - idle) / 2**20 for variant in (fast, eager)],  # type: ignore[operator]
+        "memory": [(peak.steady_bytes - peak.idle_bytes) / 2**20 for peak in peaks],
+        "idle": [peak.idle_bytes / 2**20 for peak in peaks],
         "padding": result.record.workload.padding_share,
         "labels": result.record.workload.label_density,
     }

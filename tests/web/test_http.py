@@ -50,9 +50,9 @@ def test_a_direct_call_cannot_pass_off_another_file_as_an_upload(app, client):
 
 
 def test_a_form_of_another_release_gives_a_new_one(client):
-    form = exchange(client, {"action": "switch", "target": "allow_spinning", "value": "false"})["form"]
-    assert "allow_spinning" in exchange(client, form=form)["parts"]["board"]
-    assert "Not run yet" in exchange(client, form=form.replace("allow_spinning", "gone"))["parts"]["board"]
+    form = exchange(client, {"action": "switch", "target": "use_static_shape", "value": "true"})["form"]
+    assert "use_static_shape" in exchange(client, form=form)["parts"]["board"]
+    assert "Not run yet" in exchange(client, form=form.replace("use_static_shape", "gone"))["parts"]["board"]
 
 
 def test_only_a_comparisons_own_files_are_served(app, stored, client):
