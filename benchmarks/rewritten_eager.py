@@ -25,7 +25,7 @@ from workbench.engine.bridge.shortcuts import nodes  # noqa: E402
 from workbench.engine.bridge.shortcuts.needs import Plan  # noqa: E402
 from workbench.engine.bridge.shortcuts.packed import Packed  # noqa: E402
 
-SECONDS = 8
+SECONDS = 5
 
 
 class Attention(torch.autograd.Function):
@@ -112,7 +112,7 @@ def measure(settings: dict[str, Any]) -> dict[str, float]:
 
     with torch._dynamo.config.patch(guarding._DYNAMO | {"suppress_errors": False}):
         flops = []
-        for _ in range(4):
+        for _ in range(2):
             batch = next(workload.batches())
             step(module)
             with counting.Counting() as counted:
