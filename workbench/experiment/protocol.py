@@ -83,3 +83,5 @@ class Started(Frozen):
     """The installed modules that the first step imported."""
     export: Literal["none", "traced", "written", "read"] = "none"
     """Whether the export was written for other workers, or read from one."""
+    is_one_graph: bool = False
+    """Whether guarded capture took all of forward as one graph."""

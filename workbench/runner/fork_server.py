@@ -23,18 +23,18 @@ class ForkServer(Process):
 
     def ask(self, method: str, *arguments: object, cancel: Cancel, timeout_s: float) -> Any:
         self.send(method, *arguments)
-        return self._answer(cancel, timeout_s)
+        return self.answer(cancel, timeout_s)
 
     def start(self, channel: int, output: int, lifeline: int) -> int:
         self.send("fork")
         with contextlib.suppress(OSError), socket.socket(fileno=os.dup(self._channel.fileno())) as control:
             socket.send_fds(control, [b"."], [channel, output, lifeline])
-        return int(self._answer(Cancel(), _FORK_TIMEOUT_S))
+        return int(self.answer(Cancel(), _FORK_TIMEOUT_S))
 
     def reap(self, pid: int) -> int:
         return int(self.ask("reap", pid, cancel=Cancel(), timeout_s=_FORK_TIMEOUT_S))
 
-    def _answer(self, cancel: Cancel, timeout_s: float) -> Any:
+    def answer(self, cancel: Cancel, timeout_s: float) -> Any:
         if self.closed:
             raise WorkerError("failed", "The process that workers start from has ended. Run the comparison again.")
         try:

@@ -178,8 +178,13 @@ class Run:
             )
             self.update(stored=False, unsaved=(*self.record.unsaved, text))
 
-    def spawn(self, index: int | None, purpose: str, variant: Variant | None = None, **job: Any) -> Worker:
-        """A worker with its workload built. Its output goes to the log of variant `index`."""
+    def spawn(
+        self, index: int | None, purpose: str, variant: Variant | None = None, *, rehearsed: bool = True, **job: Any
+    ) -> Worker:
+        """A worker with its workload built. Its output goes to the log of variant `index`.
+
+        One that changes the model or patches torch has no use for a `rehearsed` capture.
+        """
         if variant is None:
             assert index is not None
             variant = self.variant(index)
@@ -189,14 +194,14 @@ class Run:
             shutil.rmtree(compiled, ignore_errors=True)
         full_job.environment["TORCHINDUCTOR_CACHE_DIR"] = str(compiled)
         if full_job.trace != "tapped":
-            full_job = dataclasses.replace(full_job, export_dir=self.cache.folder / "exports" / full_job.trace)
+            full_job = dataclasses.replace(full_job, export_dir=self.cache.folder / "exports")
 
         def closed(worker: Worker) -> None:
             self._workers.discard(worker)
             if index is not None:
                 self._logs[index].add(purpose, worker.output.text(wait_s=0.1))
 
-        worker = Worker(self.source.server(variant, full_job.cold), full_job, self.cancel, closed)
+        worker = Worker(self.source.server(full_job, rehearsed), full_job, self.cancel, closed)
         self._workers.add(worker)
         try:
             worker.call("build")
@@ -219,11 +224,19 @@ class Run:
         finally:
             self.source.check_unchanged()
         self.source.add_code(started.code)
-        self.source.add_libraries(variant or self.variant(index), started.libraries)
+        self.source.learn(variant or self.variant(index), started)
         self.cache.depend_on(self.source.read_later)
         self.update(workload=self.record.workload or started.workload, sources=self.record.sources | self.source.files)
         self.launch_s[index] = time.monotonic() - began
         return worker, started
+
+    @contextlib.contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        """Capture the guarded variants for their later workers, beside a block in which nothing is timed."""
+        for index in self.live:
+            self.source.rehearse(self._job(self.variant(index)))
+        yield
+        self.source.rehearsals.wait()
 
     def _job(self, variant: Variant) -> Job:
         # The variant's name lets the benchmarks plant a difference in one of two that are alike.

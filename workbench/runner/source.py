@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from workbench.experiment.protocol import Built, Digests, Job
+from workbench.experiment.protocol import Built, Digests, Job, Started
 from workbench.experiment.record import Environment
 from workbench.experiment.spec import Variant
 from workbench.inputs import catalog
@@ -16,6 +16,7 @@ from workbench.runner.cancel import Cancel
 from workbench.runner.fork_server import ForkServer
 from workbench.runner.pool import Imports, Pool, load
 from workbench.runner.process import WorkerError
+from workbench.runner.rehearsals import Rehearsals
 
 _ORTMODULE = ("workbench.engine.bridge:install", "workbench.engine.bridge.wrapping")
 _WORTH_A_SERVER = 100
@@ -34,6 +35,9 @@ class Source:
         self._servers: list[ForkServer] = []
         self._branches: dict[Imports, ForkServer] = {}
         self._first_step_imports: dict[object, Imports] = {}
+        self.rehearsals = Rehearsals(cancel, job.experiment.timeout_s)
+        self._may_rehearse = self._experiment.device == "cpu"
+        self._in_one_graph: set[object] = set()
         self._began_ns = 0
         self.files: dict[str, str] = {}
         """The hash of each of the user's files that the workload has read."""
@@ -57,7 +61,7 @@ class Source:
         except WorkerError:
             if not several:
                 raise
-            self._plain = self._enter()
+            self._plain, self._may_rehearse = self._enter(), False
             return
         data = self._experiment.workload.data
         self.files = fingerprint.hash_files({*built.code, *built.data, *([data] if data else [])}, self._began_ns)
@@ -65,22 +69,30 @@ class Source:
         self._watch([data] if data else [])
         if several or not built.can_fork:
             self.close()
-            self._plain = self._enter()
+            self._plain, self._may_rehearse = self._enter(), False
             # What the build itself wrote, it will write again.
             self._watch({*built.code, *(path for path in built.data if (_saved_ns(path) or 0) < self._began_ns)})
 
-    def server(self, variant: Variant, cold: bool = False) -> ForkServer:
+    def server(self, job: Job, rehearsed: bool) -> ForkServer:
         """Eager's workers never see ORTModule, which patches torch on import."""
-        if variant.backend != "ort":
+        if job.variant.backend != "ort":
             return self._plain
-        ort = self._branch(self._plain, _ORTMODULE)
-        later = () if cold else self._first_step_imports.get(_capture(variant), ())
-        return self._branch(ort, later) if len(later) >= _WORTH_A_SERVER else ort
+        if rehearsed and not job.cold and self.rehearse(job):
+            return self.rehearsals.server(_capture(job.variant)) or self._with_imports(job)
+        return self._with_imports(job)
 
-    def add_libraries(self, variant: Variant, names: Imports) -> None:
-        """Take note of what a first step imported. With guarded capture, that takes longer than the step itself."""
+    def rehearse(self, job: Job) -> bool:
+        """Begin to capture the model once for all later workers of the job's kind, if that can be done."""
+        if is_possible := self._may_rehearse and _capture(job.variant) in self._in_one_graph:
+            self.rehearsals.begin(_capture(job.variant), self._with_imports(job), job)
+        return is_possible
+
+    def learn(self, variant: Variant, started: Started) -> None:
+        """Take note of what a first step imported and captured. Either can take longer than the step itself."""
         if variant.backend == "ort":
-            self._first_step_imports.setdefault(_capture(variant), names)
+            self._first_step_imports.setdefault(_capture(variant), started.libraries)
+        if started.is_one_graph:
+            self._in_one_graph.add(_capture(variant))
 
     def add_code(self, files: frozenset[str]) -> None:
         """Take note of the modules that a worker has imported."""
@@ -100,8 +112,14 @@ class Source:
         self._unfrozen = now
 
     def close(self) -> None:
+        self.rehearsals.close()
         while self._servers:
             self._servers.pop().close()
+
+    def _with_imports(self, job: Job) -> ForkServer:
+        ort = self._branch(self._plain, _ORTMODULE)
+        later = () if job.cold else self._first_step_imports.get(_capture(job.variant), ())
+        return self._branch(ort, later) if len(later) >= _WORTH_A_SERVER else ort
 
     def _branch(self, parent: ForkServer, names: Imports) -> ForkServer:
         if names not in self._branches:
@@ -153,7 +171,8 @@ class Source:
 
 
 def _capture(variant: Variant) -> object:
-    return variant.switches.get("capture"), variant.switches.get("recipe")
+    """Variants that are equal in this give TorchDynamo the same work."""
+    return tuple(map(variant.switches.get, ("capture", "recipe", "use_static_shape", "loss_as_submodule")))
 
 
 def _saved_ns(path: str) -> int | None:

@@ -30,6 +30,15 @@ class RunningStatistics(NamedTuple):
     momentum: float
 
 
+class StretchIdentity(NamedTuple):
+    """What the workers of one workload know the export of a stretch by."""
+
+    digest: str
+    values: list[Any]
+    """The stretch's own objects, to which a call in its graph may refer."""
+    drops: bool
+
+
 @dataclass
 class Setup:
     """Handed to every hook. A module has one for each of its graphs."""
@@ -45,6 +54,7 @@ class Setup:
     """With `capture=guarded`, the `Capture` that runs the module in place of ORT's own forward."""
     input_axes: Mapping[str, dict[int, str]] | None = None
     """For a stretch of a guarded module, the only dimensions of its inputs that vary, with their names."""
+    stretch: StretchIdentity | None = None
 
     input_shapes: dict[str, list[int]] = field(default_factory=dict)
     """The shapes of the batch that was traced, by graph input."""

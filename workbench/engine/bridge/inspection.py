@@ -52,8 +52,12 @@ def report(wrapped: torch.nn.Module) -> OrtReport:
 
 
 def checks_made(wrapped: torch.nn.Module) -> int:
-    capture = _training_manager(wrapped).setup.capture
+    capture = capture_of(wrapped)
     return capture.sessions.checks_made() if capture else 0
+
+
+def capture_of(wrapped: torch.nn.Module) -> Any:
+    return _training_manager(wrapped).setup.capture
 
 
 def _running(manager: managers.Training) -> list[Any]:

@@ -90,6 +90,11 @@ class _Server:
 
         return digests.of(snapshot.workload(job), job.experiment, later)
 
+    def rehearse(self, job: Job) -> bool:
+        from workbench.engine.worker.rehearsal import rehearse
+
+        return rehearse(job)
+
     def work(self, job: Job) -> NoReturn:
         """Become a worker. This request alone is not answered."""
         from workbench.engine.worker.serve import serve

@@ -64,6 +64,7 @@ class Measurer:
             code=frozenset(sources.own_modules()),
             libraries=sources.libraries_since(modules),
             export=sharing.outcome if sharing else "none",
+            is_one_graph=self._training.is_one_graph(),
         )
 
     def train(self, count: int, lead_in: int = 0) -> tuple[Steps, Curve]:

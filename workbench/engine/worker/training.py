@@ -65,7 +65,7 @@ class Training:
             return None
         from workbench.engine.bridge.export import reuse
 
-        return reuse.share(self.module, self.job.export_dir / str(self.rank), not self.job.cold)
+        return reuse.share(self.module, self.job.export_dir / str(self.rank), not self.job.cold, self.job.trace)
 
     def attach_backend(self) -> None:
         self.backend = self._call = _backend(self.job, self.workload, self.rank)
@@ -80,6 +80,13 @@ class Training:
         from workbench.engine import bridge
 
         return bridge.checks_made(self.backend)
+
+    def is_one_graph(self) -> bool:
+        if self.job.variant.backend != "ort":
+            return False
+        from workbench.engine import bridge
+
+        return bridge.is_one_graph(self.backend)
 
     def next_batches(self) -> list[Batch]:
         """The batches of one optimizer step, on the device."""

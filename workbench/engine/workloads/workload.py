@@ -58,6 +58,12 @@ class Workload:
         """The endless stream of batches. There is one: a second call carries on where the first has got to."""
         return self._batches
 
+    def peek(self) -> Batch:
+        """The next batch, which stays the next."""
+        batch = next(self._batches)
+        self._batches = chain([batch], self._batches)
+        return batch
+
     def info(self) -> WorkloadInfo:
         return self._info
 

@@ -1,9 +1,12 @@
 """Checks the graph that is timed, with its own dropout and noise, against its own forward pass."""
 
+import contextlib
+from collections.abc import Iterable
+
 from workbench.experiment.check import Slope
 from workbench.runner.parity import workers
 from workbench.runner.run import Run
-from workbench.runner.worker import Worker
+from workbench.runner.worker import Worker, WorkerError
 
 SEEDS = (1, 2, 3)
 
@@ -16,13 +19,18 @@ class OwnForward:
         self._workers: dict[int, Worker] = {}
         self._eager: tuple[Slope, ...] = ()
 
-    def begin(self, index: int) -> None:
+    def begin_early(self, variants: Iterable[int]) -> None:
+        for index in variants:
+            with contextlib.suppress(WorkerError):  # Its follower meets the same error.
+                self._begin(index)
+
+    def _begin(self, index: int) -> None:
         if index not in self._workers:
-            self._workers[index] = workers.spawn_variant(self._run, index, "timed")
+            self._workers[index] = workers.spawn_variant(self._run, index, "timed", rehearsed=True)
             self._workers[index].send("slope", SEEDS[0], self._tolerance)
 
     def measure(self, index: int) -> tuple[Slope, ...]:
-        self.begin(index)
+        self._begin(index)
         with self._workers[index] as worker:
             first: Slope = worker.receive()
             if self.passes(first):

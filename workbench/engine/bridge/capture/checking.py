@@ -30,10 +30,10 @@ class Outcome:
         run: Run,
         inputs: Mapping[str, Tensor],
         weights: Sequence[Tensor],
-        like: "Outcome | None" = None,
+        differentiable: Sequence[bool] = (),
         nudge: float = 0,
     ) -> None:
-        """ORT can be wrong about which outputs have a gradient, so PyTorch's outcome, `like`, decides that."""
+        """ORT can be wrong about which outputs have a gradient, so PyTorch's outcome gives `differentiable`."""
         generator = torch.Generator()
 
         def noise(form: Tensor, seed: int) -> Tensor:
@@ -44,7 +44,7 @@ class Outcome:
             if tensor.is_floating_point():
                 tensor.data = tensor.data * (1 + nudge * noise(tensor, seed))
         outputs = run(**copies)
-        self.differentiable: list[bool] = like.differentiable if like else [output.requires_grad for output in outputs]
+        self.differentiable = list(differentiable) or [output.requires_grad for output in outputs]
         self.results = [tensor.detach() for tensor in outputs]
         self._inputs_after = [tensor.detach() for tensor in copies.values()]
         leaves = [tensor for tensor in (*copies.values(), *weights) if tensor.requires_grad]

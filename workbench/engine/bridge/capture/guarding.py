@@ -4,7 +4,8 @@ import itertools
 import logging
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,6 +43,11 @@ _configure_dynamo = torch._dynamo.config._make_closure_patcher(**_DYNAMO)  # `pa
 _active: ContextVar[tuple["Capture", Call] | None] = ContextVar("workbench_capture", default=None)
 _serial = itertools.count()
 _numbers: dict[object, int] = {}
+_rehearsed: list["Capture"] = []
+
+
+class _RehearsalEnded(BaseException):
+    """Not an Exception, which the code around the model might catch."""
 
 
 class _Key(NamedTuple):
@@ -72,6 +78,9 @@ class Capture:
         )
         tag = str(next(_serial))
         self._layers, self._compiled = Layers(tag), torch.compile(own_copy(_call, f"call_{tag}"), backend=_backend)
+        for earlier in _rehearsed:
+            if earlier.module is module:
+                self._layers, self._compiled = earlier._layers, earlier._compiled
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy captures the model afresh."""
@@ -92,6 +101,17 @@ class Capture:
         if dropped and self.sessions.switches["recipe"] == "fast":
             vars(output)["logits"] = NotComputed()
         return output
+
+    def rehearse(self, call: Callable[[], object]) -> bool:
+        """Stop a call of the module before its first graph runs, and return whether that holds all of it.
+
+        The module's later captures in this process and its forks start with that graph.
+        """
+        _rehearsed.append(self)
+        with suppress(_RehearsalEnded):
+            call()
+            return False
+        return self.was_whole
 
     def weight_names(self, args: Sequence[Any]) -> tuple[str | None, ...]:
         """For each of a graph's arguments, its name if it is one of the module's weights."""
@@ -158,9 +178,12 @@ class _Captured:
         active = _active.get()
         assert active is not None
         capture, call = active
+        capture.was_whole = self._is_whole
+        if capture in _rehearsed:
+            self.number()
+            raise _RehearsalEnded
         program = capture.program(self, args, call.in_training)
         call.programs.append(program)
-        capture.was_whole = self._is_whole
         return program.run(args, call)
 
 

@@ -14,13 +14,14 @@ from torch import Tensor, nn
 from torch._subclasses import FakeTensorMode
 
 from workbench.engine.bridge import wrapping
-from workbench.engine.bridge.capture import rules
+from workbench.engine.bridge.capture import identity, rules
 from workbench.engine.bridge.capture.checking import FaultError, Outcome, compare
 from workbench.engine.bridge.capture.counting import Counting
 from workbench.engine.bridge.capture.ops import Value, Values
 from workbench.engine.bridge.capture.traceable import Layout, Traceable
-from workbench.engine.bridge.context import Setup
+from workbench.engine.bridge.context import Setup, StretchIdentity
 from workbench.engine.bridge.cuda import provider
+from workbench.engine.bridge.export import reuse
 from workbench.engine.bridge.shortcuts.needs import Plan
 from workbench.engine.bridge.shortcuts.packed import Packed
 from workbench.errors import InputError
@@ -28,6 +29,8 @@ from workbench.experiment.switches.recipes import SHORTCUTS
 
 Shapes = tuple[torch.Size | int, ...]
 """For each argument of a stretch: its shape, or the number that it is."""
+_Form = tuple[bool, tuple[int, ...] | None]
+"""Whether an output has a gradient in PyTorch, and its order in memory unless it is contiguous."""
 
 # These keep state from one step to the next, or write gradients past autograd, so a check must not use them.
 _STATEFUL = ("enable_grad_acc_optimization", "enable_mem_efficient_grad_management")
@@ -44,11 +47,19 @@ _OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|bad_alloc|can't a
 class _Session:
     """An ORTModule for one stretch."""
 
-    def __init__(self, module: Traceable, layout: Layout, switches: Mapping[str, Any], trains: bool, *paths: Any):
+    def __init__(
+        self,
+        module: Traceable,
+        layout: Layout,
+        known_as: StretchIdentity,
+        switches: Mapping[str, Any],
+        trains: bool,
+        *paths: Any,
+    ) -> None:
         self._trains = trains
         setups = [Setup(module, switches, True, *paths), Setup(module, switches, False)]
         for setup in setups:
-            setup.input_axes = layout.axes
+            setup.input_axes, setup.stretch = layout.axes, known_as
         self._wrapped: Any = wrapping.build(*setups)
         self.manager = self._wrapped._torch_module._execution_manager(trains)
 
@@ -84,6 +95,8 @@ class Stretch:
         self._differentiable = any(value.requires_grad for value in part.outputs)
         # ORT's graphs for evaluation leave out dropout and the running statistics.
         self._trains = in_training or self._differentiable or self._drops or any(op.updates for op in part.ops)
+        shortcuts = {name: switches[name] for name in SHORTCUTS if self.plan}
+        self._digest = identity.extended(identity.digest(layout), shortcuts, trains=self._trains)
         self._overwritten = [name for name, item in layout.passed.items() if getattr(item, "storage", None) in written]
         makers = [value.op.name if value.op else "" for value in part.outputs]
         self._copied = [v.storage in written or name == "clone" for v, name in zip(part.outputs, makers, strict=True)]
@@ -91,8 +104,7 @@ class Stretch:
         self._twin: tuple[_Session, dict[Value, Tensor]] | None = None
         self._first_sizes: dict[Any, int] = {}
         """The dynamic sizes that have had one value so far."""
-        self._forms: list[tuple[bool, tuple[int, ...] | None]] = []
-        """Whether each output has a gradient in PyTorch, and its order in memory unless it is contiguous."""
+        self._forms: list[_Form] = []
         self._flops: dict[Shapes, int] = {}
         self.whole_flops = 0
         """With a plan, what the first forward pass would have cost without it."""
@@ -127,49 +139,65 @@ class Stretch:
         return self.layout.shapes(values)
 
     def check(self, values: Values) -> None:
-        """Raise `FaultError` unless ORT builds and runs the stretch, with PyTorch's results and gradients."""
+        """Raise `FaultError` unless ORT builds and runs the stretch, with PyTorch's results and gradients.
+
+        In a comparison, a worker that is not cold takes another's word for the results and gradients.
+        """
         began, is_first, device = time.time_ns(), self._session is None, self.layout.device
         arguments, weights = self.layout.arguments(values), {value: values[value] for value in self.layout.weights}
+        has_hooks = any(weight._backward_hooks for weight in weights.values())
+        backward_shows = has_hooks or any(self._switches[name] for name in _STATEFUL)
+        needs_twin = self._drops or backward_shows
+        switches, shapes = {**self._switches, **FOR_CHECKS}, self.layout.shapes(values)
+        name = identity.extended(self._digest, switches, shapes=shapes, is_first=is_first)
         with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad(), _faults(self.plan):
-            expected = self._in_pytorch(arguments, weights)
             session = self._session or self._build(weights, self._switches, True, *self._paths)
-            has_hooks = any(weight._backward_hooks for weight in weights.values())
-            backward_shows = has_hooks or any(self._switches[name] for name in _STATEFUL)
-            if self._drops or backward_shows:
-                if self._twin is None:
-                    stand_ins = _stand_ins(weights)
-                    self._twin = self._build(stand_ins, {**self._switches, **FOR_CHECKS}, False), stand_ins
-                actual = Outcome(self._twin[0], arguments, list(self._twin[1].values()), expected)
+            if known := reuse.recall(name):
+                forms, self.whole_flops = known
             else:
-                actual = Outcome(session, arguments, list(weights.values()), expected)
-            half = any(value.dtype in (torch.float16, torch.bfloat16) for value in self.layout.values())
-            half |= device.type == "cuda" and provider.torch_uses_tf32(op.name for op in self.layout.part.ops)
-            compare(actual, expected, partial(self._in_pytorch, arguments, weights), half)
+                forms = self._compare(None if needs_twin else session, arguments, weights)
             if is_first and backward_shows:
                 session(**{name: tensor.clone() for name, tensor in arguments.items()})
-            elif is_first and self._drops:
-                Outcome(session, arguments, list(weights.values()), expected)
+            elif is_first and (needs_twin or known):
+                Outcome(session, arguments, list(weights.values()), [differentiable for differentiable, _ in forms])
+        if not known:
+            reuse.keep(name, (forms, self.whole_flops))
         if is_first:
-            self._session = session
-            self._forms = [
-                (differentiable, None if result.is_contiguous() else result.dim_order())
-                for differentiable, result in zip(expected.differentiable, expected.results, strict=True)
-            ]
-            self._flops[self.layout.shapes(values)] = session.manager.setup.flops
+            self._session, self._forms = session, forms
+            self._flops[shapes] = session.manager.setup.flops
             self._first_sizes = {symbol: values[symbol] for symbol in self.layout.symbols()}
         self._first_sizes = {symbol: size for symbol, size in self._first_sizes.items() if values[symbol] == size}
         if not self._first_sizes:
             self._twin = None
-        del expected, actual
         _trim_heap(0)  # PyTorch's run has left as much free memory with malloc as eager training keeps.
         self.checked_ns.append((began, time.time_ns()))
+
+    def _compare(
+        self, session: _Session | None, arguments: dict[str, Tensor], weights: Mapping[Value, Tensor]
+    ) -> list[_Form]:
+        """Without a session, a twin stands in that has no dropout and leaves the real weights alone."""
+        expected = self._in_pytorch(arguments, weights)
+        if session is None and self._twin is None:
+            stand_ins = _stand_ins(weights)
+            self._twin = self._build(stand_ins, {**self._switches, **FOR_CHECKS}, False), stand_ins
+        run, leaves = (session, weights) if session else self._twin  # type: ignore[misc]
+        actual = Outcome(run, arguments, list(leaves.values()), expected.differentiable)
+        half = any(value.dtype in (torch.float16, torch.bfloat16) for value in self.layout.values())
+        half |= self.layout.device.type == "cuda" and provider.torch_uses_tf32(op.name for op in self.layout.part.ops)
+        compare(actual, expected, partial(self._in_pytorch, arguments, weights), half)
+        return [
+            (differentiable, None if result.is_contiguous() else result.dim_order())
+            for differentiable, result in zip(expected.differentiable, expected.results, strict=True)
+        ]
 
     def _build(
         self, weights: Mapping[Value, Tensor], switches: Mapping[str, Any], dropout: bool, *paths: Any
     ) -> _Session:
         kind = partial(Packed, self.plan) if self.plan else Traceable
         module = kind(self.layout, weights, dropout=dropout, every_loss=switches["loss_as_submodule"])
-        return _Session(module, self.layout, switches, self._trains, *paths)
+        drops = dropout and self._drops
+        known_as = StretchIdentity(identity.extended(self._digest, drops=drops), self.layout.values(), drops)
+        return _Session(module, self.layout, known_as, switches, self._trains, *paths)
 
     def _in_pytorch(self, arguments: dict[str, Tensor], weights: Mapping[Value, Tensor], nudge: float = 0) -> Outcome:
         stand_ins, state = _stand_ins(weights), _random_state(self.layout.device)

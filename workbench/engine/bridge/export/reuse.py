@@ -2,6 +2,7 @@
 
 They all start from the same module and the same batch, so the first export of each can differ only by the switches that
 it reads. Those are noted as they are read, and kept with it. Users' own training gives no such promise; see `cache`.
+A guarded module has an export for each stretch, and the outcome of a stretch's check is shared too.
 """
 
 import contextlib
@@ -32,16 +33,19 @@ class Sharing:
     folder: Path
     may_read: bool
     """False in the worker that measures a cold set-up."""
+    trace: str = "timed"
+    """Workers that differ in this have other dropout."""
     outcome: Literal["none", "traced", "written", "read"] = "none"
+    """Of several exports, `read` only if all were."""
 
 
 _sharing: Sharing | None = None
 
 
-def share(module: torch.nn.Module, folder: Path, may_read: bool) -> Sharing:
-    """Share the next export of `module` with the other processes that name this folder."""
+def share(module: torch.nn.Module, folder: Path, may_read: bool, trace: str) -> Sharing:
+    """Share the next export of `module`, or those of its stretches, with the other processes that name this folder."""
     global _sharing
-    _sharing = Sharing(module, folder, may_read)
+    _sharing = Sharing(module, folder, may_read, trace)
     return _sharing
 
 
@@ -51,12 +55,15 @@ def exported(export: Callable[[], Any], setup: Setup, arguments: Mapping[str, An
     if sharing and sharing.may_read and not setup.switches["memory_optimization_level"]:
         # ORT would create a second session only to list the recompute plans, which the cold worker has reported.
         inspector.memory_ob._is_enabled = False
-    if sharing is None or sharing.module is not setup.module or sharing.outcome != "none" or not setup.training:
+    is_first = sharing and sharing.module is setup.module and sharing.outcome == "none"
+    if sharing is None or not setup.training or not (is_first or setup.stretch):
         return export()
-    sharing.outcome = "traced"
+    so_far, sharing.outcome = sharing.outcome, "written" if sharing.outcome == "written" else "traced"
     plain: dict[str, Any] = {name: value for name, value in arguments.items() if isinstance(value, int | str)}
     # `wrap` reads some switches before the export, and changes the module by them.
     plain |= {"parts": [name for name, _ in setup.module.named_modules()], "loss": setup.switches["loss_as_submodule"]}
+    plain |= {"stretch": setup.stretch and setup.stretch.digest, "shapes": setup.input_shapes}
+    plain |= {"trace": sharing.trace} if not setup.stretch or setup.stretch.drops else {}
     folder = sharing.folder / _hash(plain)
     if sharing.may_read and (found := _read(folder, setup)):
         result, fields, calls, densities = found
@@ -64,7 +71,7 @@ def exported(export: Callable[[], Any], setup: Setup, arguments: Mapping[str, An
         calls_of(setup)[:] = calls
         vars(inspector).update(densities)
         function_exporter.register_custom_function_schema_supplementary(FlagAndPrintDensity)
-        sharing.outcome = "read"
+        sharing.outcome = "read" if so_far == "none" else so_far
         return result
 
     switches, before = setup.switches, dict(vars(setup))
@@ -87,10 +94,20 @@ def with_shapes(setup: Setup, infer: Callable[[onnx.ModelProto], onnx.ModelProto
     """ORT's shape inference, which takes nearly as long as the export, and depends on the graph alone."""
     if _sharing is None:
         return infer(model)
-    folder = _sharing.folder / hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()[:32]
-    if not (_sharing.may_read and (inferred := _read(folder, setup))):
-        _write(folder / "shapes", {}, inferred := infer(model), setup)
+    name = hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()[:32]
+    if not (inferred := recall(name)):
+        keep(name, inferred := infer(model))
     return inferred
+
+
+def recall(name: str) -> Any:
+    """What a worker has kept under this name, or `None`."""
+    return _read(_sharing.folder / name) if _sharing and _sharing.may_read else None
+
+
+def keep(name: str, value: object) -> None:
+    if _sharing:
+        _write(_sharing.folder / name / "kept", {}, value)
 
 
 class _Noted(Mapping[str, Any]):
@@ -116,13 +133,21 @@ def _hash(values: Mapping[str, Any]) -> str:
     return hashlib.sha256(ascii(sorted(values.items())).encode()).hexdigest()[:32]
 
 
-def _parts(module: torch.nn.Module) -> list[object]:
+def _parts(setup: Setup | None) -> list[object]:
     """These are stored by their place, so that the reader gets its own."""
-    return [*module.modules(), *module.parameters(), *module.buffers()]
+    if setup is None:
+        return []
+    module = setup.module
+    return [
+        *module.modules(),
+        *module.parameters(),
+        *module.buffers(),
+        *(setup.stretch.values if setup.stretch else ()),
+    ]
 
 
-def _write(file: Path, switches: dict[str, Any], contents: object, setup: Setup) -> bool:
-    places = {id(part): place for place, part in enumerate(_parts(setup.module))}
+def _write(file: Path, switches: dict[str, Any], contents: object, setup: Setup | None = None) -> bool:
+    places = {id(part): place for place, part in enumerate(_parts(setup))}
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, value: object) -> int | None:
@@ -142,8 +167,8 @@ def _write(file: Path, switches: dict[str, Any], contents: object, setup: Setup)
     return True
 
 
-def _read(folder: Path, setup: Setup) -> Any:
-    parts = _parts(setup.module)
+def _read(folder: Path, setup: Setup | None = None) -> Any:
+    parts = _parts(setup)
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, place: int) -> object:
@@ -154,6 +179,6 @@ def _read(folder: Path, setup: Setup) -> Any:
         with contextlib.suppress(Exception), file.open("rb") as stream:
             if os.fstat(stream.fileno()).st_uid == os.getuid():
                 switches = pickle.load(stream)
-                if all(setup.switches[name] == value for name, value in switches.items()):
+                if all(setup and setup.switches[name] == value for name, value in switches.items()):
                     return Unpickler(stream).load()
     return None

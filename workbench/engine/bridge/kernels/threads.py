@@ -63,6 +63,16 @@ def using(count: int | None = None) -> Iterator[None]:
             _pause(_SOFT_PAUSE)
 
 
+@contextmanager
+def allowing(count: int) -> Iterator[None]:
+    """Raise the number of threads from one for a block. None starts until there is work for it."""
+    _set_threads(count)
+    try:
+        yield
+    finally:
+        _set_threads(1)
+
+
 def alone_if_small(function: _Function) -> _Function:
     """Give an elementwise kernel only the threads that its largest tensor pays for."""
 

@@ -5,6 +5,7 @@ nodes that hand their tensors on through the graph, with no copy and no autograd
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import onnx
@@ -60,20 +61,22 @@ def call(name: str, function: Callable[..., Sequence[Tensor]], *inputs: Tensor) 
 
 def attend(tensors: Sequence[Tensor], mask: Tensor | None, causal: bool, scale: float, ratio: float) -> Tensor:
     """`tensors` are the queries, keys and values, and the flags of the queries and of the keys."""
-
-    def run(*inputs: Tensor) -> Any:
-        return attention.attention(False, causal, scale, ratio, *inputs[:5], *inputs[8:])[:1]
-
+    run = partial(_run_attention, causal, scale, ratio)
     settings = [torch.tensor(causal), *(torch.tensor(number, dtype=torch.float64) for number in (scale, ratio))]
     return call(_ATTENTION, run, *tensors, *settings, *([] if mask is None else [mask]))[0]
 
 
 def loss(x: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, ignored: int, mean: bool) -> Tensor:
-    def run(*inputs: Tensor) -> Any:
-        return output_loss.output_loss([], ignored, mean, *inputs[2:])[:1]
-
     inputs = (torch.tensor(ignored), torch.tensor(mean), labels, x, weight, *([] if bias is None else [bias]))
-    return call(_LOSS, run, *inputs)[0]
+    return call(_LOSS, partial(_run_loss, ignored, mean), *inputs)[0]
+
+
+def _run_attention(causal: bool, scale: float, ratio: float, *inputs: Tensor) -> Any:
+    return attention.attention(False, causal, scale, ratio, *inputs[:5], *inputs[8:])[:1]
+
+
+def _run_loss(ignored: int, mean: bool, *inputs: Tensor) -> Any:
+    return output_loss.output_loss([], ignored, mean, *inputs[2:])[:1]
 
 
 def install() -> None:

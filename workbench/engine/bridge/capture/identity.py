@@ -1,0 +1,33 @@
+"""Tells stretches apart across the workers of one workload, so that they can share exports and checks."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from torch.fx.node import map_aggregate
+
+from workbench.engine.bridge.capture.ops import Value
+from workbench.engine.bridge.capture.traceable import Layout
+
+
+def digest(layout: Layout) -> str:
+    """Equal for stretches that run the same lines on the same weights and on tensors of the same form."""
+    places = {value: place for place, value in enumerate(layout.values())}
+    storages = {value.storage: place for value, place in places.items()}
+
+    def name(item: Any) -> Any:
+        return f"%{places[item]}" if isinstance(item, Value) else item
+
+    values = [(v.kind, storages[v.storage], v.shape, v.dtype, v.device, v.requires_grad) for v in places]
+    ops = [
+        (op.name, op.file, op.line, op.module, layout.modules.get(op.module), op.grad_enabled, op.autocast)
+        for op in layout.part.ops
+    ]
+    arguments = map_aggregate([(op.args, op.kwargs) for op in layout.part.ops], name)
+    ends = map_aggregate((list(layout.weights.items()), layout.passed, layout.part.outputs), name)
+    return extended("", values=values, ops=ops, arguments=arguments, ends=ends)
+
+
+def extended(known: str, switches: Mapping[str, Any] | None = None, **facts: object) -> str:
+    """A digest that also depends on these."""
+    return hashlib.sha256(ascii((known, sorted((switches or {}).items()), facts)).encode()).hexdigest()[:32]
