@@ -78,14 +78,19 @@ def test_history_searches_labels_compares_edits_and_deletes(app, stored, page):
     good, failed = (page.locator(f'[data-id="{id}"]') for id in (stored.good, stored.failed))
     good.get_by_label("Label").fill(f"{MARKUP} keeper")
     good.get_by_label("Label").press("Enter")
-    good.get_by_role("checkbox", name="ort", exact=True).click()
-    failed.get_by_role("checkbox", name="eager").click()
+    both = good.get_by_role("checkbox", name="ort", exact=True).or_(failed.get_by_role("checkbox", name="eager"))
+    both.evaluate_all("boxes => boxes.forEach(box => box.click())")  # The second comes before the first is answered.
     press(page, "Put 2 side by side")
     for text in ("not timed together", "The workloads differ", MARKUP):
         expect(page.locator("#across")).to_contain_text(text)
 
     go_to(page, "History")
-    press(page, "Older")
+    page.get_by_role("button", name="Older").hover()
+    page.mouse.down()
+    with page.expect_response(lambda response: "Put them" in response.text()):  # A new list arrives in mid-click.
+        page.get_by_role("button", name="Untick all").evaluate("button => button.click()")
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    page.mouse.up()
     expect(page.locator("#history")).to_contain_text("21 to 40")
     expect(rows.nth(1).get_by_label("Label")).to_have_value("")
     page.get_by_label("Search the history").fill("KEEPER mlp")

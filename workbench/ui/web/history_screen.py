@@ -1,7 +1,8 @@
 """The stored comparisons: search them, and open, label, rerun, edit, delete or pick from one."""
 
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import gradio as gr
@@ -21,8 +22,10 @@ Pick = tuple[str, int]
 """A comparison's id, and the position of one of its variants."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Browsing:
+    """One tab's place in the history. It changes in place: of two quick clicks that each returned a copy, one would be lost."""
+
     query: str = ""
     page: int = 0
     picked: tuple[Pick, ...] = ()
@@ -31,6 +34,7 @@ class Browsing:
 class HistoryScreen:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._lock = threading.Lock()
         self.browsing = gr.State(Browsing())
         self._search = gr.Textbox(
             label="Search the history",
@@ -53,17 +57,20 @@ class HistoryScreen:
             return self._show(browsing)
 
         def search(browsing: Browsing, query: str) -> Updates:
-            return self._show(replace(browsing, query=query, page=0))
+            with self._lock:
+                browsing.query, browsing.page = query, 0
+            return self._show(browsing)
 
         def click(browsing: Browsing, event: gr.EventData) -> Updates:
             clicked = action(event)
             if clicked["action"] == "label":  # No redraw, which would swallow the click that left the field.
                 self._label(clicked["target"], clicked["value"])
                 return {}
-            changed = self._change(browsing, **clicked)
-            return go(clicked["action"], clicked["target"]) if changed is None else self._show(changed)
+            with self._lock:
+                changed = self._change(browsing, **clicked)
+            return self._show(browsing) if changed else go(clicked["action"], clicked["target"])
 
-        own = [self.browsing, self._list]
+        own = [self._list]
         listen(opened, refresh, [self.browsing], own)
         listen(self._search.change, search, [self.browsing, self._search], own, trigger_mode="always_last")
         listen(self._list.click, click, [self.browsing], own + go_outputs)
@@ -74,27 +81,29 @@ class HistoryScreen:
         except OSError as error:
             raise InputError(f"Cannot store the label: {error.strerror}.") from error
 
-    def _change(self, browsing: Browsing, action: str, target: str, value: str) -> Browsing | None:
+    def _change(self, browsing: Browsing, action: str, target: str, value: str) -> bool:
         match action:
             case "page" if target.isdecimal():
-                return replace(browsing, page=int(target))
+                browsing.page = int(target)
             case "delete":
                 if target in self._store.ids():
                     self._store.delete(target)
-                return browsing
             case "pick" if value.isdecimal():
-                return replace(browsing, picked=_toggle(browsing.picked, (target, int(value))))
+                browsing.picked = _toggle(browsing.picked, (target, int(value)))
             case "unpick":
-                return replace(browsing, picked=())
-        return None
+                browsing.picked = ()
+            case _:
+                return False
+        return True
 
     def _show(self, browsing: Browsing) -> Updates:
         stored = history.listed(self._store)
         ids = {summary.id for summary in stored}
-        picked = tuple(pick for pick in browsing.picked if pick[0] in ids)
-        words = browsing.query.casefold().split()
-        found = [summary for summary in stored if _matches(summary, words)]
-        page = max(0, min(browsing.page, (len(found) - 1) // PAGE_SIZE))
+        with self._lock:
+            words = browsing.query.casefold().split()
+            found = [summary for summary in stored if _matches(summary, words)]
+            browsing.picked = picked = tuple(pick for pick in browsing.picked if pick[0] in ids)
+            browsing.page = page = max(0, min(browsing.page, (len(found) - 1) // PAGE_SIZE))
         first = page * PAGE_SIZE
         listing = render(
             "history",
@@ -107,7 +116,7 @@ class HistoryScreen:
             facts=facts,
             max_label=MAX_LABEL,
         )
-        return {self.browsing: replace(browsing, page=page, picked=picked), self._list: listing}
+        return {self._list: listing}
 
 
 def _matches(summary: Summary, words: list[str]) -> bool:

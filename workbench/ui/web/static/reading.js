@@ -39,7 +39,16 @@ workbench.history = (element, trigger, props, watch) => {
     workbench.listen(element, trigger);
     list.addEventListener('focusout', ({ target }) => redrawing || save(target));
     list.addEventListener('keydown', ({ target, key }) => key === 'Enter' && save(target));
-    watch('value', redraw);
+    // A button that is replaced between press and release gets no click, so a new list waits for the release.
+    let released = Promise.resolve();
+    list.addEventListener('pointerdown', () => {
+        const pressed = new AbortController();
+        released = new Promise((done) => pressed.signal.addEventListener('abort', () => setTimeout(done)));
+        for (const type of ['pointerup', 'pointercancel', 'contextmenu']) {
+            document.addEventListener(type, () => pressed.abort(), { signal: pressed.signal });
+        }
+    });
+    watch('value', () => released.then(redraw));
     redraw();
 };
 
