@@ -96,11 +96,16 @@ def test_wav2vec2(recordings):
     batch = next(workload.batches())
     assert batch.kwargs["input_values"].shape == (2, 16000)
     assert ["".join(letters) for letters in decoded(model, batch)] == ["WELL|IT'S|ME", "YES"]
+    assert not workload.info().warnings
     assert all(parameter.isfinite().all() for parameter in workload.module.parameters())
     del workload.module.wav2vec2.encoder.layers[2:]
     workload.module.config.update({"layerdrop": 0.0, "apply_spec_augment": False})
     _, gradients = same_step_under_ort(workload, batch, torch_fallback=True)
     assert not any("feature_extractor" in name for name in gradients)
+
+    Path(recordings, "metadata.csv").write_text('file_name,transcription\na.wav,"Café, né 5."\nb.flac,Yes\n')
+    (warning,) = build(model, data=recordings).info().warnings
+    assert "30% of the characters in the transcripts: 'É' and '5'." in warning
 
 
 def test_timm_matches_in_real_workers(tmp_path):

@@ -56,6 +56,11 @@ class Feed:
         """How many batches show the lengths and the label density well enough."""
         return max(1, _PREVIEW_SAMPLES // self._batch_size) if self._seq_len else 1
 
+    @property
+    def transcripts(self) -> list[str]:
+        """The first of the user's, if the data is recordings."""
+        return [each.transcript for each in self._data.windows.first] if isinstance(self._data, AudioData) else []
+
     def text(self, vocabulary: Vocabulary, classes: int) -> Iterator[Batch]:
         data = self._data
         if isinstance(data, ChatData) and self._task == "causal-lm":

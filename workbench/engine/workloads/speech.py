@@ -1,6 +1,8 @@
 """The batches of a speech recogniser: its own features of the audio, and the transcripts' tokens as labels."""
 
-from collections.abc import Iterator
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from workbench.engine.workloads.feed import Feed
 from workbench.engine.workloads.workload import IGNORED_LABEL
 from workbench.errors import InputError
 from workbench.inputs.catalog.hub import HubModel
+from workbench.words import listing, percent
 
 _MOST_SECONDS = 30.0
 
@@ -26,6 +29,8 @@ def speech_batches(hub: HubModel, config: Any, feed: Feed) -> Iterator[Batch]:
         )
     extractor = load(AutoFeatureExtractor, hub)
     encode = _Letters(tokenizer) if hub.is_ctc else _DecoderTokens(tokenizer, config)
+    if isinstance(encode, _Letters):
+        feed.warnings += encode.warnings(feed.transcripts)
     window_s = getattr(extractor, "chunk_length", None)
     """Whisper's encoder takes this many seconds, and no other length."""
 
@@ -57,9 +62,26 @@ class _Letters:
         self._known = set(letters)
 
     def __call__(self, text: str) -> list[int]:
-        kept = "".join(c if c.isalnum() or c in self._known else " " for c in self._case(text).replace("’", "'"))
-        ids = self._tokenizer(" ".join(kept.split()), add_special_tokens=False)["input_ids"]
-        return ids or [self._tokenizer.unk_token_id]
+        return self._ids(" ".join(self._words(text))) or [self._tokenizer.unk_token_id]
+
+    def warnings(self, transcripts: Iterable[str]) -> list[str]:
+        counts = Counter(letter for text in transcripts for word in self._words(text) for letter in word)
+        unknown = [c for c, _ in counts.most_common() if self._tokenizer.unk_token_id in self._ids(c)]
+        if not unknown:
+            return []
+        share, examples = sum(counts[c] for c in unknown) / counts.total(), listing([f"'{c}'" for c in unknown], 6)
+        return [
+            f"The model's tokenizer does not know {percent(share)} of the characters in the transcripts: {examples}. "
+            "They become its unknown token. Spell them in its own letters, or choose a model for this language."
+        ]
+
+    def _words(self, text: str) -> list[str]:
+        text = self._case(text).replace("’", "'")
+        # Letters, digits, and marks such as the vowel signs of Indic scripts.
+        return "".join(c if c in self._known or unicodedata.category(c)[0] in "LNM" else " " for c in text).split()
+
+    def _ids(self, text: str) -> list[int]:
+        return list(self._tokenizer(text, add_special_tokens=False)["input_ids"])
 
 
 class _DecoderTokens:
