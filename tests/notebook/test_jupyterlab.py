@@ -96,8 +96,14 @@ def test_from_a_flipped_switch_to_its_figures_its_graphs_a_report_and_another_ru
     expect(page.get_by_label("After").locator(":checked")).to_contain_text("static_shape", timeout=PATIENCE_MS)
     page.locator(".owx-explorer").scroll_into_view_if_needed()
     before, after = (page.frame_locator(f'iframe[title="Netron: {side}"]') for side in ("before", "after"))
-    before.locator(".node").first.wait_for(state="attached")
-    after.locator(".node").first.wait_for(state="attached")
+    notebook.button("What did ORT fuse?").click()
+    for pane, kind, operator, colour in (
+        (before, "removed", "Erf", "rgb(194, 84, 10)"),
+        (after, "added", "Gelu", "rgb(26, 115, 196)"),
+    ):
+        node = pane.locator(f".node.{kind}", has_text=operator).first
+        expect(node.locator(".node-item path").first).to_have_css("fill", colour, timeout=PATIENCE_MS)
+        expect(node).to_be_visible()
     notebook.button("Report").click()
     with page.expect_download() as download:
         notebook.button("Download JSON").click()
