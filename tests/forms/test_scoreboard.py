@@ -1,6 +1,6 @@
 import pytest
 
-from tests.analysis.test_decision import CALM, NO_KERNEL, broke, compared, ran  # noqa: F401
+from tests.analysis.test_decision import CALM, FAST, NO_KERNEL, broke, compared, ran  # noqa: F401
 from workbench.experiment.graph import GraphSummary
 from workbench.experiment.workload import WorkloadInfo
 from workbench.runner import Progress
@@ -59,6 +59,52 @@ def test_rows_come_from_several_runs_and_a_ratio_from_one(run):
     assert (str(calm.memory), str(calm.graph)) == ("400 MiB (20% less)", "+1 \N{MINUS SIGN}4 nodes (from 7 to 4)")
     assert "2.50×" in scores.table(rows)
     assert Scoreboard(draft.select(1).make_baseline(), runs).rows[2].speed.note == "not timed together"
+
+
+def test_a_row_has_the_letter_that_it_has_in_the_run_in_view(run):
+    draft = Draft.of("mlp", ["eager", "compile", "ort", CALM])
+    runs = [run({"eager": ran(100), "compile": ran(90), "ort": ran(80)})]
+    runs.append(run({"eager": ran(100), "ort": ran(80), CALM: ran(70)}))
+
+    def letters(*arguments):
+        return "".join(row.look.letter for row in Scoreboard(draft, *arguments).rows)
+
+    assert (letters(), letters(runs), letters(runs, runs[0].analysis)) == ("ABCD", "ADBC", "ABCD")
+    going = Run(draft.workload, Draft.of("mlp", [CALM, "eager"]).to_experiment(), None, Progress("Timing", id="x"))
+    assert letters([*runs, going], runs[0].analysis) == "BCDA"
+
+
+@pytest.mark.parametrize(
+    ("first", "calm_ms", "verdict", "variant", "words"),
+    [
+        (ran(50), 80, "match", FAST, "2.00× as fast as eager"),
+        (ran(50), 60, "match", FAST, f"earlier run. It has not been timed beside {CALM}"),
+        (ran(50), 40, "match", CALM, "2.50× as fast as eager"),
+        (ran(80, 200), 80, "match", FAST, "60% less memory"),
+        (ran(80), 80, "match", "ort", "1.25× as fast as eager"),
+        (ran(50), 80, "mismatch", "ort", "1.25× as fast as eager"),
+        (ran(50), 80, "unchecked", "ort", "1.25× as fast as eager"),
+    ],
+)
+def test_the_recommendation_weighs_the_rows_of_earlier_runs(run, first, calm_ms, verdict, variant, words):
+    runs = [
+        run({"eager": ran(100), "ort": ran(80), FAST: first}, verdicts={FAST: verdict}),
+        run({"eager": ran(100), "ort": ran(80), CALM: ran(calm_ms)}),
+    ]
+    draft = Draft.of("mlp", ["eager", "ort", FAST, CALM])
+    found = Scoreboard(draft, runs).advice.recommendation
+    assert found.variant == variant and words in found.advice
+    assert ("fast" in found.paste) == (variant == FAST)
+    assert Scoreboard(draft.remove(2), runs).advice.recommendation == runs[1].analysis.recommendation
+
+
+@pytest.mark.parametrize(("fast_ms", "variant", "advised"), [(50, FAST, []), (150, "eager", ["tune"])])
+def test_a_recipe_that_has_a_row_is_not_advised_as_the_next_thing_to_try(run, fast_ms, variant, advised):
+    runs = [run({"eager": ran(100), FAST: ran(fast_ms)}), run({"eager": ran(100), "ort": ran(200)})]
+    assert follow_ups(runs[1].analysis)[0].label == "Try the fast recipe"
+    advice = Scoreboard(Draft.of("mlp", ["eager", "ort", FAST]), runs).advice
+    assert advice.recommendation.variant == variant
+    assert [offer.key for offer in advice.follow_ups if offer.advised] == advised
 
 
 def test_figures_show_only_for_the_workload_that_they_were_measured_on(run):

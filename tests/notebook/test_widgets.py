@@ -94,6 +94,24 @@ def test_the_lora_job_can_be_set_up_in_the_form():
     assert panel._form.experiment() == build_experiment("hf:org/name", ["eager", "ort:recipe=fast"], **settings)
 
 
+def test_the_form_says_what_it_would_read_and_warns_of_made_up_labels(tmp_path):
+    file = tmp_path / "reviews.csv"
+    picker = ModelPicker("bert", data=str(file))
+
+    def said():
+        picker._data.reader.join(60)
+        return words(picker)
+
+    assert "“Data”: there is no file" in said()
+    file.write_text("review,verdict\n" + "".join(f"a film of some kind,{stars}\n" for stars in (1, 2, 4, 5)))
+    find(picker, "Seed").value = "1"
+    assert "4 texts from column 'review'" in said() and "made up" in said() and "--label" not in said()
+    find(picker, "Label column").value = "verdict"
+    assert "in 4 classes" in said() and "made up" not in said()
+    find(picker, "Model").value = "mlp"
+    assert "4 texts" not in said()
+
+
 def test_the_editor_edits_the_selected_variant_only():
     editor = VariantEditor()
     find(editor, "Duplicate").click()

@@ -7,14 +7,14 @@ import ipywidgets as widgets
 
 from workbench.notebook import controls
 from workbench.results.analysis import Analysis
-from workbench.ui.forms.follow_ups import FollowUp, follow_ups
-from workbench.ui.views import sections
+from workbench.ui.forms.advice import Advice
+from workbench.ui.forms.follow_ups import FollowUp
 
 Follow = Callable[[Analysis, FollowUp], None]
 _MOST_FOLLOW_UPS = 3
 
 
-class Advice(widgets.VBox):
+class AdviceBox(widgets.VBox):
     """Without `follow` it has no buttons, since only the panel can run them."""
 
     def __init__(self, follow: Follow | None) -> None:
@@ -27,17 +27,21 @@ class Advice(widgets.VBox):
         super().__init__([self._words, controls.row(*self._buttons)])
         controls.styled(self, "advice", "hidden")
 
-    def show(self, analysis: Analysis | None) -> None:
-        if analysis is self._analysis:
-            return
-        self._analysis, self._offered = analysis, follow_ups(analysis) if analysis and self._follow else []
-        self._words.value = sections.recommendation(analysis) if analysis else ""
+    def show_own(self, analysis: Analysis | None) -> None:
+        """What this comparison alone recommends."""
+        if analysis is not self._analysis:
+            self.show(Advice.of(analysis) if analysis else None)
+
+    def show(self, advice: Advice | None) -> None:
+        self._analysis = advice.analysis if advice else None
+        self._offered = advice.follow_ups if advice and self._follow else []
+        self._words.value = advice.html if advice else ""
         for place, button in enumerate(self._buttons):
             controls.mark(button, "hidden", place >= len(self._offered))
         for button, offer in zip(self._buttons, self._offered, strict=False):
             button.description, button.tooltip = offer.label, offer.help
             controls.mark(button, "advised", offer.advised)
-        controls.mark(self, "hidden", analysis is None)
+        controls.mark(self, "hidden", advice is None)
 
     def enable(self, enabled: bool) -> None:
         for button in self._buttons:

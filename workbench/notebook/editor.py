@@ -9,7 +9,7 @@ from workbench.notebook import controls
 from workbench.notebook.form import Form
 from workbench.notebook.scores import ScoreRows, ShowGraphs
 from workbench.notebook.switches import SwitchBoard
-from workbench.ui.forms import MAX_DRAFT_VARIANTS, Draft
+from workbench.ui.forms import MAX_DRAFT_VARIANTS, Draft, Scoreboard
 
 
 class VariantEditor(controls.Part):
@@ -62,7 +62,8 @@ class VariantEditor(controls.Part):
         )
         sides = controls.styled(variants_side, "broad"), controls.styled(switches_side, "narrow")
         super().__init__(controls.row(*sides, kind="sides"))
-        self._page.keep_current(*controls.family(rows))
+        self._page.keep_current(self._title, *controls.family(rows))
+        form.watch_scores(self._retitle)
         form.watch(self._redraw)
 
     @property
@@ -70,12 +71,14 @@ class VariantEditor(controls.Part):
         """The variants as `workbench.compare` and `-v` take them."""
         return [variant.text for variant in self._form.draft.variants]
 
+    def _retitle(self, board: Scoreboard) -> None:
+        self._title.value = f"Switches of {board.looks[board.draft.selected].letter}"
+
     def _redraw(self, draft: Draft) -> None:
         count, editing = len(draft.variants), self._form.editing
         self._add.disabled = self._duplicate.disabled = count == MAX_DRAFT_VARIANTS
         self._first.disabled, self._remove.disabled = draft.selected == 0, count == 1
         self._undo.disabled, self._redo.disabled = not editing.past, not editing.future
-        self._title.value = f"Switches of {self._form.board.rows[draft.selected].look.letter}"
         self._backend.value, self._name.value = draft.current.backend, draft.current.label
         problems = (variant.problem(draft.device) for variant in draft.variants)
         self._problems.say(" ".join(dict.fromkeys(filter(None, problems))))

@@ -56,6 +56,8 @@ class Form:
         self.editing = Editing(self._asked)
         self.entries: list[Entry] = []
         """Oldest first."""
+        self.shown: Analysis | None = None
+        """The comparison that stands in full below the scoreboard."""
         self.board = Scoreboard(self.draft)
         self.replaced = False
         """Whether another form has taken over, so that this one is probably off the page."""
@@ -164,7 +166,7 @@ class Form:
 
     def redraw_scores(self) -> None:
         with self.lock:
-            self.board = Scoreboard(self.draft, [entry.now for entry in self.entries])
+            self.board = Scoreboard(self.draft, [entry.now for entry in self.entries], self.shown)
             for redraw in self._score_listeners:
                 redraw(self.board)
 

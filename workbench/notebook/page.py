@@ -7,8 +7,10 @@ import anywidget
 import ipywidgets as widgets
 import traitlets
 
+from workbench.experiment.spec import MAX_VARIANTS
+from workbench.ui.forms import MAX_DRAFT_VARIANTS
 from workbench.ui.views import sections
-from workbench.ui.views.palette import COLOURS
+from workbench.ui.views.palette import Look
 
 
 def own_file(name: str) -> str:
@@ -20,7 +22,10 @@ class Page(anywidget.AnyWidget):
 
     _esm = own_file("page.js")
     _css = sections.CSS + own_file("panel.css")
-    _css += "".join(f".owp-variant-{place} {{ --ow-c: {colour}; }}" for place, colour in enumerate(COLOURS))
+    _css += "".join(
+        f'.owp-variant-{look.index} {{ --ow-c: {look.colour}; --owp-letter: "{look.letter}"; }}'
+        for look in (Look(index, "") for index in range(MAX_VARIANTS + MAX_DRAFT_VARIANTS))
+    )
     _wants_visits = traitlets.Bool(False).tag(sync=True)
 
     def __init__(self) -> None:

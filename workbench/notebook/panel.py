@@ -8,7 +8,7 @@ from workbench.experiment.spec import Experiment
 from workbench.inputs import factories
 from workbench.inputs.preparing import Factory
 from workbench.notebook import controls, jobs
-from workbench.notebook.advice import Advice
+from workbench.notebook.advice import AdviceBox
 from workbench.notebook.editor import VariantEditor
 from workbench.notebook.form import Entry, Form
 from workbench.notebook.picker import ModelPicker
@@ -48,7 +48,7 @@ class Panel(controls.Part):
         form.notice(self._runner._notice)
         self._starters = Starters(self._guarded(self.run), self._guarded(self._run_change))
         self._search = Search(self._guarded(self.tune), self._notice.say)
-        self._advice = Advice(self._guarded(self._follow_up))
+        self._advice = AdviceBox(self._guarded(self._follow_up))
         self._results = Results(_follow=self._guarded(self._follow_up))
         self._stored = StoredList(self._show, self._guarded(self._edit_result))
         self._presets = [
@@ -188,7 +188,7 @@ class Panel(controls.Part):
 
     def _show(self, comparison: Comparison, tab: str | None = None, graphs: tuple[str, ...] = ()) -> None:
         with self._form.lock:
-            self.result = comparison
+            self.result, self._form.shown = comparison, analysis_of(comparison)
             self._results._show(analysis_of(comparison), tab, graphs)
             self._stored.select(comparison.id)
             self._form.redraw_scores()
@@ -202,10 +202,10 @@ class Panel(controls.Part):
         running, latest = self._runner.running, board.latest
         self._starters.show(board, running, self._change_is_next)
         self._search.button.disabled = running
-        self._advice.show(None if running else latest)
+        self._advice.show(None if running else board.advice)
         self._results._advice.enable(not running)
         is_latest = bool(latest and self.result and latest.record.id == self.result.id)
-        self._results._advice.show(analysis_of(self.result) if self.result and not is_latest else None)
+        self._results._advice.show_own(analysis_of(self.result) if self.result and not is_latest else None)
         self._stored.offer_editing(bool(self.result) and not is_latest)
 
     def _redraw(self, draft: Draft) -> None:

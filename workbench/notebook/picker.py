@@ -8,6 +8,7 @@ import ipywidgets as widgets
 from workbench.inputs import catalog
 from workbench.inputs.preparing import Factory
 from workbench.notebook import controls
+from workbench.notebook.data_note import DataNote
 from workbench.notebook.form import Form
 from workbench.ui.forms import DATA, FIELDS, TEXT_FILE, Draft, Field, device_for, model_note
 
@@ -27,6 +28,7 @@ class ModelPicker(controls.Part):
         self._model = _field(widgets.Dropdown(description="Model", options=[*labels, (_OTHER, "")]), "wide")
         self._other = _field(_text_box("Its name", "hf:ID or FILE.py:FUNCTION"), "wide")
         self._note, self._device = controls.text(""), controls.text("")
+        self._data = DataNote()
         for control in (self._model, self._other):
             form.bind(control, form.choose, self._notice)
         self._controls = {field.name: self._control(field) for field in (*FIELDS.values(), DATA, *TEXT_FILE)}
@@ -36,9 +38,11 @@ class ModelPicker(controls.Part):
             controls.row(self._model, self._other, controls.styled(self._note, "beside"), kind="fields"),
             controls.row(*main, kind="fields"),
             self._device,
+            self._data,
             widgets.Accordion([more], titles=["More settings"]),
             self._notice,
         )
+        self._page.keep_current(self._data)
         form.watch(self._redraw)
 
     @property
@@ -70,6 +74,7 @@ class ModelPicker(controls.Part):
         controls.mark(self._other, "hidden", listed)
         self._note.value = escape(model_note(draft.model, draft.value("size")))
         self._device.value = escape(device_for(str(draft.value("device")))[1])
+        self._data.show(draft)
         taken = self._form.fields(draft)
         for name, control in self._controls.items():
             controls.mark(control, "hidden", name not in taken)

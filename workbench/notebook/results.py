@@ -9,7 +9,7 @@ import ipywidgets as widgets
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
 from workbench.notebook import controls
-from workbench.notebook.advice import Advice, Follow
+from workbench.notebook.advice import AdviceBox, Follow
 from workbench.notebook.graphs import GraphExplorer
 from workbench.notebook.plans import PlanPicker
 from workbench.notebook.plots import Plots
@@ -34,7 +34,7 @@ class Results(controls.Part):
         self, comparison: Comparison | str | None = None, tab: str | None = None, *, _follow: Follow | None = None
     ) -> None:
         self._follow = _follow
-        self._header, self._advice, self._grounds = widgets.HTML(), Advice(_follow), widgets.HTML()
+        self._header, self._advice, self._grounds = widgets.HTML(), AdviceBox(_follow), widgets.HTML()
         self._tabs = _Tabs()
         self._body = controls.column(self._header, self._advice, self._grounds, self._tabs)
         super().__init__(self._body)
@@ -49,7 +49,7 @@ class Results(controls.Part):
         if analysis:
             self._tabs.show(self._tabs_of(analysis, graphs), analysis, tab)
             self._header.value, self._grounds.value = sections.header(analysis), sections.grounds(analysis)
-        self._advice.show(analysis)
+        self._advice.show_own(analysis)
         controls.mark(self._body, "hidden", analysis is None)
 
     def _tabs_of(self, analysis: Analysis, graphs: tuple[str, ...]) -> dict[str, _Tab]:

@@ -23,7 +23,7 @@ class ScoreRows(widgets.VBox):
     def __init__(self, form: Form, notice: controls.Notice, show_graphs: ShowGraphs | None = None) -> None:
         self._form, self._notice, self._show_graphs = form, notice, show_graphs
         self._rows = [
-            _Row(place, partial(self._select, place), partial(self._open, place)) for place in range(MAX_DRAFT_VARIANTS)
+            _Row(partial(self._select, place), partial(self._open, place)) for place in range(MAX_DRAFT_VARIANTS)
         ]
         titles = widgets.HTML("".join(f"<div>{title}</div>" for title in scores.COLUMNS))
         super().__init__([*[controls.styled(titles, "score-titles")] * bool(show_graphs), *self._rows])
@@ -47,17 +47,22 @@ class ScoreRows(widgets.VBox):
 
 
 class _Row(widgets.Box):
-    def __init__(self, place: int, select: Callable[[], None], open_graphs: Callable[[], None]) -> None:
+    def __init__(self, select: Callable[[], None], open_graphs: Callable[[], None]) -> None:
         self._name, self._about = controls.button("", select, "variant"), controls.text("")
         self._graphs = controls.button("See in the graph", open_graphs, "link")
         self._cells = controls.styled(widgets.HTML(), "score-cells")
         super().__init__([self._name, self._about, self._graphs, self._cells])
-        controls.styled(self, "score", f"variant-{place}")
+        controls.styled(self, "score")
+        self._look = ""
 
     def show(self, score: Score, with_figures: bool) -> None:
         origin = score.origin.letter if isinstance(score.origin, Look) else score.origin
         known = any(score.cells)
         state = f"{score.stage}…" if score.stage else "not run yet" if with_figures and not known else ""
+        if (look := f"variant-{score.look.index}") != self._look:
+            controls.mark(self, self._look, False)
+            controls.mark(self, look, True)
+            self._look = look
         self._name.description = score.look.name
         self._about.value = escape(" · ".join(filter(None, [origin and f"from {origin}", state])))
         self._cells.value = (

@@ -32,10 +32,27 @@ class RunNext(Recommendation):
     tune: bool = Field(False, exclude=True)
 
 
-def recommend(record: Record, variants: list[VariantResult], pairs: Sequence[Pair]) -> Recommendation:
+def recommend(
+    record: Record, variants: list[VariantResult], pairs: Sequence[Pair], tried: Sequence[Variant] = ()
+) -> Recommendation:
+    """`tried` were measured in other comparisons of the workload, and so are not suggested as something new."""
     if record.state == "running":
         return Recommendation(advice="The comparison is still running.")
-    return _Decision(record, variants, pairs).make()
+    return with_warning(_Decision(record, variants, pairs, tried).make(), variants)
+
+
+def use_over(record: Record, variant: VariantResult, baseline: VariantResult, speedup: Speedup) -> Recommendation:
+    advice = f"Use {variant.name}. It is {speeds.against(speedup, variant, baseline)}"
+    advice += f", and uses {used}." if (used := memory.use(variant, baseline)) else "."
+    return _use(record.experiment, variant, f"{advice} {_training_of(variant)}")
+
+
+def with_warning(found: Recommendation, variants: list[VariantResult]) -> Recommendation:
+    wrong = [variant.name for variant in variants if variant.parity.verdict == "mismatch"]
+    if not wrong or found.next_step == "repair":
+        return found
+    warning = f"Do not use {words.listing(wrong)}, which failed the check against PyTorch."
+    return found.model_copy(update={"advice": f"{found.advice} {warning}"})
 
 
 @dataclass
@@ -43,6 +60,7 @@ class _Decision:
     record: Record
     variants: list[VariantResult]
     pairs: Sequence[Pair]
+    tried: Sequence[Variant]
 
     def __post_init__(self) -> None:
         self.experiment = self.record.experiment
@@ -58,7 +76,7 @@ class _Decision:
         self.checked = [(v, found) for v, found in self.rivals if v in known]
 
     def make(self) -> Recommendation:
-        found = (
+        return (
             self._over_the_cap()
             or self._use_the_best()
             or self._repair()
@@ -67,11 +85,6 @@ class _Decision:
             or self._stay()
             or self._get_a_result()
         )
-        wrong = [variant.name for variant in self.variants if variant.parity.verdict == "mismatch"]
-        if wrong and found.next_step != "repair":
-            warning = f"Do not use {words.listing(wrong)}, which failed the check against PyTorch."
-            return found.model_copy(update={"advice": f"{found.advice} {warning}"})
-        return found
 
     def _over_the_cap(self) -> Recommendation | None:
         best, search = winner(self.record, self.variants), self.record.search
@@ -84,9 +97,7 @@ class _Decision:
         if best is None or self.plain is None:
             return None
         variant, speedup = best
-        advice = f"Use {variant.name}. It is {speeds.against(speedup, variant, self.plain)}"
-        advice += f", and uses {used}." if (used := memory.use(variant, self.plain)) else "."
-        return self._use(variant, f"{advice} {_training_of(variant)}")
+        return use_over(self.record, variant, self.plain, speedup)
 
     def _best(self) -> tuple[VariantResult, Speedup] | None:
         if self.record.search:
@@ -162,7 +173,7 @@ class _Decision:
         tried = [variant.switches for variant in self.experiment.variants if variant.backend == "ort"]
         if self._is_plain(plain) and not self.record.search and any(v.backend == "ort" for v, _ in self.checked):
             staying = {"variant": plain.name}
-            if not any(switches.get("recipe") == "fast" for switches in tried):
+            if not any(v.switches.get("recipe") == "fast" for v in (*self.experiment.variants, *self.tried)):
                 added = name_variants([*self.experiment.variants[: MAX_VARIANTS - 1], "ort:recipe=fast"])
                 advice += " `recipe=fast` sets the switches that usually pay, and may do better."
                 fast = self.experiment.model_copy(update={"variants": added})
@@ -170,7 +181,7 @@ class _Decision:
             if all(switches.keys() <= {"recipe"} for switches in tried):
                 advice += " Other switches may do better, and tune searches for them."
                 return _run("Tune", advice, self.experiment, tune=True).model_copy(update=staying)
-        return self._use(plain, advice)
+        return _use(self.experiment, plain, advice)
 
     def _get_a_result(self) -> Recommendation:
         """There is nothing to decide between."""
@@ -207,10 +218,6 @@ class _Decision:
             paste = f"workbench.refine({record.id!r}, budget={seconds:g})"
         return Recommendation(advice=advice, paste=paste, next_step="refine")
 
-    def _use(self, variant: VariantResult, advice: str) -> Recommendation:
-        line = _line_for_a_trainer if self.experiment.workload.model.startswith("trainer:") else _line_to_use
-        return Recommendation(variant=variant.name, advice=advice, paste=line(self.asked[variant.name]))
-
     def _is_plain(self, variant: VariantResult) -> bool:
         return self.asked[variant.name].is_plain
 
@@ -220,6 +227,12 @@ class _Decision:
 
     def _is_twin(self, one: VariantResult, other: VariantResult) -> bool:
         return (one.backend, self.asked[one.name].switches) == (other.backend, self.asked[other.name].switches)
+
+
+def _use(experiment: Experiment, variant: VariantResult, advice: str) -> Recommendation:
+    line = _line_for_a_trainer if experiment.workload.model.startswith("trainer:") else _line_to_use
+    asked = next(asked for asked in experiment.variants if asked.name == variant.name)
+    return Recommendation(variant=variant.name, advice=advice, paste=line(asked))
 
 
 def _run(label: str, advice: str, experiment: Experiment, *, tune: bool = False) -> Recommendation:

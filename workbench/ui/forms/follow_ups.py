@@ -8,6 +8,7 @@ from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Experiment
 from workbench.inputs.preparing import with_more_time
 from workbench.results.analysis import Analysis, repair
 from workbench.results.analysis.recommendation import RunNext
+from workbench.results.analysis.schema import Recommendation
 from workbench.runner import refiner, run_experiment
 from workbench.runner.background import RunFunction
 from workbench.runner.tuning import tuner
@@ -29,14 +30,15 @@ class FollowUp:
     """Called at the click, since it may refuse: the model's file can have changed by then."""
 
 
-def follow_ups(analysis: Analysis) -> list[FollowUp]:
+def follow_ups(analysis: Analysis, advised: Recommendation | None = None) -> list[FollowUp]:
+    """`advised` stands in for the comparison's own recommendation."""
     if analysis.record.state == "running":
         return []
-    return [found for found in (_repair(analysis), _advised_run(analysis), _measure_more(analysis)) if found]
+    next_run = _advised_run(advised or analysis.recommendation)
+    return [found for found in (_repair(analysis), next_run, _measure_more(analysis)) if found]
 
 
-def _advised_run(analysis: Analysis) -> FollowUp | None:
-    advised = analysis.recommendation
+def _advised_run(advised: Recommendation) -> FollowUp | None:
     if not isinstance(advised, RunNext):
         return None
     if advised.tune:

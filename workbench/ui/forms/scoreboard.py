@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 from workbench.experiment.spec import Experiment
@@ -10,6 +11,7 @@ from workbench.experiment.switches import value_text
 from workbench.results.analysis import Analysis
 from workbench.runner import Progress
 from workbench.runner.background import BackgroundRun
+from workbench.ui.forms.advice import Advice, advise
 from workbench.ui.forms.draft import MAX_DRAFT_VARIANTS, Draft, DraftVariant
 from workbench.ui.forms.relevance import idle_switches
 from workbench.ui.forms.switches import switch_states
@@ -56,8 +58,9 @@ class Change:
 
 
 class Scoreboard:
-    def __init__(self, draft: Draft, runs: Iterable[Run] = ()) -> None:
-        """`runs` come oldest first. Those of another workload are passed over."""
+    def __init__(self, draft: Draft, runs: Iterable[Run] = (), shown: Analysis | None = None) -> None:
+        """`runs` come oldest first. Those of another workload are passed over. `shown` stands on the same page."""
+        self._shown = shown
         self.draft, workload = draft, draft.workload
         self._runs = [run for run in runs if run.workload == workload][::-1]
 
@@ -65,10 +68,32 @@ class Scoreboard:
     def rows(self) -> list[Score]:
         return [self._row(index) for index in range(len(self.draft.variants))]
 
+    @cached_property
+    def looks(self) -> list[Look]:
+        """A variant has the letter and the colour that it has in the run in view. The others get the next free ones."""
+        going = (run.experiment for run in self._runs if run.progress and run.progress.id)
+        result = self._shown or self.latest
+        in_view = next(going, result.record.experiment if result else None)
+        asked = in_view.variants if in_view else ()
+        free, looks = count(len(asked)), []
+        for index, (variant, name) in enumerate(zip(self.draft.variants, self.draft.names, strict=True)):
+            places = [at for at, other in enumerate(asked) if variant.runs_like(other)][self._twins_before(index) :]
+            looks.append(Look(places[0] if places else next(free), name))
+        return looks
+
     @property
     def latest(self) -> Analysis | None:
-        """The newest result, whose recommendation and follow-ups go with the rows."""
+        """The newest result."""
         return next((run.analysis for run in self._runs if run.analysis and not run.progress), None)
+
+    @cached_property
+    def advice(self) -> Advice | None:
+        """That of the newest result, unless a row from an earlier run is better."""
+        if self.latest is None:
+            return None
+        ended = Scoreboard(self.draft, [run for run in reversed(self._runs) if not run.progress])
+        rows = [(look, own) for index, look in enumerate(self.looks) if (own := ended._in_row(index))]
+        return advise(self.latest, rows, self.draft.variants[0])
 
     @cached_property
     def idle(self) -> dict[str, str]:
@@ -113,33 +138,38 @@ class Scoreboard:
 
     def _row(self, index: int) -> Score:
         draft, variant = self.draft, self.draft.variants[index]
-        origin, names = draft.origin_of(index), draft.names
-        score = Score(Look(index, names[index]), stage=self._stage(variant))
+        origin = draft.origin_of(index)
+        score = Score(self.looks[index], stage=self._stage(variant))
         if origin:
             place = draft.variants.index(origin) if origin in draft.variants else None
-            score = replace(score, origin=origin.text if place is None else Look(place, names[place]))
-        if not (found := list(self._measurements(index))):
+            score = replace(score, origin=origin.text if place is None else self.looks[place])
+        found = list(self._measurements(index))
+        if (own := self._in_row(index)) is None:
             return score
 
         def speed(other: DraftVariant) -> Cell:
             """Only variants that were timed together are compared."""
-            cells = (scores.speed(own, beside) for own in found if (beside := _beside(own, other)))
+            cells = (scores.speed(own, beside) for own in found if (beside := own.beside(other.runs_like)))
             return next(filter(None, cells), Cell(note="" if score.stage else "not timed together"))
 
-        own = next((own for own in found if own.result.step_ms or own.has_fault), found[0])
-        with_graph = next((own for own in found if own.graph and origin and _beside(own, origin)), own)
-        before = _beside(with_graph, origin) if origin else None
+        with_graph = next((own for own in found if own.graph and origin and own.beside(origin.runs_like)), own)
+        before = with_graph.beside(origin.runs_like) if origin else None
         return replace(
             score,
             has_fault=own.has_fault,
             training=scores.training(own),
             speed=scores.baseline(own) if index == 0 else Cell() if own.has_fault else speed(draft.variants[0]),
             origin_speed=speed(origin) if origin and not own.has_fault else Cell(),
-            memory=scores.memory(own, _beside(own, draft.variants[0]) if index else None),
+            memory=scores.memory(own, own.beside(draft.variants[0].runs_like) if index else None),
             graph=scores.graph(with_graph, before),
             graph_of=with_graph if with_graph.graph else None,
             graph_before=before if before and before.graph else None,
         )
+
+    def _in_row(self, index: int) -> Measured | None:
+        """The newest measurement that has something to show."""
+        found = list(self._measurements(index))
+        return next((own for own in found if own.result.step_ms or own.has_fault), found[0] if found else None)
 
     def _measurements(self, index: int) -> Iterator[Measured]:
         """The newest first. Of two equal variants, each has its own."""
@@ -166,9 +196,3 @@ class Scoreboard:
         """Whether the run has measured the variant, or is going to."""
         ended = run.analysis.variants if run.analysis else []
         return any(run.progress or (ended and ended[place].status != "cancelled") for place in run.places(variant))
-
-
-def _beside(own: Measured, other: DraftVariant) -> Measured | None:
-    """Another variant of the same comparison."""
-    asked = enumerate(own.analysis.record.experiment.variants)
-    return next((Measured(own.analysis, at) for at, found in asked if at != own.index and other.runs_like(found)), None)

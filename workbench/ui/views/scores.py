@@ -1,10 +1,11 @@
 """A variant's row on the scoreboard. Its cells may come from several comparisons of one workload."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from workbench import words
 from workbench.experiment.graph import GraphSummary
+from workbench.experiment.spec import Variant
 from workbench.results.analysis import Analysis, repair, speeds
 from workbench.results.analysis.memory import peak_change
 from workbench.results.analysis.schema import VariantResult
@@ -29,12 +30,21 @@ class Measured:
         return self.analysis.variants[self.index]
 
     @property
+    def asked(self) -> Variant:
+        return self.analysis.record.experiment.variants[self.index]
+
+    @property
     def graph(self) -> GraphSummary | None:
         return self.analysis.record.variants[self.index].graphs.get("execution")
 
     @property
     def has_fault(self) -> bool:
         return repair.has_fault(self.result)
+
+    def beside(self, is_wanted: Callable[[Variant], bool]) -> "Measured | None":
+        """Another variant of the same comparison."""
+        asked = enumerate(self.analysis.record.experiment.variants)
+        return next((Measured(self.analysis, at) for at, found in asked if at != self.index and is_wanted(found)), None)
 
 
 @dataclass(frozen=True)

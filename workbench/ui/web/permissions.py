@@ -11,13 +11,12 @@ from workbench.experiment.switches.eager_switches import EAGER_SWITCHES
 from workbench.experiment.switches.table import find_switch
 from workbench.experiment.workload import Task
 from workbench.inputs import catalog
-from workbench.inputs.catalog.hub import hub_model
 from workbench.inputs.preparing import build_experiment, prepare
 from workbench.results.store import Store
 from workbench.ui.forms import in_form_words
+from workbench.ui.forms.checking import task_of
 from workbench.ui.web.uploads import Uploads
 
-HUB_TIMEOUT_S = 5
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _WRITE_FILES = frozenset({"save_onnx", "onnx_prefix", "triton_debug"})
 
@@ -62,11 +61,8 @@ class Permissions:
                 raise InputError(f"The app cannot set {name}: {reason}. Leave it out.")
 
     def task(self, model: str, label_column: str | None) -> Task | None:
-        """What a model is trained for, which decides how data is read."""
         self._check_model(model)
-        if catalog.model_kind(model) == "hf":
-            return hub_model(build_experiment(model, label_column=label_column).workload, HUB_TIMEOUT_S).task
-        return catalog.BUILTINS[model].task if model in catalog.BUILTINS else None
+        return task_of(model, label_column)
 
     def reworded(self, message: str) -> str:
         """In the form's words, and with files named as their user knows them rather than by their place here."""

@@ -9,6 +9,7 @@ from workbench.ui.views.sections.details import candidates, left_to_pytorch, mem
 from workbench.ui.views.sections.graph_tables import graph_diff, graphs, recompute_plans
 from workbench.ui.views.sections.profiles import operators
 from workbench.ui.views.sections.verdict import (
+    advice,
     grounds,
     header,
     notice,
@@ -20,6 +21,7 @@ from workbench.ui.views.sections.verdict import (
 
 __all__ = [
     "CSS",
+    "advice",
     "candidates",
     "environment",
     "graph_diff",

@@ -1,7 +1,9 @@
 """What a reader sees first: what ran, what came out, or how far it has got."""
 
+from collections.abc import Sequence
+
 from workbench.results.analysis import Analysis, repair
-from workbench.results.analysis.schema import Finding
+from workbench.results.analysis.schema import Finding, Recommendation
 from workbench.runner import Progress
 from workbench.ui.views import facts, pairs_table
 from workbench.ui.views.palette import Look, looks
@@ -34,12 +36,16 @@ def grounds(analysis: Analysis) -> str:
 
 
 def recommendation(analysis: Analysis) -> str:
-    found = analysis.recommendation
+    return advice(analysis, analysis.recommendation, looks(analysis))
+
+
+def advice(analysis: Analysis, found: Recommendation, named: Sequence[Look]) -> str:
+    """A recommendation that rests on this comparison. The variants that it names take their colours from `named`."""
     tone: Tone = "bad" if any(map(repair.has_fault, analysis.variants)) else ""
     if found.variant and not analysis.record.experiment.variants[analysis.index(found.variant)].is_plain:
         tone = "good"
     decision, stop, rest = found.advice.partition(". ")
-    return fragment("recommendation", decision + stop.strip(), rest, found.paste, tone, looks(analysis))
+    return fragment("recommendation", decision + stop.strip(), rest, found.paste, tone, named)
 
 
 def summary(analysis: Analysis) -> str:

@@ -2,26 +2,16 @@
 
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
 
 from workbench.errors import InputError
-from workbench.experiment.workload import TEXT_FILE_FIELDS, Task
-from workbench.inputs import catalog, data
+from workbench.inputs import catalog
 from workbench.ui.forms import Draft
+from workbench.ui.forms.checking import Checked, check_data, data_settings
 from workbench.ui.web.permissions import Permissions
 
 PATIENCE_S = 0.2
 """What is done by then is in the answer to the edit. The rest is asked for again."""
 _MAX_KEPT = 64
-
-
-@dataclass(frozen=True)
-class Checked:
-    task: Task | None = None
-    model_problem: str = ""
-    summary: data.DataSummary | None = None
-    data_problem: str = ""
-    columns: tuple[str, ...] = ()
 
 
 class Checks:
@@ -61,13 +51,8 @@ class Checks:
             return Checked(task)
         if not self._permissions.uploads.holds(path):
             return Checked(task, data_problem="This data was not uploaded to the app, or is gone. Upload it to run.")
-        try:
-            summary = data.inspect(path, text_column, label_column, encoding, task=task)
-        except InputError as error:
-            return Checked(task, data_problem=str(error), columns=data.columns_of(path, encoding))
-        return Checked(task, summary=summary, columns=summary.columns)
+        return check_data(task, path, text_column, label_column, encoding)
 
 
 def _question(draft: Draft) -> tuple[str | None, ...]:
-    given = draft.run_settings()
-    return draft.model, *(str(given[name]) if name in given else None for name in ("data", *TEXT_FILE_FIELDS))
+    return draft.model, *data_settings(draft)

@@ -10,12 +10,11 @@ from workbench.experiment.switches import BACKENDS, Switch, export_env, export_j
 from workbench.inputs import catalog, data
 from workbench.ui import forms
 from workbench.ui.forms import FIELDS, MAX_DRAFT_VARIANTS, PRESETS, Draft, Run, Scoreboard, tuning
+from workbench.ui.forms.checking import Checked
 from workbench.ui.forms.draft import MAX_NAME
-from workbench.ui.forms.follow_ups import follow_ups
 from workbench.ui.forms.switches import SEARCH_HINT, placeholder, why_none_is_shown
-from workbench.ui.views import scores, sections
+from workbench.ui.views import scores
 from workbench.ui.web.events import render
-from workbench.ui.web.experiment.checks import Checked
 from workbench.ui.web.experiment.form import Form
 from workbench.ui.web.permissions import Permissions, switch_refusal
 
@@ -44,7 +43,9 @@ def draw(form: Form, runs: Mapping[str, Run], checked: Checked | None, permissio
     return {
         "presets": part("experiment/presets", presets=PRESETS),
         "workload": part("experiment/workload", checked=checked, tuning=tuning, **_workload(draft, permissions)),
-        "editor": part("experiment/editor", idle=board.idle, **_editor(draft, form.query)),
+        "editor": part(
+            "experiment/editor", idle=board.idle, look=board.looks[draft.selected], **_editor(draft, form.query)
+        ),
         "board": part("experiment/board", board=board, **_board(board, runs)),
     }
 
@@ -123,7 +124,6 @@ def _board(board: Scoreboard, runs: Mapping[str, Run]) -> dict[str, Any]:
         "most": MAX_DRAFT_VARIANTS,
         "going": going,
         "latest": latest,
-        "recommendation": sections.recommendation(latest) if latest else "",
-        "follow_ups": follow_ups(latest) if latest else [],
+        "advice": board.advice,
         "earlier": [(key, analysis) for key, analysis in ended[::-1] if analysis is not latest][:_EARLIER_RUNS_SHOWN],
     }

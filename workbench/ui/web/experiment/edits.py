@@ -147,7 +147,9 @@ class Editor:
                 searched, runner = tuning.search(form.draft, goal or str(tuning.GOAL.default), cap, _number(budget))
                 return self._start(form, edit, searched.to_experiment(), runner, searches=True)
             case "follow-up":
-                for offered in follow_ups(self._runs.analysis(edit.target)):
+                advice = self._board(form).advice
+                advised = advice.recommendation if advice and advice.analysis.record.id == edit.target else None
+                for offered in follow_ups(self._runs.analysis(edit.target), advised):
                     if offered.key == edit.value:
                         runner, searches = offered.runner(), offered.key == "tune"
                         if runner is run_experiment:
