@@ -24,7 +24,7 @@ Pick = tuple[str, int]
 
 @dataclass
 class Browsing:
-    """One tab's place in the history. It changes in place: of two quick clicks that each returned a copy, one would be lost."""
+    """One tab's place in the history. It changes in place, or one of two quick clicks would undo the other."""
 
     query: str = ""
     page: int = 0
