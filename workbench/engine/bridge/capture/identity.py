@@ -24,8 +24,8 @@ def digest(layout: Layout) -> str:
         for op in layout.part.ops
     ]
     arguments = map_aggregate([(op.args, op.kwargs) for op in layout.part.ops], name)
-    ends = map_aggregate((list(layout.weights.items()), layout.passed, layout.part.outputs), name)
-    return extended("", values=values, ops=ops, arguments=arguments, ends=ends)
+    ends: Any = (list(layout.weights.items()), layout.passed, layout.part.outputs)
+    return extended("", values=values, ops=ops, arguments=arguments, ends=map_aggregate(ends, name))
 
 
 def extended(known: str, switches: Mapping[str, Any] | None = None, **facts: object) -> str:
