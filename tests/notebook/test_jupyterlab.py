@@ -73,7 +73,7 @@ def test_keys_and_clicks_do_in_the_form_what_they_say(notebook):
     notebook.button("Undo").click()
     page.get_by_role("checkbox", name="dropout").check()
     page.get_by_role("checkbox", name="layer_norm").check()
-    notebook.button("ort:torch_kernels=dropout+layer_norm").wait_for()
+    notebook.button("B ort:torch_kernels=dropout+layer_norm").wait_for()
     notebook.button("Add").click()
     expect(names).to_have_count(3, timeout=PATIENCE_MS)
     notebook.button("Remove").dblclick()
@@ -128,7 +128,7 @@ def test_a_run_plots_as_it_goes_outlives_its_cell_and_can_be_cancelled(notebook)
     expect(curve).not_to_have_attribute("d", drawn, timeout=PATIENCE_MS)
 
     notebook.run(0)  # Which also shows that the kernel is free.
-    notebook.button("mine").wait_for()
+    notebook.button("A mine").wait_for()
     curve.wait_for(state="attached")
     expect(notebook.button("Run comparison")).to_be_disabled()
     notebook.button("Cancel").click()

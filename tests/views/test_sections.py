@@ -13,7 +13,7 @@ from workbench.runner.progress import Progress, VariantProgress
 from workbench.ui.views import facts, sections, side_by_side
 from workbench.ui.views.graph_choices import telling_pairs
 
-OF_A_COMPARISON = [name for name in sections.__all__ if name not in ("CSS", "graph_diff", "notice", "progress")]
+OF_A_COMPARISON = sorted(set(sections.__all__) - {"CSS", "advice", "graph_diff", "notice", "progress"})
 
 
 def everything(analysis):
