@@ -118,6 +118,17 @@ def test_switches_show_their_effect_and_recompute_its_saving(compare):
     assert result.record.variants[0].operators
 
 
+def test_a_default_value_has_an_effect_only_where_it_overrules_the_recipe(compare):
+    variant = "ort:recipe=fast,capture=trace,allow_spinning=true,use_static_shape=false"
+    [result] = compare("mlp", variant, size="tiny", steps=2).variants
+    assert {name: switch.effect for name, switch in result.switches.items()} == {
+        "recipe": "applied",
+        "capture": "applied",
+        "allow_spinning": "applied",
+        "use_static_shape": "no_effect",
+    }
+
+
 @pytest.mark.usefixtures("without_profiles")
 def test_label_sparsity_is_named_as_the_cause(compare):
     result = compare("bert-mlm", "ort", "ort:enable_label_sparse_optimizer=false", size="tiny")

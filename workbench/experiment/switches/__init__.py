@@ -5,7 +5,7 @@ from workbench.experiment.switches.check import check_switches
 from workbench.experiment.switches.exporting import Exported, export_env, export_json, export_wrap_call
 from workbench.experiment.switches.importing import Imported, read_switches
 from workbench.experiment.switches.plans import plan_id
-from workbench.experiment.switches.precedence import Effective, resolve
+from workbench.experiment.switches.precedence import Effective, implied_by, resolve
 from workbench.experiment.switches.switch import Switch, value_text
 from workbench.experiment.switches.table import SWITCHES
 from workbench.experiment.switches.variant import BACKENDS, format_variant, parse_variant
@@ -23,6 +23,7 @@ __all__ = [
     "export_json",
     "export_wrap_call",
     "format_variant",
+    "implied_by",
     "parse_variant",
     "plan_id",
     "read_switches",

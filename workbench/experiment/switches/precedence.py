@@ -59,6 +59,17 @@ def resolve(
     return found
 
 
+def implied_by(switches: Mapping[str, Value], device: str) -> dict[str, Effective]:
+    """Return the switches that a stored variant's own move from their default."""
+    # A file may have changed since the run, and a stored comparison must not make anything read one.
+    known = {name: value for name, value in switches.items() if name in SWITCHES and SWITCHES[name].type != "path"}
+    try:
+        resolved = resolve(known, device=device)
+    except InputError:
+        return {}
+    return {name: it for name, it in resolved.items() if it.source == "implied" and it.value != SWITCHES[name].default}
+
+
 def _imply(found: dict[str, Effective]) -> None:
     """Couple switches as ORTModule does when it reads them from the environment."""
     ways = ("memory_optimization_level", "memory_optimizer_config_file_path", "recompute_plans")

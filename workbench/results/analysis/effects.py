@@ -3,7 +3,7 @@
 from workbench.experiment.base import Value
 from workbench.experiment.graph import GraphSummary
 from workbench.experiment.record import Record, VariantRecord
-from workbench.experiment.switches import SWITCHES
+from workbench.experiment.switches import SWITCHES, implied_by
 from workbench.results.analysis.schema import Effect
 from workbench.words import listing, percent
 
@@ -16,7 +16,7 @@ def effects(record: Record, index: int) -> dict[str, Effect]:
     variant, measured = record.experiment.variants[index], record.variants[index]
     if variant.backend == "eager":
         return {name: _checkpointing(record, measured, value) for name, value in variant.switches.items()}
-    return {name: _effect(record, measured, name, value) for name, value in variant.switches.items()}
+    return {name: _effect(record, index, name, value) for name, value in variant.switches.items()}
 
 
 def uses_label_sparsity(measured: VariantRecord) -> bool:
@@ -24,10 +24,16 @@ def uses_label_sparsity(measured: VariantRecord) -> bool:
     return graph is not None and "ShrunkenGather" in graph.operators
 
 
-def _effect(record: Record, measured: VariantRecord, name: str, value: Value) -> Effect:
-    switch = SWITCHES.get(name)
+def _may_overrule(record: Record, index: int, name: str) -> bool:
+    """Whether the variant's other switches, such as its recipe, would move this one from its default."""
+    others = {other: value for other, value in record.experiment.variants[index].switches.items() if other != name}
+    return bool(others.get("json_config_path")) or name in implied_by(others, record.experiment.device)
+
+
+def _effect(record: Record, index: int, name: str, value: Value) -> Effect:
+    switch, measured = SWITCHES.get(name), record.variants[index]
     graph, without = measured.graphs.get("execution"), measured.without.get(name)
-    if switch and value == switch.default:
+    if switch and value == switch.default and not _may_overrule(record, index, name):
         return Effect(value=value, effect="no_effect", reason="This is the default value.")
     if switch is None or switch.shows_in == "nothing":
         return Effect(value=value, effect="unknown", reason="Its effect shows neither in the graph nor in the session.")

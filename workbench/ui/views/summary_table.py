@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from workbench import words
-from workbench.errors import InputError
 from workbench.experiment.spec import Variant
-from workbench.experiment.switches import SWITCHES, Effective, resolve, value_text
+from workbench.experiment.switches import Effective, implied_by, value_text
 from workbench.experiment.switches.variant import switches_of
 from workbench.results.analysis import Analysis, repair, speeds
 from workbench.results.analysis.schema import Speedup, VariantResult
@@ -120,14 +119,7 @@ def _takes(column: Column, name: str) -> bool:
 def _effective(variant: Variant, device: str) -> dict[str, Effective]:
     """The switches that are not simply at their default, those that were set first."""
     explicit = {name: Effective(value, "explicit") for name, value in variant.switches.items()}
-    # A file may have changed since the run, and a stored comparison must not make a view read one.
-    known = {n: v for n, v in variant.switches.items() if n in SWITCHES and SWITCHES[n].type != "path"}
-    try:
-        resolved = resolve(known, device=device)
-    except InputError:
-        return explicit
-    implied = {n: e for n, e in resolved.items() if e.source == "implied" and e.value != SWITCHES[n].default}
-    return explicit | implied
+    return explicit | implied_by(variant.switches, device)
 
 
 def _switch(column: Column, name: str, found: dict[str, Effective]) -> Cell:
