@@ -14,12 +14,11 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-import numpy as np
 from harness import comparing, conclude
-from scipy import stats
 
 from workbench.inputs import catalog
-from workbench.runner import evidence, parity, timing
+from workbench.results.analysis.timing import Rounds
+from workbench.runner import evidence, parity
 
 FAST = "ort:recipe=fast"
 PADDED, PROMPTED = "bert, 60% padding", "llama, 70% prompt"
@@ -60,21 +59,19 @@ def measure(name: str, budget: float) -> dict[str, Any]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
             row: dict[str, Any] = apart.submit(in_pytorch, spec).result()
 
-    def gain(variant: str, over: str) -> list[float]:
-        ours, theirs = (result.record.variants[result.index(name)].series[0].turns for name in (variant, over))
-        logs = np.log([sum(other.step_ms) / sum(turn.step_ms) for turn, other in zip(ours, theirs, strict=True)])
-        return np.exp([logs.mean(), *stats.ttest_1samp(logs, 0).confidence_interval(0.99)]).tolist()
+    rounds = Rounds.of(result.record, range(len(variants)))
 
-    def mean_ms(index: int) -> float:
-        return float(np.mean([ms for turn in result.record.variants[index].series[0].turns for ms in turn.step_ms]))
+    def gain(variant: str, over: str) -> list[float]:
+        speedup = rounds.speedup(result.index(variant), result.index(over))
+        return [speedup.ratio, speedup.low, speedup.high]
 
     fast = result.variants[1]
     peaks = [result.record.variants[index].peaks[0] for index in (1, 0)]
     assert result.record.workload
     return row | {
         "name": name,
-        "eager_ms": mean_ms(0),
-        "fast_ms": mean_ms(1),
+        "eager_ms": rounds.timing(0).step_ms,
+        "fast_ms": rounds.timing(1).step_ms,
         "stock": gain("ort", "eager"),
         "eager": gain(FAST, "eager"),
         "compile": gain(FAST, "compile"),
@@ -115,15 +112,12 @@ def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("results", type=Path)
     parser.add_argument("workloads", nargs="*", default=[*catalog.BUILTINS, PADDED, PROMPTED])
-    parser.add_argument("--budget", type=float, default=24, help="seconds of timed steps in each comparison")
+    parser.add_argument("--budget", type=float, default=40, help="seconds of timed steps in each comparison")
     options = parser.parse_args()
     # The profiles, and the parity of the two rivals, would double the time and are not needed here.
     check = parity.check_parity
     parity.check_parity = lambda run, variants: check(run, [at for at in variants if run.variant(at).name == FAST])
     evidence.gather = lambda run: None
-    # Starting further series would take most of the time. So the intervals leave out how processes differ.
-    timing.Timer._series_count = lambda timer: 1
-    timing.Timer._add_series = lambda timer, **_: None
     stored = map(json.loads, options.results.read_text().splitlines()) if options.results.exists() else ()
     rows = {row["name"]: row for row in stored}
     for name in options.workloads:
