@@ -304,6 +304,14 @@ def warms_up_longer_the_second_time():
     return Regressor(twist), [pair for rows in range(1, 200) for pair in pairs(1, rows)]
 
 
+def slow_to_start():
+    def twist(model, x):
+        time.sleep(1.0 if model.calls <= 1 else 0.11)
+        return model.first(x)
+
+    return Regressor(twist), pairs()
+
+
 def bad_twentieth_batch():
     return Regressor(), [*pairs(20), None]
 

@@ -176,4 +176,6 @@ def test_unequal_warm_up_leaves_the_variants_on_the_same_batches(compare):
 
 @pytest.mark.usefixtures("without_profiles")
 def test_steps_longer_than_the_budget_still_give_an_interval(compare):
-    assert compare(":sleeps", "eager", "eager", budget=0.01).variants[1].speedup is not None
+    result = compare(":slow_to_start", "eager", "eager", budget=0.01)
+    assert len(result.record.variants[1].series[1].turns) == 4
+    assert result.variants[1].speedup is not None

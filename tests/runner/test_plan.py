@@ -31,6 +31,11 @@ def test_there_are_more_series_where_they_are_cheap(step_s, budget_s, launch_s, 
     assert plan.series_count([step_s] * 2, budget_s, launch_s) == count
 
 
+@pytest.mark.parametrize(("launch_s", "rounds"), [(35.0, 4), (12.0, 2), (1.0, 1)])
+def test_a_series_that_was_slow_to_start_takes_enough_rounds_for_an_interval(launch_s, rounds):
+    assert plan.least_rounds([3.6, 1.0], launch_s) == rounds
+
+
 def trial(step_ms, peak_bytes):
     return Trial(Variant(name=f"{step_ms} ms, {peak_bytes} B", backend="ort"), step_ms, peak_bytes)
 

@@ -17,6 +17,8 @@ MOST_SERIES = 40
 """At the default budget. It grows with the budget's root."""
 FIRST_SERIES_S = 3.0
 """The first series gives the loss curve, so it gets this long, or a quarter of a smaller budget."""
+USEFUL_ROUNDS = 4
+"""With so many in one series, the noise is known well enough for an interval."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ def pace(step_s: Sequence[float], budget_s: float) -> Pace:
     mean_s = sum(step_s) / len(step_s)
     turn_s = min(TURN_S, budget_s / len(step_s) / 20)
     return Pace(round(min(LEAD_IN_S, turn_s) / mean_s), max(1, round(turn_s / mean_s)))
+
+
+def least_rounds(step_s: Sequence[float], launch_s: float) -> int:
+    """What a further series takes even beyond the budget, so that a slow start is not spent on a single step."""
+    return max(1, min(USEFUL_ROUNDS, int(launch_s / sum(step_s))))
 
 
 def series_count(step_s: Sequence[float], budget_s: float, launch_s: float) -> int:

@@ -103,7 +103,8 @@ class Timer:
             share_s = left_s / max(1, count - self._series)
             with contextlib.closing(Lineup(run)) as series:
                 for lineup in self._launched(series):
-                    self._take_rounds(lineup, share_s * self._part(lineup))
+                    least = plan.least_rounds(self._step_s, sum(run.launch_s[index] for index in run.live))
+                    self._take_rounds(lineup, share_s * self._part(lineup), least=least)
                     for index in lineup.workers:
                         with run.failing(index):
                             self._note_fallback(lineup, index)
@@ -122,12 +123,13 @@ class Timer:
             lineup.close()
         self._launches_s.append(launch_s)
 
-    def _take_rounds(self, lineup: Lineup, share_s: float, exact: bool = False) -> None:
-        """Until the share is spent. A series takes at least one round; with `exact`, it ends at the last step."""
+    def _take_rounds(self, lineup: Lineup, share_s: float, exact: bool = False, least: int = 1) -> None:
+        """Until the share is spent. A series takes `least` rounds anyway; with `exact`, it ends at the last step."""
         run, spent_s, round_s = self._run, 0.0, 0.0
         last = max(self._steps, 0 if exact else lineup.step + 1) if self._steps else math.inf
         with self._outside.watching([worker.pid for worker in lineup.workers.values()]):
-            while lineup.workers and lineup.step < last and (not spent_s or spent_s + round_s / 2 <= share_s):
+            while lineup.workers and lineup.step < last and (least > 0 or spent_s + round_s / 2 <= share_s):
+                least -= 1
                 round_s = lineup.take_round(plan.pace(self._step_s, self._budget_s).within(last - lineup.step))
                 spent_s += round_s
                 self._spent_s += 0.0 if exact else round_s
