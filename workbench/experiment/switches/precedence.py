@@ -60,7 +60,7 @@ def resolve(
 
 
 def implied_by(switches: Mapping[str, Value], device: str) -> dict[str, Effective]:
-    """Return the switches that a stored variant's own move from their default."""
+    """Return the switches that those of a stored variant imply, where that is not their default."""
     # A file may have changed since the run, and a stored comparison must not make anything read one.
     known = {name: value for name, value in switches.items() if name in SWITCHES and SWITCHES[name].type != "path"}
     try:

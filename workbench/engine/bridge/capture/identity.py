@@ -1,6 +1,5 @@
 """Tells stretches apart across the workers of one workload, so that they can share exports and checks."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ from torch.fx.node import map_aggregate
 
 from workbench.engine.bridge.capture.ops import Value
 from workbench.engine.bridge.capture.traceable import Layout
+from workbench.engine.bridge.export.reuse import name_of
 
 
 def digest(layout: Layout) -> str:
@@ -30,4 +30,4 @@ def digest(layout: Layout) -> str:
 
 def extended(known: str, switches: Mapping[str, Any] | None = None, **facts: object) -> str:
     """A digest that also depends on these."""
-    return hashlib.sha256(ascii((known, sorted((switches or {}).items()), facts)).encode()).hexdigest()[:32]
+    return name_of({"known": known, "switches": name_of(switches or {}), "facts": facts})

@@ -64,7 +64,7 @@ def exported(export: Callable[[], Any], setup: Setup, arguments: Mapping[str, An
     plain |= {"parts": [name for name, _ in setup.module.named_modules()], "loss": setup.switches["loss_as_submodule"]}
     plain |= {"stretch": setup.stretch and setup.stretch.digest, "shapes": setup.input_shapes}
     plain |= {"trace": sharing.trace} if not setup.stretch or setup.stretch.drops else {}
-    folder = sharing.folder / _hash(plain)
+    folder = sharing.folder / name_of(plain)
     if sharing.may_read and (found := _read(folder, setup)):
         result, fields, calls, densities = found
         vars(setup).update(fields)
@@ -85,7 +85,7 @@ def exported(export: Callable[[], Any], setup: Setup, arguments: Mapping[str, An
         fields = {name: value for name, value in vars(setup).items() if _may_have_changed(value, before.get(name))}
         fields.pop("switches", None)  # The reader keeps its own.
         densities = {name: getattr(inspector, name) for name in _DENSITY_MAPS}
-        if _write(folder / _hash(noted.read), noted.read, (result, fields, calls_of(setup), densities), setup):
+        if _write(folder / name_of(noted.read), noted.read, (result, fields, calls_of(setup), densities), setup):
             sharing.outcome = "written"
     return result
 
@@ -129,7 +129,7 @@ def _may_have_changed(now: object, before: object) -> bool:
     return now is not before or isinstance(now, list | dict | set)
 
 
-def _hash(values: Mapping[str, Any]) -> str:
+def name_of(values: Mapping[str, Any]) -> str:
     return hashlib.sha256(ascii(sorted(values.items())).encode()).hexdigest()[:32]
 
 
