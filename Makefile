@@ -37,7 +37,7 @@ TORCH_RANGE ?= 2.9 2.16
 test-torch-range:
 	set -e; for version in $(TORCH_RANGE); do \
 		scripts/install .venv-torch$$version "$$version.*" -q -e . pytest pytest-timeout hypothesis; \
-		.venv-torch$$version/bin/pytest tests/bridge $(ARGS); \
+		.venv-torch$$version/bin/pytest tests/ort $(ARGS); \
 	done
 
 $(APP): pyproject.toml constraints.txt

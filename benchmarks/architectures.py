@@ -25,7 +25,7 @@ from harness import conclude
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from workbench.engine import bridge
+from workbench.engine.backends import ort
 
 SHAPES = ((3, 8), (4, 11), (2, 9), (5, 12))
 """The batch size and the length of each step."""
@@ -81,7 +81,7 @@ def judge(name: str, recipe: str) -> dict[str, Any]:
     torch.manual_seed(0)
     model, make_batch = ARCHITECTURES[name]()
     eager = copy.deepcopy(prepared(model))
-    wrapped = bridge.wrap(model, {"recipe": recipe, "intra_op_num_threads": 1})
+    wrapped = ort.wrap(model, {"recipe": recipe, "intra_op_num_threads": 1})
     errors, weights = [], set(dict(eager.named_parameters()))
     for seed, shape in enumerate(SHAPES):
         batch = make_batch(*shape)
@@ -95,7 +95,7 @@ def judge(name: str, recipe: str) -> dict[str, Any]:
         torch.optim.SGD(eager.parameters(), lr=1).step()
         for ours, theirs in zip(model.parameters(), eager.parameters(), strict=True):
             ours.detach().copy_(theirs)
-    report, (error, tensor) = bridge.report(wrapped), max(errors)
+    report, (error, tensor) = ort.report(wrapped), max(errors)
     places = [f"{p.share:.0%} {p.operator} {Path(p.file).name}:{p.line}: {p.reason}" for p in report.in_pytorch]
     return {
         "outcome": "match" if error <= TOLERANCE else "mismatch",
@@ -130,11 +130,11 @@ def run_apart(name: str, recipe: str) -> dict[str, Any]:
 def warm_up(names: list[str]) -> None:
     """Pay once, before the forks, for the imports and for Dynamo's start."""
     torch.set_num_threads(1)
-    bridge.install()
+    ort.install()
     for name in {name.partition("/")[0]: name for name in names}.values():
         ARCHITECTURES[name]()
     small = nn.Sequential(nn.Linear(2, 2), nn.LayerNorm(2))
-    bridge.wrap(small, {"recipe": "safe", "intra_op_num_threads": 1})(torch.ones(3, 2)).sum().backward()
+    ort.wrap(small, {"recipe": "safe", "intra_op_num_threads": 1})(torch.ones(3, 2)).sum().backward()
     gc.freeze()
 
 

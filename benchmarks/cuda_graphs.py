@@ -14,7 +14,8 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.cuda import mock_gpu
-from workbench.engine import bridge, workloads
+from workbench.engine import workloads
+from workbench.engine.backends import ort
 from workbench.experiment.workload import WorkloadSpec
 from workbench.inputs import catalog
 
@@ -28,7 +29,7 @@ def check(model: str, precision: str) -> None:
         workload.module.bfloat16()
         batch = batch.map(lambda tensor: tensor.bfloat16() if tensor.is_floating_point() else tensor)
     with tempfile.TemporaryDirectory() as folder, mock_gpu.autocast(PRECISIONS[precision]):
-        wrapped = bridge.wrap(workload.module.train(), {"log_level": "ERROR"}, graph_dir=Path(folder))
+        wrapped = ort.wrap(workload.module.train(), {"log_level": "ERROR"}, graph_dir=Path(folder))
         graph = mock_gpu.execution_graph(wrapped, lambda: workload.loss(wrapped, batch))
     on_cpu, widened = mock_gpu.left_to_the_cpu(graph), mock_gpu.widened(graph)
     print(f"{model}, {precision}: {len(graph.node)} nodes; in float32: {widened}; on the CPU: {on_cpu}", flush=True)

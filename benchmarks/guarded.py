@@ -15,7 +15,8 @@ import torch
 from harness import conclude
 from scipy import stats
 
-from workbench.engine import bridge, workloads
+from workbench.engine import workloads
+from workbench.engine.backends import ort
 from workbench.inputs import catalog
 from workbench.inputs.preparing import build_experiment, prepare
 
@@ -28,7 +29,7 @@ def measure(model: str, size: str, seconds: float, clock: Callable[[], float]) -
     module, batches = workload.module.train(), workload.batches()
     optimizer = torch.optim.AdamW(module.parameters(), lr=1e-5)
     switches = {"allow_spinning": False, "intra_op_num_threads": torch.get_num_threads()}
-    sides = [bridge.wrap(module, switches | {"capture": capture}) for capture in ("trace", "guarded")]
+    sides = [ort.wrap(module, switches | {"capture": capture}) for capture in ("trace", "guarded")]
 
     def pair(number: int) -> list[float]:
         batch, times = next(batches), [0.0, 0.0]
@@ -49,7 +50,7 @@ def measure(model: str, size: str, seconds: float, clock: Callable[[], float]) -
     traced, guarded = np.array(pairs).T
     logs = np.log(guarded / traced)
     ratio, low, high = np.exp([logs.mean(), *stats.ttest_1samp(logs, 0).confidence_interval(0.99)])
-    report = bridge.report(sides[1])
+    report = ort.report(sides[1])
     cells = [model, f"{traced.mean() * 1000:.1f}", f"{ratio:.3f} ({low:.3f}–{high:.3f})", len(pairs)]
     cells += [f"{first[0]:.1f}, {first[1]:.1f}", report.graph_count, f"{report.ort_share:.2f}"]
     print(f"| {' | '.join(map(str, cells))} |", flush=True)

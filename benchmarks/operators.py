@@ -23,7 +23,7 @@ import torch
 from harness import conclude
 from operator_samples import MODULES, OPERATORS, SUBJECTS, Case, cases, train
 
-from workbench.engine import bridge
+from workbench.engine.backends import ort
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "ort": {},
@@ -39,11 +39,11 @@ TOLERANCE = 1e-3
 def judge(case: Case, switches: dict[str, Any]) -> dict[str, Any]:
     """Train one case under ORT."""
     try:
-        wrapped = bridge.wrap(copy.deepcopy(case.model), switches | {"log_level": "FATAL", "intra_op_num_threads": 1})
+        wrapped = ort.wrap(copy.deepcopy(case.model), switches | {"log_level": "FATAL", "intra_op_num_threads": 1})
         found = train(wrapped, case.model.inputs)
     except Exception as error:
         return {"outcome": "error", "detail": f"{type(error).__name__}: {str(error).strip()[-500:]}"}
-    report = bridge.report(wrapped)
+    report = ort.report(wrapped)
     if detail := difference(found, case.expected):
         return {"outcome": "wrong, with a warning" if report.trace_notes else "silently wrong", "detail": detail}
     left = [item.operator for item in report.in_pytorch]

@@ -9,21 +9,22 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from workbench.engine import bridge, workloads
+from workbench.engine import workloads
+from workbench.engine.backends import ort
 from workbench.experiment.switches.recipes import SHORTCUTS
 from workbench.experiment.workload import WorkloadSpec
 from workbench.inputs.preparing import build_experiment, prepare
 
-bridge.install()
+ort.install()
 
-from workbench.engine.bridge.capture import counting, guarding, reading  # noqa: E402
-from workbench.engine.bridge.capture.ops import Value, filled, found_in  # noqa: E402
-from workbench.engine.bridge.capture.planning import Part  # noqa: E402
-from workbench.engine.bridge.capture.traceable import Layout  # noqa: E402
-from workbench.engine.bridge.kernels import attention, output_loss, torch_versions  # noqa: E402
-from workbench.engine.bridge.shortcuts import nodes  # noqa: E402
-from workbench.engine.bridge.shortcuts.needs import Plan  # noqa: E402
-from workbench.engine.bridge.shortcuts.packed import Packed  # noqa: E402
+from workbench.engine.backends.ort.capture import counting, guarding, reading  # noqa: E402
+from workbench.engine.backends.ort.capture.ops import Value, filled, found_in  # noqa: E402
+from workbench.engine.backends.ort.capture.planning import Part  # noqa: E402
+from workbench.engine.backends.ort.capture.traceable import Layout  # noqa: E402
+from workbench.engine.backends.ort.kernels import attention, output_loss, torch_versions  # noqa: E402
+from workbench.engine.backends.ort.shortcuts import nodes  # noqa: E402
+from workbench.engine.backends.ort.shortcuts.needs import Plan  # noqa: E402
+from workbench.engine.backends.ort.shortcuts.packed import Packed  # noqa: E402
 
 SECONDS = 5
 

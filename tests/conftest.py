@@ -7,7 +7,7 @@ import pytest
 # Chromium otherwise calls its maker's servers at start-up.
 QUIET_CHROMIUM = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 # These start first, so that the quick tests even out the processes at the end.
-SLOW_FOLDERS = ("runner", "web", "notebook", "objects", "cli", "ort_device", "integrations", "workloads", "bridge")
+SLOW_FOLDERS = ("runner", "web", "notebook", "objects", "cli", "ort_device", "integrations", "workloads", "ort")
 
 # The models are tiny, and torch's and ORT's idle threads would spin on the cores that other tests need.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -150,16 +150,16 @@ def wrap(module: "nn.Module", /, *, check_every: int | None = None, **switches: 
     It warns of whatever its trace freezes; `recipe="safe"` freezes nothing. With `check_every=N`, the first training
     step and every N-th also run in PyTorch, and a difference raises `workbench.errors.MismatchError`.
     """
-    from workbench.engine import bridge
+    from workbench.engine.backends import ort
 
-    return bridge.wrap(module, switches, check_every=check_every)
+    return ort.wrap(module, switches, check_every=check_every)
 
 
 def install() -> None:
     """Make `onnxruntime.training` importable and usable, its optimizers included. `wrap` does this too."""
-    from workbench.engine import bridge
+    from workbench.engine.backends import ort
 
-    bridge.install()
+    ort.install()
 
 
 def panel(*models: Model, batches: Batches | None = None, loss_fn: Loss | None = None, **settings: Any) -> Any:

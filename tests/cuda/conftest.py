@@ -1,1 +1,1 @@
-from tests.bridge.conftest import _installed_bridge  # noqa: F401
+from tests.ort.conftest import _installed_bridge  # noqa: F401

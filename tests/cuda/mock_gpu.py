@@ -19,7 +19,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from workbench.doctor.cuda_libraries import LIBRARIES, find_libraries
-from workbench.engine import bridge
+from workbench.engine.backends import ort
 
 _PROVIDER = Path(onnxruntime.__file__).parent / "capi" / "libonnxruntime_providers_cuda.so"
 _RUNTIME = Path(__file__).with_name("mock_runtime.c")
@@ -64,12 +64,12 @@ def _device_type(pointer):
 
 def enter(folder: Path) -> None:
     """From now on, wrapped modules count as being on the GPU, and get their sessions from the CUDA provider."""
-    bridge.install()
+    ort.install()
     from onnxruntime.training.ortmodule import _graph_execution_manager, _graph_transition_manager
 
-    from workbench.engine.bridge import managers
-    from workbench.engine.bridge.cuda import provider
-    from workbench.engine.bridge.kernels import aten
+    from workbench.engine.backends.ort import managers
+    from workbench.engine.backends.ort.cuda import provider
+    from workbench.engine.backends.ort.kernels import aten
 
     libraries = {name: ctypes.CDLL(str(folder / name)) for name in (_DRIVER, *LIBRARIES)}
     provider.preload = lambda: libraries
@@ -133,7 +133,7 @@ def execution_graph(wrapped, forward) -> onnx.GraphProto:
     try:
         forward()
     except _SessionMade:
-        return onnx.load(bridge.graph_files(wrapped)["execution"]).graph
+        return onnx.load(ort.graph_files(wrapped)["execution"]).graph
     raise AssertionError("No session was made.")
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from tests.bridge.against_eager import Formula, wrap
-from tests.bridge.models import Transformer, tokens
 from tests.cuda import mock_gpu
-from workbench.engine import bridge
-from workbench.engine.bridge.kernels import aten
-from workbench.engine.bridge.patching import replaced
+from tests.ort.against_eager import Formula, wrap
+from tests.ort.models import Transformer, tokens
+from workbench.engine.backends import ort
+from workbench.engine.backends.ort.kernels import aten
+from workbench.engine.backends.ort.patching import replaced
 
 
 def start(folder):
@@ -43,7 +43,7 @@ def tf32_in_ort(*settings):
     for matmul, convolution in settings:
         torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = matmul, convolution
         wrapped(torch.ones(1, 2))
-        found.append(bridge.report(wrapped).session["use_tf32"])
+        found.append(ort.report(wrapped).session["use_tf32"])
     return found
 
 

@@ -6,12 +6,12 @@ import onnxruntime
 import pytest
 import torch
 
-from tests.bridge.models import Transformer, executed, tokens
+from tests.ort.models import Transformer, executed, tokens
 from workbench.doctor import run_checks
-from workbench.engine import bridge
-from workbench.engine.bridge.context import Setup
-from workbench.engine.bridge.cuda import allocator, provider
-from workbench.engine.bridge.kernels import callbacks
+from workbench.engine.backends import ort
+from workbench.engine.backends.ort.context import Setup
+from workbench.engine.backends.ort.cuda import allocator, provider
+from workbench.engine.backends.ort.kernels import callbacks
 from workbench.engine.worker.memory import HostMemory
 from workbench.errors import InputError
 from workbench.experiment.switches import unavailable_reason
@@ -80,7 +80,7 @@ def test_an_allocators_own_deleter_is_found_and_frees():
 
 def test_a_call_gets_each_input_on_the_device_where_it_was_traced():
     """On a GPU, ORT hands over every input there, even lengths that PyTorch wants on the CPU."""
-    from workbench.engine.bridge.functions import calls, running
+    from workbench.engine.backends.ort.functions import calls, running
 
     def function(*inputs):
         devices.extend(tensor.device.type for tensor in inputs)
@@ -125,8 +125,8 @@ def test_gpu_switches_train_like_eager(switches, tmp_path):
             pytest.skip(reason)
     module, batch = Transformer().cuda(), [tensor.cuda() for tensor in tokens()]
     expected = torch.autograd.grad(module(*batch), list(module.parameters()))
-    wrapped = bridge.wrap(module, switches, graph_dir=tmp_path)
+    wrapped = ort.wrap(module, switches, graph_dir=tmp_path)
     wrapped(*batch).backward()
     torch.testing.assert_close([weight.grad for weight in module.parameters()], list(expected), rtol=1e-3, atol=1e-4)
-    assert bridge.report(wrapped).session["providers"].startswith(provider.PROVIDER)
+    assert ort.report(wrapped).session["providers"].startswith(provider.PROVIDER)
     assert executed(wrapped)["ShrunkenGather"] > 0

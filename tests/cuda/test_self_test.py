@@ -14,7 +14,7 @@ from workbench.errors import InputError
 
 @pytest.mark.parametrize("name", ["convolution", "relu_bf16", "custom_function", "attention", "attention_fp16"])
 def test_a_stage_passes_on_the_cpu(name):
-    from workbench.engine.bridge.selftest.stages import MODEL_STAGES
+    from workbench.engine.backends.ort.selftest.stages import MODEL_STAGES
 
     assert "gave eager's gradients" in MODEL_STAGES[name]("cpu")
 

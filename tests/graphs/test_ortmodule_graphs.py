@@ -13,7 +13,7 @@ import torch
 from tests.graphs.building import counts, scrambled, with_insertion
 from tests.graphs.training import LAYERS, ROWS, STEPS, WIDTH, train
 from workbench.engine import workloads
-from workbench.engine.worker.profiling import profile_torch
+from workbench.engine.backends.torch_profile import profile_torch
 from workbench.errors import InputError
 from workbench.experiment.observations import STAGES
 from workbench.experiment.workload import WorkloadSpec

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from workbench.engine.worker.profiling import profile_torch
+from workbench.engine.backends.torch_profile import profile_torch
 from workbench.results.graphs import operator_family
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import torch
 from torch import nn
 
-from workbench.engine import bridge
+from workbench.engine.backends import ort
 from workbench.results import graphs
 
 LAYERS, ROWS, WIDTH, STEPS = 3, 8, 16, 3
@@ -38,16 +38,16 @@ class Net(nn.Module):
 
 def train(folder, module=None, loss=lambda call: call(torch.arange(ROWS)), **switches):
     module = Net() if module is None else module
-    wrapped = bridge.wrap(module, switches, graph_dir=folder, profile_prefix=folder / "profile")
+    wrapped = ort.wrap(module, switches, graph_dir=folder, profile_prefix=folder / "profile")
     for _ in range(STEPS):
         loss(wrapped).backward()
-    files = bridge.graph_files(wrapped)
+    files = ort.graph_files(wrapped)
     return SimpleNamespace(
         module=module,
         files=files,
         graphs={stage: graphs.load(file) for stage, file in files.items()},
-        profile=bridge.end_profiling(wrapped),
-        plans=graphs.recompute_plans(bridge.report(wrapped).recompute_log),
+        profile=ort.end_profiling(wrapped),
+        plans=graphs.recompute_plans(ort.report(wrapped).recompute_log),
     )
 
 

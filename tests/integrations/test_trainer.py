@@ -3,7 +3,6 @@ import torch
 from transformers import HfArgumentParser, Seq2SeqTrainer, Trainer
 
 from tests.integrations.training import losses, make_trainer
-from workbench.engine import bridge
 from workbench.errors import InputError
 from workbench.integrations import ORTSeq2SeqTrainer, ORTSeq2SeqTrainingArguments, ORTTrainer, ORTTrainingArguments
 
@@ -23,7 +22,7 @@ def test_accumulated_training_and_evaluation_follow_the_plain_trainer(tmp_path, 
     for key in ("loss", "grad_norm", "eval_loss"):
         assert losses(ort, key) == pytest.approx(losses(plain, key), rel=1e-4)
     assert sum(training_calls) <= 2  # The export; the eight batches ran in ORT.
-    assert bridge.report(ort._ort_module).label_density < 0.9
+    assert ort.report(ort._ort_module).label_density < 0.9
     assert "forward" not in vars(ort.model)
 
 
@@ -93,7 +92,7 @@ def test_recipe_check_and_orts_optimizer_with_a_hook_on_the_model(tmp_path, reci
         trainer.train()
     assert losses(ort) == pytest.approx(losses(plain), rel=1e-3)
     assert type(ort.optimizer.optimizer).__name__ == "FusedAdam"
-    assert (bridge.report(ort._ort_module).ort_share, ort._ort_module._run._step) == (pytest.approx(1), 4)
+    assert (ort.report(ort._ort_module).ort_share, ort._ort_module._run._step) == (pytest.approx(1), 4)
 
 
 class SelfCritical:

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from workbench import ort_device
-from workbench.engine import bridge
+from workbench.engine.backends import ort
 from workbench.engine.worker.memory import HostMemory
 from workbench.ort_device import sessions
 
@@ -153,8 +153,8 @@ def test_an_error_in_backward_is_raised_on_any_thread():
 
 @pytest.mark.parametrize("name", ["mlp", "norms", "convolution", "embedding"])
 def test_ortmodule_reaches_the_cpus_weights(name):
-    ours = train(name, "ort", wrap=lambda model: bridge.wrap(model, {}))
-    theirs = train(name, "cpu", wrap=lambda model: bridge.wrap(model, {}))
+    ours = train(name, "ort", wrap=lambda model: ort.wrap(model, {}))
+    theirs = train(name, "cpu", wrap=lambda model: ort.wrap(model, {}))
     torch.testing.assert_close(ours, theirs)
 
 
@@ -167,7 +167,7 @@ class Masked(nn.Linear):
 def test_ortmodule_takes_and_returns_bool_in_training_and_evaluation():
     torch.manual_seed(0)
     model, inputs = Masked(4, 4), (torch.randn(3, 4), torch.rand(3, 4) > 0.5)
-    wrapped = bridge.wrap(copy.deepcopy(model).to("ort"), {})
+    wrapped = ort.wrap(copy.deepcopy(model).to("ort"), {})
     for training in (True, False):
         outputs = wrapped.train(training)(*(tensor.to("ort") for tensor in inputs))
         assert [output.device.type for output in outputs] == ["ort", "ort"]
@@ -188,7 +188,7 @@ def test_a_trace_holds_the_same_operators_as_on_the_cpu():
 
 def test_ortmodule_copies_nothing(monkeypatch):
     model = nn.Linear(4, 3).to("ort")
-    wrapped, x = bridge.wrap(model, {}), torch.randn(5, 4, device="ort")
+    wrapped, x = ort.wrap(model, {}), torch.randn(5, 4, device="ort")
     wrapped(x)
     agent, seen = wrapped._torch_module._execution_manager(True)._execution_agent, {}
 

@@ -32,12 +32,12 @@ def test_the_checks_pass_and_their_process_exits_cleanly():
 LIFE = """
 import os, sys, threading
 from workbench import ort_device
-from workbench.engine import bridge
+from workbench.engine.backends import ort
 from workbench.errors import InputError
 assert not {"torch", "onnxruntime"} & set(sys.modules)
 
 import torch
-bridge.install()
+ort.install()
 assert torch._C._get_privateuse1_backend_name() == "privateuseone"
 assert "workbench.ort_device.tensors" not in sys.modules
 

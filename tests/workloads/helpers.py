@@ -3,7 +3,8 @@ import pytest
 import torch
 from torch import nn
 
-from workbench.engine import bridge, workloads
+from workbench.engine import workloads
+from workbench.engine.backends import ort
 from workbench.experiment.workload import WorkloadSpec
 
 
@@ -44,7 +45,7 @@ def same_batches(first, second):
 
 def producers_of_logits(wrapped):
     """The operators that lead to the loss, nearest first, following each one's first computed input."""
-    nodes = onnx.load(bridge.graph_files(wrapped)["execution"]).graph.node
+    nodes = onnx.load(ort.graph_files(wrapped)["execution"]).graph.node
     producer = {output: node for node in nodes for output in node.output}
     node, trail = next(node for node in nodes if node.op_type.startswith("SoftmaxCrossEntropyLoss")), []
     while node := next((producer[name] for name in node.input if name in producer), None):

@@ -2,14 +2,14 @@ import pytest
 import torch
 
 from tests.workloads.helpers import assert_same_step, build, producers_of_logits, step, without_dropout
-from workbench.engine import bridge
+from workbench.engine.backends import ort
 from workbench.inputs import catalog
 
 
 @pytest.mark.parametrize("name", catalog.BUILTINS)
 def test_without_dropout_ort_gives_eagers_loss_and_gradients(name):
     workload = build(name, size="tiny")
-    wrapped = bridge.wrap(without_dropout(workload.module), {})
+    wrapped = ort.wrap(without_dropout(workload.module), {})
     for _ in range(3):
         batch = next(workload.batches())
         assert_same_step(step(workload, wrapped, batch), step(workload, workload.module, batch))
@@ -18,7 +18,7 @@ def test_without_dropout_ort_gives_eagers_loss_and_gradients(name):
 @pytest.mark.parametrize("name", catalog.BUILTINS)
 def test_it_learns_under_ort(name):
     workload = build(name, size="tiny")
-    wrapped = bridge.wrap(workload.module.train(), {"intra_op_num_threads": 1})
+    wrapped = ort.wrap(workload.module.train(), {"intra_op_num_threads": 1})
     optimizer = torch.optim.AdamW(workload.module.parameters(), lr=1e-3)
     losses = []
     for _ in range(40):
@@ -32,6 +32,6 @@ def test_it_learns_under_ort(name):
 
 def test_bert_mlm_projects_only_its_masked_tokens_onto_the_vocabulary(tmp_path):
     workload = build("bert-mlm", size="tiny")
-    wrapped = bridge.wrap(workload.module.train(), {}, graph_dir=tmp_path)
+    wrapped = ort.wrap(workload.module.train(), {}, graph_dir=tmp_path)
     workload.loss(wrapped, next(workload.batches())).backward()
     assert producers_of_logits(wrapped)[:2] == ["Gemm", "ShrunkenGather"]

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, ByT5Tokenizer, PreTrainedTokenizerFast
 
 from tests.workloads.helpers import assert_same_step, build, step, without_dropout
-from workbench.engine import bridge
+from workbench.engine.backends import ort
 from workbench.engine.workloads.feed import Feed
 from workbench.engine.workloads.vocabulary import END, START, hashed_vocabulary, tokenizer_vocabulary
 from workbench.errors import InputError
@@ -164,7 +164,7 @@ def test_padding_to_the_longest_changes_the_shapes_and_not_the_training(tmp_path
     path = save(tmp_path, *({"prompt": "a b " * n, "completion": "c " * (n % 4 + 1)} for n in range(1, 13)))
     fixed, longest = (build(model, size="tiny", data=path, batch_size=2, padding=way) for way in ("fixed", "longest"))
     without_dropout(fixed.module), without_dropout(longest.module)
-    wrapped = bridge.wrap(longest.module, {}) if model == "llama" else longest.module
+    wrapped = ort.wrap(longest.module, {}) if model == "llama" else longest.module
     lengths = set()
     for wide, narrow in islice(zip(fixed.batches(), longest.batches(), strict=True), 6):
         assert narrow.kwargs["attention_mask"][:, -1].any()

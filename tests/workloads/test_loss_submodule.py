@@ -3,8 +3,8 @@ import torch
 from torch import nn
 
 from tests.workloads.helpers import assert_same_step, producers_of_logits, tiny_transformer
-from workbench.engine import bridge
-from workbench.engine.bridge.export.loss_submodule import apply_loss_submodule
+from workbench.engine.backends import ort
+from workbench.engine.backends.ort.export.loss_submodule import apply_loss_submodule
 
 ON = {"loss_as_submodule": True}
 CROSS_ENTROPY = nn.functional.cross_entropy
@@ -43,7 +43,7 @@ def projects_only_labelled_tokens(wrapped):
 )
 def test_label_sparsity_engages_and_the_training_is_the_same(tmp_path, class_name, counts_items):
     model, plain = tiny_transformer(class_name), tiny_transformer(class_name)
-    wrapped = bridge.wrap(model, ON, graph_dir=tmp_path)
+    wrapped = ort.wrap(model, ON, graph_dir=tmp_path)
     for length in (12, 7):
         batch = sparse_batch(length) | ({"num_items_in_batch": torch.tensor(5 * length)} if counts_items else {})
         assert_same_step(step(model, wrapped, batch), step(plain, plain, batch))
@@ -54,14 +54,14 @@ def test_label_sparsity_engages_and_the_training_is_the_same(tmp_path, class_nam
 def test_without_the_switch_it_does_not_engage(tmp_path):
     model = tiny_transformer("BertForMaskedLM")
     apply_loss_submodule(model)
-    wrapped = bridge.wrap(model, {}, graph_dir=tmp_path)
+    wrapped = ort.wrap(model, {}, graph_dir=tmp_path)
     assert wrapped(**sparse_batch()).logits.shape == (4, 12, 100)
     assert "ShrunkenGather" not in producers_of_logits(wrapped)
 
 
 def test_logits_are_left_out_only_while_ort_trains():
     model, batch = tiny_transformer("BertForMaskedLM"), sparse_batch()
-    wrapped = bridge.wrap(model, ON)
+    wrapped = ort.wrap(model, ON)
     assert wrapped(**batch).logits is None
     expected = model(**batch).logits
     with torch.no_grad():
@@ -70,7 +70,7 @@ def test_logits_are_left_out_only_while_ort_trains():
 
 def test_a_wrapper_that_uses_the_logits_gets_all_of_them(tmp_path):
     module, batch = Wrapper(tiny_transformer("BertForMaskedLM")), sparse_batch()
-    wrapped = bridge.wrap(module, ON, graph_dir=tmp_path)
+    wrapped = ort.wrap(module, ON, graph_dir=tmp_path)
     assert_same_step(step(module, wrapped, batch), step(module, module, batch))
     torch.testing.assert_close(wrapped(**batch)["logits"], module(**batch)["logits"])
     assert "ShrunkenGather" in producers_of_logits(wrapped)
@@ -104,5 +104,5 @@ def test_a_trace_that_fails_leaves_no_patch_behind():
             return super().forward(input_ids, labels)
 
     with pytest.raises(Exception, match="in the trace"):
-        bridge.wrap(Fails(tiny_transformer("BertForMaskedLM")), ON)(**sparse_batch())
+        ort.wrap(Fails(tiny_transformer("BertForMaskedLM")), ON)(**sparse_batch())
     assert nn.functional.cross_entropy is CROSS_ENTROPY

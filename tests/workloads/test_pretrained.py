@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.workloads.helpers import assert_same_step, build, step, tiny_transformer, without_dropout
-from workbench.engine import bridge
+from workbench.engine.backends import ort
 from workbench.errors import InputError
 
 IMAGES = {"image_size": 16, "patch_size": 8}
@@ -76,7 +76,7 @@ def test_pretrained_distilbert_knows_english_and_gives_eagers_gradients(tmp_path
         if "cannot be reached" in str(error) and not os.environ.get("CI"):
             pytest.skip("the Hugging Face Hub cannot be reached")
         raise
-    wrapped = bridge.wrap(without_dropout(workload.module), {"loss_as_submodule": True})
+    wrapped = ort.wrap(without_dropout(workload.module), {"loss_as_submodule": True})
     batch = next(workload.batches())
     expected = step(workload, workload.module, batch)
     assert_same_step(step(workload, wrapped, batch), expected)

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 from tests.workloads.helpers import assert_same_step, build, step, without_dropout
-from workbench.engine import bridge
+from workbench.engine.backends import ort
 from workbench.inputs.catalog.repository import locate
 
 pytestmark = pytest.mark.hub
@@ -48,7 +48,7 @@ def recordings(tmp_path):
 def same_step_under_ort(workload, batch, **switches):
     module = without_dropout(workload.module)
     expected = step(workload, module, batch)
-    assert_same_step(step(workload, bridge.wrap(module, switches), batch), expected)
+    assert_same_step(step(workload, ort.wrap(module, switches), batch), expected)
     return expected
 
 

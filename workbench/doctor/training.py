@@ -14,7 +14,9 @@ REPORT_FIX = "Mend any check that failed above. If none did, report a bug, and a
 CRASH_FILE = "crash.txt"
 
 
-def training_checks(device: str, timeout_s: float, module: str = "workbench.engine.bridge.selftest") -> list[Check]:
+def training_checks(
+    device: str, timeout_s: float, module: str = "workbench.engine.backends.ort.selftest"
+) -> list[Check]:
     """Return the self-test's checks. If it dies or hangs, the stage that it had reached fails."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("ORTMODULE_")}
     # As this process finds its packages, and not in the working directory, where a `torch.py` may lie.

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from transformers import Seq2SeqTrainer, Trainer
 from transformers.integrations import is_deepspeed_zero3_enabled
 
-from workbench.engine import bridge
-from workbench.engine.bridge import trainers
+from workbench.engine.backends import ort
+from workbench.engine.backends.ort import trainers
 from workbench.errors import InputError
 from workbench.integrations.arguments import ORT_FUSED_ADAM
 
@@ -34,7 +34,7 @@ class ORTTrainer(Trainer):
             return super().training_step(model, *args, **kwargs)
         if self._ort_module is None:
             switches = trainers.switches_for(self, self.args.ort_switches or {})
-            self._ort_module = bridge.wrap(self.model, switches, check_every=self.args.ort_check_every)
+            self._ort_module = ort.wrap(self.model, switches, check_every=self.args.ort_check_every)
             self._run_on = trainers.redirection(self.model)
         own = {"forward": vars(self.model).get("forward")}  # Mixed precision puts one there.
         calls = 0
@@ -59,7 +59,7 @@ class ORTTrainer(Trainer):
     def get_optimizer_cls_and_kwargs(args: Any, model: Any = None) -> tuple[Any, Any]:
         if args.optim != ORT_FUSED_ADAM:
             return Trainer.get_optimizer_cls_and_kwargs(args, model)
-        bridge.install()
+        ort.install()
         from onnxruntime.training.optim import FusedAdam
 
         betas = args.adam_beta1, args.adam_beta2
@@ -85,7 +85,7 @@ def _only_our_hooks(model: nn.Module) -> dict[str, Any]:
     """The model's own forward hooks run around the redirected `forward`, so they must not be in the graph as well."""
     return {
         name: OrderedDict(
-            item for item in vars(model)[name].items() if getattr(item[1], "__module__", "").startswith(bridge.__name__)
+            item for item in vars(model)[name].items() if getattr(item[1], "__module__", "").startswith(ort.__name__)
         )
         for name in ("_forward_pre_hooks", "_forward_hooks")
     }

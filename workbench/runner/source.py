@@ -18,7 +18,7 @@ from workbench.runner.pool import Imports, Pool, load
 from workbench.runner.process import WorkerError
 from workbench.runner.rehearsals import Rehearsals
 
-_ORTMODULE = ("workbench.engine.bridge:install", "workbench.engine.bridge.wrapping")
+_ORTMODULE = ("workbench.engine.backends.ort:install", "workbench.engine.backends.ort.wrapping")
 _WORTH_A_SERVER = 100
 
 

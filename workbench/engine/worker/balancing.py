@@ -8,7 +8,7 @@ from itertools import count, islice
 import torch
 from torch import Tensor
 
-from workbench.engine import bridge
+from workbench.engine.backends import ort
 from workbench.engine.workloads import Batch
 from workbench.engine.workloads.workload import IGNORED_LABEL
 from workbench.errors import InputError
@@ -21,7 +21,7 @@ _Sample = dict[str, Tensor]
 
 def balanced(batches: Iterator[Batch], rank: int, ranks: int, seed: int) -> Iterator[Batch]:
     """This rank's batches. In each step all ranks get samples of about the same length, padded only to the longest."""
-    bridge.install()  # Importing any part of ORT's training package imports ORTModule.
+    ort.install()  # Importing any part of ORT's training package imports ORTModule.
     from onnxruntime.training.utils.data import LoadBalancingDistributedSampler
 
     for epoch in count():

@@ -32,9 +32,9 @@ class Measurer:
 
     def build(self) -> None:
         if self._job.variant.backend == "ort":
-            from workbench.engine import bridge
+            from workbench.engine.backends import ort
 
-            bridge.install()  # Importing a library is no part of a model's set-up time.
+            ort.install()  # Importing a library is no part of a model's set-up time.
         device = select_device(self._job.experiment)
         self._memory, self._clock = memory.memory_of(device), clock_for(device)
         self._idle_bytes = self._memory.peak_bytes() - (0 if device.type == "cuda" else snapshot.added_bytes())
@@ -125,14 +125,14 @@ class Measurer:
     def report(self) -> OrtReport | None:
         if self._job.variant.backend != "ort":
             return None
-        from workbench.engine import bridge
+        from workbench.engine.backends import ort
 
-        return bridge.report(self._training.backend)
+        return ort.report(self._training.backend)
 
     def graph_files(self) -> dict[str, Path]:
-        from workbench.engine import bridge
+        from workbench.engine.backends import ort
 
-        return {} if self._training.rank else dict(bridge.graph_files(self._training.backend).items())
+        return {} if self._training.rank else dict(ort.graph_files(self._training.backend).items())
 
     def peaks(self) -> tuple[Peaks, ...]:
         """The peak of set-up, and of all steps since."""
@@ -160,7 +160,7 @@ class Measurer:
         return arithmetic.measure(self._training)
 
     def profile_torch(self, steps: int, trace: Path) -> tuple[OperatorTime, ...]:
-        from workbench.engine.worker.profiling import profile_torch
+        from workbench.engine.backends.torch_profile import profile_torch
 
         training = self._training
         batches = iter([training.next_batches()[0] for _ in range(steps + 1)])
@@ -173,9 +173,9 @@ class Measurer:
         return tuple(operators)
 
     def end_ort_profile(self) -> Path | None:
-        from workbench.engine import bridge
+        from workbench.engine.backends import ort
 
-        return None if self._training.rank else bridge.end_profiling(self._training.backend)
+        return None if self._training.rank else ort.end_profiling(self._training.backend)
 
     def save_weights(self, path: Path) -> tuple[int, str]:
         """Returns the steps taken so far, and why the file could not be written, if it could not."""

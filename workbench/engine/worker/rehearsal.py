@@ -2,8 +2,8 @@
 
 import torch
 
-from workbench.engine import bridge
-from workbench.engine.bridge.kernels import threads
+from workbench.engine.backends import ort
+from workbench.engine.backends.ort.kernels import threads
 from workbench.engine.worker import snapshot
 from workbench.engine.worker.training import Training
 from workbench.experiment.protocol import Job
@@ -17,6 +17,6 @@ def rehearse(job: Job) -> bool:
         batch = training.workload.peek().clone()
         training.attach_backend()
         with threads.allowing(torch.get_num_threads()):  # Dynamo's graph holds for one number of threads.
-            return bridge.rehearse(training.backend, lambda: training.forward(batch))
+            return ort.rehearse(training.backend, lambda: training.forward(batch))
 
     return snapshot.retake(job, capture)

@@ -19,7 +19,7 @@ from workbench.experiment.protocol import Job
 from workbench.experiment.spec import Experiment
 
 if TYPE_CHECKING:
-    from workbench.engine.bridge.export.reuse import Sharing
+    from workbench.engine.backends.ort.export.reuse import Sharing
 
 _AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -63,7 +63,7 @@ class Training:
         """Have the next export read from, or written for, the other workers of the job's kind."""
         if self.job.export_dir is None or self.job.variant.backend != "ort":
             return None
-        from workbench.engine.bridge.export import reuse
+        from workbench.engine.backends.ort.export import reuse
 
         return reuse.share(self.module, self.job.export_dir / str(self.rank), not self.job.cold, self.job.trace)
 
@@ -77,16 +77,16 @@ class Training:
         """Changes in any step in which a guarded variant goes on with its set-up, as for a new size. Else 0."""
         if self.job.variant.backend != "ort":
             return 0
-        from workbench.engine import bridge
+        from workbench.engine.backends import ort
 
-        return bridge.checks_made(self.backend)
+        return ort.checks_made(self.backend)
 
     def is_one_graph(self) -> bool:
         if self.job.variant.backend != "ort":
             return False
-        from workbench.engine import bridge
+        from workbench.engine.backends import ort
 
-        return bridge.is_one_graph(self.backend)
+        return ort.is_one_graph(self.backend)
 
     def next_batches(self) -> list[Batch]:
         """The batches of one optimizer step, on the device."""
@@ -162,7 +162,7 @@ def _optimizer(experiment: Experiment, parameters: list[nn.Parameter]) -> torch.
     if experiment.optimizer == "fused_adamw":
         return torch.optim.AdamW(parameters, lr=experiment.lr, fused=True)
     if experiment.optimizer == "ort_fused_adam":
-        from workbench.engine.bridge.optimizers import fused_adam
+        from workbench.engine.backends.ort.optimizers import fused_adam
 
         return fused_adam(parameters, lr=experiment.lr)
     kinds = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
@@ -176,12 +176,12 @@ def _backend(job: Job, workload: Workload, rank: int) -> nn.Module:
     if job.variant.backend == "compile":
         return torch.compile(module)  # type: ignore[return-value]
 
-    from workbench.engine import bridge
+    from workbench.engine.backends import ort
 
     switches = workload.switches(job.variant.switches)
     # Both libraries start one thread a core. Where torch was told otherwise, ORT gets the same number.
     if torch.get_num_threads() != psutil.cpu_count(logical=False):
         switches.setdefault("intra_op_num_threads", torch.get_num_threads())
     if rank:
-        return bridge.wrap(module, switches)
-    return bridge.wrap(module, switches, graph_dir=job.graph_dir, profile_prefix=job.profile_prefix)
+        return ort.wrap(module, switches)
+    return ort.wrap(module, switches, graph_dir=job.graph_dir, profile_prefix=job.profile_prefix)

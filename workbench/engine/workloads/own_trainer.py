@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers.integrations.neftune import activate_neftune
 from transformers.trainer_callback import CallbackHandler
 
-from workbench.engine.bridge import trainers
+from workbench.engine.backends.ort import trainers
 from workbench.engine.workloads.batch import Batch, describe_value
 from workbench.engine.workloads.own_objects import check_batch_size
 from workbench.engine.workloads.stream import endless

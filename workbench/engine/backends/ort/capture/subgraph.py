@@ -1,0 +1,266 @@
+"""One subgraph under ORT."""
+
+import ctypes
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses import FakeTensorMode
+
+from workbench.engine.backends.ort import wrapping
+from workbench.engine.backends.ort.capture import identity, rules
+from workbench.engine.backends.ort.capture.checking import FaultError, Outcome, compare
+from workbench.engine.backends.ort.capture.counting import Counting
+from workbench.engine.backends.ort.capture.ops import Value, Values
+from workbench.engine.backends.ort.capture.traceable import Layout, Traceable
+from workbench.engine.backends.ort.context import Setup, SubgraphIdentity
+from workbench.engine.backends.ort.cuda import provider
+from workbench.engine.backends.ort.export import reuse
+from workbench.engine.backends.ort.shortcuts.needs import Plan
+from workbench.engine.backends.ort.shortcuts.packed import Packed
+from workbench.errors import InputError
+from workbench.experiment.switches.recipes import SHORTCUTS
+
+Shapes = tuple[torch.Size | int, ...]
+"""For each argument of a subgraph: its shape, or the number that it is."""
+_Form = tuple[bool, tuple[int, ...] | None]
+"""Whether an output has a gradient in PyTorch, and its order in memory unless it is contiguous."""
+
+# These keep state from one step to the next, or write gradients past autograd, so a check must not use them.
+_STATEFUL = ("enable_grad_acc_optimization", "enable_mem_efficient_grad_management")
+FOR_CHECKS = dict.fromkeys(_STATEFUL, False) | {
+    **dict.fromkeys(("enable_cpu_mem_arena", "allow_spinning", "save_onnx"), False),
+    **dict.fromkeys(("print_input_density", "print_memory_stat_by_step"), False),
+    "log_level": "FATAL",
+}
+NO_SHORTCUTS = dict.fromkeys(SHORTCUTS, False)
+_trim_heap = ctypes.CDLL(None).malloc_trim
+_OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|bad_alloc|can't allocate memory", re.IGNORECASE)
+
+
+class _Session:
+    """An ORTModule for one subgraph."""
+
+    def __init__(
+        self,
+        module: Traceable,
+        layout: Layout,
+        known_as: SubgraphIdentity,
+        switches: Mapping[str, Any],
+        trains: bool,
+        *paths: Any,
+    ) -> None:
+        self._trains = trains
+        setups = [Setup(module, switches, True, *paths), Setup(module, switches, False)]
+        for setup in setups:
+            setup.input_axes, setup.subgraph = layout.axes, known_as
+        self._wrapped: Any = wrapping.build(*setups)
+        self.manager = self._wrapped._torch_module._execution_manager(trains)
+
+    def __call__(self, **arguments: Tensor) -> Any:
+        with torch.set_grad_enabled(self._trains):
+            outputs = self.manager.forward(**arguments)
+        # ORT would keep the inputs, and so the activations before them, until the next step.
+        held = self.manager._graph_transition_manager._post_export_processed_model_info._buffer_for_ort_runs
+        held.update(dict.fromkeys(held.keys() & arguments.keys()))
+        return outputs
+
+
+class Subgraph:
+    """It is built on its first run. That run is checked against PyTorch, as is the first in which a size differs."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        switches: Mapping[str, Any],
+        in_training: bool,
+        written: frozenset[object] = frozenset(),
+        graph_dir: Path | None = None,
+        profile_prefix: Path | None = None,
+    ) -> None:
+        """`written` holds the storages that any operator of the whole graph changes in place."""
+        self.layout, self._switches, self._paths = layout, switches, (graph_dir, profile_prefix)
+        part = layout.part
+        on_cpu = layout.device.type == "cpu"
+        wanted = in_training and on_cpu and any(switches[name] for name in SHORTCUTS)
+        self.plan = (wanted and Plan(part, switches, layout.input_symbols())) or None
+        """The shortcuts that apply, if any do."""
+        self._drops = any(map(rules.drops, part.ops))
+        self._differentiable = any(value.requires_grad for value in part.outputs)
+        # ORT's graphs for evaluation leave out dropout and the running statistics.
+        self._trains = in_training or self._differentiable or self._drops or any(op.updates for op in part.ops)
+        shortcuts = {name: switches[name] for name in SHORTCUTS if self.plan}
+        self._digest = identity.extended(identity.digest(layout), shortcuts, trains=self._trains)
+        self._overwritten = [name for name, item in layout.passed.items() if getattr(item, "storage", None) in written]
+        makers = [value.op.name if value.op else "" for value in part.outputs]
+        self._copied = [v.storage in written or name == "clone" for v, name in zip(part.outputs, makers, strict=True)]
+        self._session: _Session | None = None
+        self._twin: tuple[_Session, dict[Value, Tensor]] | None = None
+        self._first_sizes: dict[Any, int] = {}
+        """The dynamic sizes that have had one value so far."""
+        self._forms: list[_Form] = []
+        self._flops: dict[Shapes, int] = {}
+        self.whole_flops = 0
+        """With a plan, what the first forward pass would have cost without it."""
+        self.checked_ns: list[tuple[int, int]] = []
+        """When each check began and ended, so that a profile can leave it out."""
+
+    @property
+    def manager(self) -> Any:
+        assert self._session is not None
+        return self._session.manager
+
+    def run(self, values: Values) -> Shapes:
+        """Add the outputs to `values`. On a `FaultError`, nothing has changed."""
+        arguments = self.layout.arguments(values)
+        if self._session is None or any(values[symbol] != size for symbol, size in self._first_sizes.items()):
+            self.check(values)
+        assert self._session is not None
+        if self._differentiable:  # backward may read an input whose copy ORT has optimised away
+            arguments |= {name: arguments[name].clone() for name in self._overwritten}
+        with _faults(self.plan):
+            outputs = self._session(**arguments)
+        taken = {tensor.data_ptr() for tensor in (*arguments.values(), *map(values.get, self.layout.weights))}  # type: ignore[union-attr]
+        with torch.set_grad_enabled(self._differentiable):
+            for value, output, copied, (differentiable, order) in zip(
+                self.layout.part.outputs, outputs, self._copied, self._forms, strict=True
+            ):
+                output = output if differentiable else output.detach()
+                # ORT may return an input, or one tensor twice, where the model has made a copy to change in place.
+                output = output.clone() if copied or output.data_ptr() in taken else output
+                taken.add(output.data_ptr())
+                values[value] = output if order is None else _in_order(output, order)
+        return self.layout.shapes(values)
+
+    def check(self, values: Values) -> None:
+        """Raise `FaultError` unless ORT builds and runs the subgraph, with PyTorch's results and gradients.
+
+        In a comparison, a worker that is not cold takes another's word for the results and gradients.
+        """
+        began, is_first, device = time.time_ns(), self._session is None, self.layout.device
+        arguments, weights = self.layout.arguments(values), {value: values[value] for value in self.layout.weights}
+        has_hooks = any(weight._backward_hooks for weight in weights.values())
+        backward_shows = has_hooks or any(self._switches[name] for name in _STATEFUL)
+        needs_twin = self._drops or backward_shows
+        switches, shapes = {**self._switches, **FOR_CHECKS}, self.layout.shapes(values)
+        name = identity.extended(self._digest, switches, shapes=shapes, is_first=is_first)
+        with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad(), _faults(self.plan):
+            session = self._session or self._build(weights, self._switches, True, *self._paths)
+            if known := reuse.recall(name):
+                forms, self.whole_flops = known
+            else:
+                forms = self._compare(None if needs_twin else session, arguments, weights)
+            if is_first and backward_shows:
+                session(**{name: tensor.clone() for name, tensor in arguments.items()})
+            elif is_first and (needs_twin or known):
+                Outcome(session, arguments, list(weights.values()), [differentiable for differentiable, _ in forms])
+        if not known:
+            reuse.keep(name, (forms, self.whole_flops))
+        if is_first:
+            self._session, self._forms = session, forms
+            self._flops[shapes] = session.manager.setup.flops
+            self._first_sizes = {symbol: values[symbol] for symbol in self.layout.symbols()}
+        self._first_sizes = {symbol: size for symbol, size in self._first_sizes.items() if values[symbol] == size}
+        if not self._first_sizes:
+            self._twin = None
+        _trim_heap(0)  # PyTorch's run has left as much free memory with malloc as eager training keeps.
+        self.checked_ns.append((began, time.time_ns()))
+
+    def _compare(
+        self, session: _Session | None, arguments: dict[str, Tensor], weights: Mapping[Value, Tensor]
+    ) -> list[_Form]:
+        """Without a session, a twin stands in that has no dropout and leaves the real weights alone."""
+        expected = self._in_pytorch(arguments, weights)
+        if session is None and self._twin is None:
+            stand_ins = _stand_ins(weights)
+            self._twin = self._build(stand_ins, {**self._switches, **FOR_CHECKS}, False), stand_ins
+        run, leaves = (session, weights) if session else self._twin  # type: ignore[misc]
+        actual = Outcome(run, arguments, list(leaves.values()), expected.differentiable)
+        half = any(value.dtype in (torch.float16, torch.bfloat16) for value in self.layout.values())
+        half |= self.layout.device.type == "cuda" and provider.torch_uses_tf32(op.name for op in self.layout.part.ops)
+        compare(actual, expected, partial(self._in_pytorch, arguments, weights), half)
+        return [
+            (differentiable, None if result.is_contiguous() else result.dim_order())
+            for differentiable, result in zip(expected.differentiable, expected.results, strict=True)
+        ]
+
+    def _build(
+        self, weights: Mapping[Value, Tensor], switches: Mapping[str, Any], dropout: bool, *paths: Any
+    ) -> _Session:
+        kind = partial(Packed, self.plan) if self.plan else Traceable
+        module = kind(self.layout, weights, dropout=dropout, every_loss=switches["loss_as_submodule"])
+        drops = dropout and self._drops
+        known_as = SubgraphIdentity(identity.extended(self._digest, drops=drops), self.layout.values(), drops)
+        return _Session(module, self.layout, known_as, switches, self._trains, *paths)
+
+    def _in_pytorch(self, arguments: dict[str, Tensor], weights: Mapping[Value, Tensor], nudge: float = 0) -> Outcome:
+        stand_ins, state = _stand_ins(weights), _random_state(self.layout.device)
+        module = Traceable(self.layout, stand_ins, dropout=False)
+
+        def counted(**inputs: Tensor) -> Any:
+            with Counting() as counting:
+                outputs = module(**inputs)
+            self.whole_flops = counting.flops.total()
+            return outputs
+
+        run = counted if self.plan and self._session is None else module
+        outcome = Outcome(run, arguments, list(stand_ins.values()), nudge=nudge)
+        if not torch.equal(state, _random_state(self.layout.device)):
+            raise FaultError("it draws random numbers")
+        return outcome
+
+    def flops(self, shapes: Shapes) -> int:
+        """Return the arithmetic of a forward pass on arguments of these shapes, without doing it."""
+        if shapes not in self._flops:
+            layout = self.layout
+            with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+                weights = {
+                    value: torch.empty(value.shape, dtype=value.dtype, device=value.device) for value in layout.weights
+                }
+                module = Traceable(layout, _stand_ins(weights), dropout=False)
+                arguments = layout.blank_arguments(shapes)
+                with Counting() as counting:
+                    module(**arguments)
+            self._flops[shapes] = counting.flops.total()
+        return self._flops[shapes]
+
+
+def _stand_ins(weights: Mapping[Value, Tensor]) -> dict[Value, Tensor]:
+    """Weights on the same memory, without the hooks and gradients of the real ones."""
+    return {value: nn.Parameter(weight.detach(), weight.requires_grad) for value, weight in weights.items()}
+
+
+def _random_state(device: torch.device) -> Tensor:
+    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+
+
+def _in_order(tensor: Tensor, order: tuple[int, ...]) -> Tensor:
+    """ORT's outputs are contiguous, but the model's next `view` may count on PyTorch's layout."""
+    return tensor.permute(order).contiguous().permute([order.index(index) for index in range(len(order))])
+
+
+@contextmanager
+def _faults(plan: Plan | None) -> Iterator[None]:
+    """Any error may come from ORT or the exporter. Lack of memory and refused switches are not the subgraph's fault."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except FaultError as fault:
+        fault.had_shortcuts = plan is not None
+        raise
+    except Exception as error:
+        if _OUT_OF_MEMORY.search(str(error)):
+            raise
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+        causes = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
+        cause = (causes[-1:] or lines or [type(error).__name__])[0]
+        failure = FaultError(f"ORT fails on it ({re.sub(r'/onnxruntime_src/.*?[)] ', '', cause)[:200].rstrip('.')})")
+        failure.had_shortcuts = plan is not None
+        raise failure from error

@@ -1,0 +1,104 @@
+"""Makes a configured ORTModule."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from onnxruntime.training.ortmodule import DebugOptions, LogLevel, ORTModule
+
+from workbench.engine.backends.ort import managers, settings
+from workbench.engine.backends.ort.context import Setup
+from workbench.engine.backends.ort.patching import ort_environment
+from workbench.engine.backends.ort.watch.advice import Adviser
+from workbench.engine.backends.ort.watch.checking import TWIN_SWITCHES, Checked
+from workbench.engine.backends.ort.watch.graphs import Graphs
+from workbench.engine.backends.ort.wrapped import Wrapped
+from workbench.errors import InputError
+from workbench.experiment.switches import resolve
+
+
+def wrap(
+    module: torch.nn.Module,
+    switches: Mapping[str, object],
+    graph_dir: Path | None,
+    profile_prefix: Path | None,
+    check_every: int | None,
+) -> torch.nn.Module:
+    """Return an ORTModule whose training and inference managers both follow the switches."""
+    _check_module(module)
+    if check_every is not None and (type(check_every) is not int or check_every < 1):
+        raise InputError(f"check_every must be a whole number of steps, 1 or more, not {check_every!r}.")
+    effective = resolve(switches, os.environ, _likely_device(module))
+    for item in effective.values():
+        if item.source == "default" and item.detail:
+            warnings.warn(f"{item.detail}.", stacklevel=4)
+    values = {name: item.value for name, item in effective.items()}
+    if values["loss_as_submodule"] and values["capture"] == "trace":
+        from workbench.engine.backends.ort.export.loss_submodule import apply_loss_submodule
+
+        apply_loss_submodule(module)
+    wrapped = _watched(Setup(module, values, True, _absolute(graph_dir), _absolute(profile_prefix)), Adviser())
+    if check_every:
+        twin = _watched(Setup(module, values | TWIN_SWITCHES, True), Adviser(quiet=True))
+        wrapped.run_through(Checked(wrapped._run, twin._run, module, values, check_every))
+    return wrapped
+
+
+def _watched(training: Setup, adviser: Adviser) -> Wrapped:
+    wrapped = build(training, Setup(training.module, training.switches, False))
+    if training.switches["capture"] == "trace":
+        wrapped.run_through(Graphs(training.module, wrapped._torch_module._execution_manager, adviser))
+    else:
+        from workbench.engine.backends.ort.capture.guarding import Capture
+
+        training.capture = Capture(training.module, training.switches, training.graph_dir, training.profile_prefix)
+        wrapped.run_through(training.capture)
+    return wrapped
+
+
+def build(training: Setup, inference: Setup) -> Wrapped:
+    """Return a bare ORTModule, which keeps its first graphs and watches nothing."""
+    module, values = training.module, training.switches
+    with ort_environment({"ORTMODULE_FALLBACK_POLICY": "FALLBACK_DISABLE"}), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # ORT reads every property of the module, deprecated ones too
+        modes = [(submodule, submodule.training) for submodule in module.modules()]
+        wrapped = Wrapped(module, DebugOptions(LogLevel[values["log_level"]]))
+        for submodule, mode in modes:  # ORT's constructor sets them all to the root's
+            submodule.training = mode
+        fallback, inner = wrapped._fallback_manager, wrapped._torch_module
+        fallback.__class__ = managers.Fallback
+        fallback.setup = training
+        fallback.policy = settings.fallback_policy(values["fallback_policy"])
+        fallback.retry = values["fallback_retry"]
+        shared = (inner._flattened_module, fallback, wrapped._logger)
+        inner._execution_manager._training_manager = managers.Training(training, *shared)
+        inner._execution_manager._inference_manager = managers.Inference(inference, *shared)
+    return wrapped
+
+
+def _check_module(module: object) -> None:
+    if not isinstance(module, torch.nn.Module):
+        raise InputError(f"ORTModule wraps a torch.nn.Module, not a {type(module).__name__}.")
+    if isinstance(module, ORTModule):
+        raise InputError("This is already an ORTModule. Wrap the original, which is its attribute `module`.")
+    if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        raise InputError("The module has lazy layers with no weights yet. Call it once on a batch, then wrap it.")
+    if any(isinstance(submodule, torch.nn.DataParallel) for submodule in module.modules()):
+        raise InputError(
+            "ORTModule cannot run torch.nn.DataParallel. Pass the plain module, and for several devices put "
+            "DistributedDataParallel around the wrapped one."
+        )
+
+
+def _likely_device(module: torch.nn.Module) -> str:
+    """A module may be wrapped first and moved to the GPU afterwards."""
+    if any(parameter.device.type == "ort" for parameter in module.parameters()):
+        return "cpu"
+    device = next((parameter.device for parameter in module.parameters() if parameter.is_cuda), None)
+    return str(device) if device else "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _absolute(path: Path | None) -> Path | None:
+    return None if path is None else Path(path).absolute()

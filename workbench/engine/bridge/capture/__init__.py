@@ -1,6 +1,0 @@
-"""`capture=guarded`: TorchDynamo captures and guards the model, ORT runs what it can of each graph, PyTorch the rest.
-
-A *stretch* is a part of one of Dynamo's graphs that ORT runs as a graph of its own. In the order of the work:
-`guarding` calls the model, `reading` turns each graph into `ops`, `rules` and `planning` divide those into stretches,
-`stretch` runs one, `checking` compares it with PyTorch, and `narrowing` finds the operator at fault.
-"""
