@@ -16,6 +16,8 @@ from workbench.experiment.observations import OperatorTime, OrtReport, Stage
 class Folders:
     """Where a backend in a comparison keeps its files."""
 
+    artifacts: Path | None = None
+    """The store of prepared graphs, which processes and comparisons share."""
     graphs: Path | None = None
     profile: Path | None = None
     """Given only if `profile` may be called, since a backend may have to run slower for that."""
@@ -40,6 +42,10 @@ class Backend(ABC):
     def setups_made(self) -> int:
         """Grows in each call that goes on with the set-up, as for a new size. Such a step is no steady one."""
         return 0
+
+    def saved_setup_s(self) -> float:
+        """How much longer the set-up so far would have taken with an empty store."""
+        return 0.0
 
     def describe(self) -> OrtReport | None:
         """What ran in the training steps so far. `None` if that was the module as it is written."""
