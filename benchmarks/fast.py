@@ -42,7 +42,7 @@ def workload(name: str, folder: Path) -> dict[str, Any]:
     else:
         return {"model": name}
     (file := folder / "texts.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-    return {"model": name.partition(",")[0], "data": str(file)}
+    return {"model": name.partition(",")[0], "data": str(file), "padding": "fixed"}
 
 
 def in_pytorch(spec: dict[str, Any]) -> dict[str, float]:
@@ -55,7 +55,7 @@ def measure(name: str, budget: float) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, comparing() as compare:
         spec = workload(name, Path(folder))
         variants = ("eager", FAST, "compile", "ort")
-        result = compare(spec["model"], *variants, data=spec.get("data"), budget=budget)
+        result = compare(spec["model"], *variants, data=spec.get("data"), padding=spec.get("padding"), budget=budget)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
             row: dict[str, Any] = apart.submit(in_pytorch, spec).result()
 

@@ -51,6 +51,7 @@ def compare(
     budget: float | None = None,
     steps: int | None = None,
     timeout: float | None = None,
+    time_limit: float | None = None,
     save_weights: str | Path | None = None,
     progress: bool = True,
     fresh: bool = False,

@@ -29,6 +29,8 @@ EXPERIMENTS = [
         nproc=2,
         steps=9,
         timeout=12.5,
+        time_limit=90,
+        padding="fixed",
         balance_lengths=True,
     ),
     build_experiment("/my models/it's.py:build", ["ort", "ort"], budget=2.5, lr=0),

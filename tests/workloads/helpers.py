@@ -9,7 +9,7 @@ from workbench.experiment.workload import WorkloadSpec
 
 
 def build(model, factory=None, **settings):
-    return workloads.build(WorkloadSpec(model=model, **settings), factory)
+    return workloads.build(WorkloadSpec(model=model, **{"padding": None} | settings), factory)
 
 
 def without_dropout(module):

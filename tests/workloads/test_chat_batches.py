@@ -134,7 +134,7 @@ def test_a_templates_refusal_names_the_row(tmp_path):
 @pytest.mark.parametrize("model", ["llama", "gpt2"])
 def test_a_built_in_model_learns_the_completion_only(tmp_path, model):
     path = save(tmp_path, {"prompt": "one two three", "completion": "four"})
-    workload = build(model, size="tiny", data=path, seq_len=8, batch_size=2)
+    workload = build(model, size="tiny", data=path, seq_len=8, batch_size=2, padding="fixed")
     batch, (words,) = next(workload.batches()), hashed_vocabulary(1000).split(["one two three four"])
     assert batch.kwargs["input_ids"][0].tolist() == [START, *words, END, 0, 0]
     assert batch.kwargs["labels"][0].tolist() == [-100] * 4 + [words[3], END, -100, -100]

@@ -45,7 +45,9 @@ def test_every_task_trains_on_one_short_line(tmp_path, model):
 
 
 def test_targets_are_padded_to_their_own_length(tmp_path):
-    workload = with_data(tmp_path, "t5", "article,summary\na long story of many words,short one\nanother tale,tale\n")
+    workload = with_data(
+        tmp_path, "t5", "article,summary\na long story of many words,short one\nanother tale,tale\n", padding="fixed"
+    )
     batch = next(workload.batches())
     assert (batch.kwargs["input_ids"].shape, batch.kwargs["labels"].shape) == ((4, 32), (4, 4))
     assert workload.info().label_density == 7 / 8

@@ -59,6 +59,8 @@ class Experiment(Frozen):
     steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     timeout_s: float = Field(DEFAULT_TIMEOUT_S, gt=0, le=MAX_SECONDS)
     """The longest wait for any one answer from a worker."""
+    time_limit_s: float | None = Field(None, gt=0, le=MAX_SECONDS)
+    """Bounds the whole comparison, which then gives the best verdict so far."""
 
     def is_reference(self, variant: Variant) -> bool:
         """Whether a variant is the very computation that parity is checked against."""

@@ -28,6 +28,11 @@ TEXT_FILE_FIELDS = ("text_column", "label_column", "encoding")
 """The settings that say how to read a text file, and apply to no other data."""
 
 
+def usual_padding(data: str | None) -> Padding:
+    """Real loaders pad to the longest sample. More padding than that flatters every variant that skips it."""
+    return "fixed" if data is None else "longest"
+
+
 class WorkloadSpec(Frozen):
     """A model and its batches. `None` leaves a choice to the model."""
 
@@ -38,8 +43,8 @@ class WorkloadSpec(Frozen):
     """The rank of the LoRA adapters that train in place of the model's own weights."""
     batch_size: int | None = Field(None, ge=1, le=MAX_BATCH_SIZE)
     seq_len: int | None = Field(None, ge=4, le=MAX_SEQ_LEN)
-    padding: Padding = "fixed"
-    """Whether a batch is padded to `seq_len`, or to its longest sample."""
+    padding: Padding | None = "fixed"
+    """Whether a batch is padded to `seq_len`, or to its longest sample. A record without the key was padded `fixed`."""
     data: str | None = None
     """A text file or a folder of images, instead of generated batches."""
     text_column: str | None = None

@@ -24,7 +24,8 @@ Factory = Callable[..., object]
 
 DEFAULT_VARIANTS = ("eager", "ort")
 MAX_EXPERIMENT_BYTES = 10_000_000
-_FIELDS = {"budget": "budget_s", "timeout": "timeout_s"}
+SECONDS = {"budget": "budget_s", "timeout": "timeout_s", "time_limit": "time_limit_s"}
+"""The settings whose stored names carry their unit."""
 _SPELLINGS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
 
@@ -34,7 +35,7 @@ def build_experiment(
     """An experiment from settings named as the command line names them. `None` stands for the default."""
     name = objects.name_of(model := objects.adopt(model))
     given = objects.defaults(model) | {
-        _FIELDS.get(key, key): value for key, value in settings.items() if value is not None
+        SECONDS.get(key, key): value for key, value in settings.items() if value is not None
     }
     if "budget_s" in given and "steps" in given:
         raise InputError("Give a budget or a number of steps, not both.")
@@ -46,7 +47,8 @@ def build_experiment(
         given[key] = _SPELLINGS.get(word, word)
     if "data" in given:
         given["data"] = str(given["data"])
-    workload = {"model": name} | {key: given.pop(key) for key in given.keys() & WorkloadSpec.model_fields.keys()}
+    workload = {"model": name, "padding": None}
+    workload |= {key: given.pop(key) for key in given.keys() & WorkloadSpec.model_fields.keys()}
     try:
         return Experiment.model_validate({"workload": workload, "variants": name_variants(variants), **given})
     except ValidationError as error:
@@ -88,6 +90,8 @@ def parse_experiment(text: str | bytes) -> Experiment:
         raise InputError(f"The experiment is not valid JSON: {error}.") from None
     if isinstance(data, dict) and "experiment" in data:
         data = data["experiment"]
+    elif isinstance(data, dict) and isinstance(data.get("workload"), dict):
+        data["workload"].setdefault("padding", None)
     if not isinstance(data, dict):
         raise InputError("An experiment is a JSON object with a workload and variants.")
     for fields, model in ((data, Experiment), (data.get("workload"), WorkloadSpec)):
@@ -202,7 +206,7 @@ def _weights_dir(folder: str | Path | None) -> Path | None:
 def _explain(error: ValidationError) -> str:
     first = error.errors()[0]
     field = next((part for part in reversed(first["loc"]) if isinstance(part, str)), "the value")
-    name = {stored: given for given, stored in _FIELDS.items()}.get(field, field)
+    name = {stored: given for given, stored in SECONDS.items()}.get(field, field)
     if first["type"] == "missing":
         return f"{name} is missing."
     return f"{name}: {first['msg'].replace('Input should', 'it should', 1)}, not {repr(first['input'])[:80]}."

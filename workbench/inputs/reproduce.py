@@ -7,10 +7,11 @@ from typing import Any
 from workbench.errors import InputError
 from workbench.experiment.spec import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S, Experiment, Variant
 from workbench.experiment.switches import format_variant, value_text
+from workbench.experiment.workload import usual_padding
 from workbench.inputs import catalog
+from workbench.inputs.preparing import SECONDS
 
 _DEFAULTS = {
-    "padding": "fixed",
     "precision": "fp32",
     "optimizer": "adamw",
     "grad_accum": 1,
@@ -58,6 +59,7 @@ def as_asked(experiment: Experiment) -> Experiment:
     spec = experiment.workload
     shape = catalog.BUILTINS[spec.model].sizes[spec.size] if spec.model in catalog.BUILTINS else None
     usual = [name for name in ("batch_size", "seq_len") if shape and getattr(spec, name) == getattr(shape, name)]
+    usual += ["padding"] * (spec.padding == usual_padding(spec.data))
     lr = None if experiment.lr == catalog.default_lr(spec) and not spec.model.startswith("trainer:") else experiment.lr
     return experiment.model_copy(update={"workload": spec.model_copy(update=dict.fromkeys(usual)), "lr": lr})
 
@@ -70,11 +72,19 @@ def variant_text(variant: Variant) -> str:
         return f"{variant.backend}:{','.join(f'{n}={value_text(v)}' for n, v in variant.switches.items())}"
 
 
+def all_settings(experiment: Experiment) -> dict[str, Any]:
+    """Named as `workbench.compare` names them."""
+    given = experiment.workload.model_dump(exclude={"model"})
+    given |= experiment.model_dump(exclude={"workload", "variants", *SECONDS.values()})
+    return given | {name: getattr(experiment, stored) for name, stored in SECONDS.items()}
+
+
 def settings(experiment: Experiment) -> dict[str, Any]:
     """The arguments of `workbench.compare` beside the model and the variants, without those that go without saying."""
-    given = experiment.workload.model_dump(exclude={"model"})
-    given |= experiment.model_dump(exclude={"workload", "variants", "budget_s", "timeout_s"})
-    given |= {"budget": None if experiment.steps else experiment.budget_s, "timeout": experiment.timeout_s}
+    given = all_settings(experiment)
+    usual = _DEFAULTS | {"padding": usual_padding(experiment.workload.data)}
+    if experiment.steps:
+        del given["budget"]
     if catalog.model_kind(experiment.workload.model) != "builtin":
         del given["size"]
     # For a Trainer, what is left out would be taken from its arguments.
@@ -82,7 +92,7 @@ def settings(experiment: Experiment) -> dict[str, Any]:
     return {
         name: int(value) if isinstance(value, float) and value.is_integer() else value
         for name, value in given.items()
-        if value is not None and (name in kept or value != _DEFAULTS.get(name))
+        if value is not None and (name in kept or value != usual.get(name))
     }
 
 

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from workbench.errors import InputError, did_you_mean
-from workbench.experiment.workload import TEXT_FILE_FIELDS, Task, WorkloadSpec
+from workbench.experiment.workload import TEXT_FILE_FIELDS, Task, WorkloadSpec, usual_padding
 from workbench.inputs.catalog.builtin import BUILTINS, Shape
 from workbench.inputs.catalog.hub import hub_model
 from workbench.inputs.catalog.model_file import check_model_file
@@ -47,7 +47,7 @@ def _unknown_model(name: str) -> str:
 
 def _refuse(spec: WorkloadSpec, fields: tuple[str, ...], reason: str) -> None:
     for field in fields:
-        if getattr(spec, field) != WorkloadSpec.model_fields[field].default:
+        if getattr(spec, field) not in (None, WorkloadSpec.model_fields[field].default):
             raise InputError(f"--{field.replace('_', '-')} does not apply to {spec.model}: {reason}. Leave it out.")
 
 
@@ -57,11 +57,16 @@ def _batch_size(spec: WorkloadSpec, shape: Shape) -> dict[str, Any]:
         return {"batch_size": spec.batch_size or shape.batch_size, "padding": "longest"}
     if shape.seq_len is None:
         _refuse(spec, ("seq_len", "padding", *TEXT_FILE_FIELDS), "it takes no text")
+        return {"batch_size": spec.batch_size or shape.batch_size}
     if spec.seq_len and shape.positions and spec.seq_len > shape.positions:
         raise InputError(
             f"--seq-len {spec.seq_len} is more than {spec.model} has positions for. Use {shape.positions} or less."
         )
-    return {"batch_size": spec.batch_size or shape.batch_size, "seq_len": spec.seq_len or shape.seq_len}
+    return {
+        "batch_size": spec.batch_size or shape.batch_size,
+        "seq_len": spec.seq_len or shape.seq_len,
+        "padding": spec.padding or usual_padding(spec.data),
+    }
 
 
 def _data_path(spec: WorkloadSpec, task: Task) -> str | None:

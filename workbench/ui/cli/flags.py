@@ -28,7 +28,11 @@ Lora = Annotated[int | None, _workload("RANK", "Train LoRA adapters of this rank
 BatchSize = Annotated[int | None, _workload("N", "Samples in a batch.")]
 SeqLen = Annotated[int | None, _workload("N", "The most tokens in a sample.")]
 Padding = Annotated[
-    str | None, _workload("fixed|longest", "Pad to --seq-len, or to the longest sample of each batch. [default: fixed]")
+    str | None,
+    _workload(
+        "fixed|longest",
+        "Pad to --seq-len, or to each batch's longest sample. [default: longest with --data, else fixed]",
+    ),
 ]
 Data = Annotated[
     str | None,
@@ -55,6 +59,9 @@ MaxMemory = Annotated[
 Timeout = Annotated[
     float | None, _workload("SECONDS", "The longest wait for any one answer of a worker. [default: 300]")
 ]
+TimeLimit = Annotated[
+    float | None, _workload("SECONDS", "End the whole comparison after this long, with the best verdict so far.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else on standard output.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 also when a variant's training is unchecked.")]
 Id = Annotated[str, typer.Argument(metavar="ID", help="A comparison's id, its start or end, or `latest`.")]
@@ -78,6 +85,7 @@ WORKLOAD = (
     "nproc",
     "balance_lengths",
     "timeout",
+    "time_limit",
 )
 
 

@@ -73,6 +73,7 @@ def compare(
     save_weights: SaveWeights = None,
     fresh: Fresh = False,
     timeout: flags.Timeout = None,
+    time_limit: flags.TimeLimit = None,
     strict: flags.Strict = False,
     as_json: flags.Json = False,
 ) -> None:
@@ -115,6 +116,7 @@ def tune(
     budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time for the search. [default: 60]")] = None,
     fresh: Fresh = False,
     timeout: flags.Timeout = None,
+    time_limit: flags.TimeLimit = None,
     strict: flags.Strict = False,
     as_json: flags.Json = False,
 ) -> None:
@@ -162,6 +164,7 @@ def sweep(
         float | None, typer.Option(metavar="SECONDS", help="Time for timed steps, for each value. [default: 20]")
     ] = None,
     timeout: flags.Timeout = None,
+    time_limit: flags.TimeLimit = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE.html", help="Draw the curve there.")
     ] = None,

@@ -11,17 +11,17 @@ from workbench.experiment.base import Value
 from workbench.experiment.spec import Experiment, Variant
 from workbench.experiment.switches import format_variant, parse_variant, unavailable_reason, value_text
 from workbench.experiment.switches.variant import check_variant, switches_of
-from workbench.experiment.workload import TEXT_FILE_FIELDS
+from workbench.experiment.workload import TEXT_FILE_FIELDS, usual_padding
 from workbench.inputs import catalog
 from workbench.inputs.preparing import build_experiment
-from workbench.inputs.reproduce import as_asked
+from workbench.inputs.reproduce import all_settings, as_asked
 from workbench.ui.forms.devices import device_for
 from workbench.ui.forms.fields import FIELDS, applicable
 from workbench.ui.forms.switches import with_value
 
 MAX_DRAFT_VARIANTS = 8
 MAX_NAME = 200
-_DURATIONS = {"budget", "steps", "timeout"}
+_DURATIONS = {"budget", "steps", "timeout", "time_limit"}
 
 
 @dataclass(frozen=True)
@@ -89,12 +89,8 @@ class Draft:
                 f"The editor holds {MAX_DRAFT_VARIANTS} variants, and this experiment has {len(experiment.variants)}. "
                 "Run it with `ort-workbench run`."
             )
-        asked = as_asked(experiment)
-        settings = asked.workload.model_dump() | asked.model_dump(exclude={"workload", "variants"})
-        settings["budget"], settings["timeout"] = settings.pop("budget_s"), settings.pop("timeout_s")
-        model = settings.pop("model")
         variants = tuple(_editable(variant) for variant in experiment.variants)
-        return cls(model, variants, settings, len(variants) - 1)
+        return cls(experiment.workload.model, variants, all_settings(as_asked(experiment)), len(variants) - 1)
 
     @classmethod
     def from_stored(cls, experiment: Experiment) -> "Draft":
@@ -138,18 +134,18 @@ class Draft:
         """What an empty field stands for."""
         builtin = catalog.BUILTINS.get(self.model)
         usual = getattr(builtin.sizes.get(self.value("size")), name, None) if builtin else None
-        if usual is None and name in FIELDS:
-            usual = FIELDS[name].default
+        if usual is None:
+            usual = self._default(name)
         if not self.takes(name):
             return "–"
         if usual is None:
-            return "none" if name in ("steps", "data", "lora") else "auto"
+            return "none" if name in ("steps", "data", "lora", "time_limit") else "auto"
         return usual if isinstance(usual, str) else f"{usual:g}"
 
     def value(self, name: str) -> Any:
         """A setting, or its default."""
         value = self.settings.get(name)
-        return FIELDS[name].default if value is None and name in FIELDS else value
+        return self._default(name) if value is None else value
 
     @property
     def current(self) -> DraftVariant:
@@ -244,6 +240,11 @@ class Draft:
             raise InputError(f"The backend {backend} takes no switches like {name}. Select another variant.")
         origin = self.current.switches if self.current.origin is None else self.current.origin
         return self._edit(switches=dict(switches), origin=origin) if switches != self.current.switches else self
+
+    def _default(self, name: str) -> Any:
+        if name == "padding":
+            return usual_padding(self.settings.get("data"))
+        return FIELDS[name].default if name in FIELDS else None
 
     def _device_name(self) -> str:
         return self.device if self.value("device") == "auto" else str(self.value("device"))

@@ -17,7 +17,7 @@ class Field:
     name: str
     label: str
     default: str | float | None = None
-    """`None` leaves the choice to the model."""
+    """`None` leaves the choice to the model and the data."""
     choices: tuple[str, ...] = ()
     help: str = ""
 
@@ -27,9 +27,7 @@ _FIELDS = (
     Field("batch_size", "Batch size"),
     Field("seq_len", "Sequence length"),
     Field("lora", "LoRA rank", help="Trains adapters of this rank. Empty trains every weight."),
-    Field(
-        "padding", "Padding", "fixed", get_args(Padding), "To the sequence length, or to each batch's longest sample."
-    ),
+    Field("padding", "Padding", None, get_args(Padding), "To the sequence length, or to each batch's longest sample."),
     Field("precision", "Precision", "fp32", get_args(Precision)),
     Field("optimizer", "Optimizer", "adamw", get_args(Optimizer)),
     Field("device", "Device", "auto", ("auto", "cpu", "cuda", "ort")),
@@ -40,6 +38,7 @@ _FIELDS = (
     Field("nproc", "Processes", 1, help="More than one trains under DDP."),
     Field("seed", "Seed", 0, help="For the weights and the batches."),
     Field("timeout", "Time-out (s)", DEFAULT_TIMEOUT_S, help="The longest wait for a worker."),
+    Field("time_limit", "Time limit (s)", help="Ends the whole comparison, with the best verdict so far."),
     Field("balance_lengths", "Balance lengths", False, help="Regroup samples of uneven length."),
 )
 FIELDS = {field.name: field for field in _FIELDS}
