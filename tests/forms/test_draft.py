@@ -3,7 +3,7 @@ import pytest
 from workbench.errors import InputError
 from workbench.inputs import catalog
 from workbench.inputs.preparing import build_experiment, prepare
-from workbench.ui.forms import MAX_DRAFT_VARIANTS, PRESETS, Draft, in_form_words, tuning
+from workbench.ui.forms import MAX_DRAFT_VARIANTS, PRESETS, Draft, in_form_words, tune_form
 from workbench.ui.forms.recompute import with_plans
 
 
@@ -94,9 +94,9 @@ def test_a_preset_is_put_to_the_users_own_model_or_data():
 
 def test_a_search_takes_a_minute_unless_told_otherwise():
     draft = Draft.of("mlp", ["compile"], steps=5)
-    experiment = tuning.search(draft, "speed", " ", None)[0].to_experiment()
+    experiment = tune_form.search(draft, "speed", " ", None)[0].to_experiment()
     assert (experiment.budget_s, experiment.steps, len(experiment.variants)) == (60, None, 2)
-    assert tuning.BUDGET.default == 60
+    assert tune_form.BUDGET.default == 60
 
 
 def test_an_empty_field_says_what_it_stands_for():

@@ -55,7 +55,7 @@ def test_rows_come_from_several_runs_and_a_ratio_from_one(run):
     rows = Scoreboard(draft, runs).rows
     assert [row.speed.text for row in rows] == ["the baseline", "3.00×", "1.25×", "2.50×"]
     calm = rows[3]
-    assert (calm.origin, calm.origin_speed.text, calm.training.tag) == (rows[2].look, "2.00×", "match")
+    assert (calm.origin, calm.origin_speed.text, calm.training.tag) == (rows[2].badge, "2.00×", "match")
     assert (str(calm.memory), str(calm.graph)) == ("400 MiB (20% less)", "+1 \N{MINUS SIGN}4 nodes (from 7 to 4)")
     assert "2.50×" in scores.table(rows)
     assert Scoreboard(draft.select(1).make_baseline(), runs).rows[2].speed.note == "not timed together"
@@ -67,7 +67,7 @@ def test_a_row_has_the_letter_that_it_has_in_the_run_in_view(run):
     runs.append(run({"eager": ran(100), "ort": ran(80), CALM: ran(70)}))
 
     def letters(*arguments):
-        return "".join(row.look.letter for row in Scoreboard(draft, *arguments).rows)
+        return "".join(row.badge.letter for row in Scoreboard(draft, *arguments).rows)
 
     assert (letters(), letters(runs), letters(runs, runs[0].analysis)) == ("ABCD", "ADBC", "ABCD")
     going = Run(draft.workload, Draft.of("mlp", [CALM, "eager"]).to_experiment(), None, Progress("Timing", id="x"))

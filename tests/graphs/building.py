@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from workbench.results import graphs
-from workbench.results.graphs.loading import from_model
+from workbench.results.graphs.onnx_file import from_model
 
 
 def tensor(name, shape=("batch", 32), dtype=TensorProto.FLOAT):

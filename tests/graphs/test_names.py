@@ -5,8 +5,8 @@ import pytest
 
 from tests.graphs.building import model, node, stored
 from workbench.results import graphs
-from workbench.results.graphs.loading import from_model
 from workbench.results.graphs.modules import fold_layers
+from workbench.results.graphs.onnx_file import from_model
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from workbench.ui.forms.switches import SEARCH_HINT
 @pytest.fixture(autouse=True)
 def no_warming_up(monkeypatch):
     """Most of these panels never run, and a default one would have transformers imported."""
-    monkeypatch.setattr("workbench.ui.forms.warming.warm_up", lambda _: None)
+    monkeypatch.setattr("workbench.ui.forms.warm_start.warm_up", lambda _: None)
 
 
 def visible(widget):

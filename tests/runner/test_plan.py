@@ -3,7 +3,7 @@ import pytest
 from workbench.experiment.search import Search
 from workbench.experiment.spec import Variant
 from workbench.runner import plan
-from workbench.runner.tuning.ranking import Trial, beats, ranked
+from workbench.runner.tuning.searcher import Trial, beats, ranked
 
 
 def test_a_turn_is_one_long_step_or_many_short_ones_behind_a_lead_in():

@@ -15,16 +15,16 @@ pytestmark = pytest.mark.usefixtures("without_profiles")
 def with_moves(monkeypatch, *tried, first=()):
     monkeypatch.setattr("workbench.runner.tuning.moves.FIRST", list(first))
     monkeypatch.setattr("workbench.runner.tuning.moves.moves", lambda *_: list(tried))
-    monkeypatch.setattr("workbench.runner.tuning.tuning.DEFAULT_BUDGET_S", 0.05)
+    monkeypatch.setattr("workbench.runner.tuning.tune.DEFAULT_BUDGET_S", 0.05)
 
 
 def outcomes(result):
     return {candidate.name: candidate.outcome for candidate in result.record.search.candidates}
 
 
-def test_a_search_skips_twins_and_finds_a_planted_winner(compare, monkeypatch):
+def test_a_search_skips_duplicates_and_finds_a_planted_winner(compare, monkeypatch):
     with_moves(monkeypatch, {"enable_label_sparse_optimizer": False}, {"allow_spinning": False})
-    monkeypatch.setattr("workbench.runner.tuning.tuning.DEFAULT_BUDGET_S", 1.5)
+    monkeypatch.setattr("workbench.runner.tuning.tune.DEFAULT_BUDGET_S", 1.5)
     result = compare(":slow_unless_it_stops_spinning", runner=tuner(), budget=300)
     assert outcomes(result) == {
         "ort": "measured",

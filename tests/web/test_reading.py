@@ -82,7 +82,7 @@ def test_history_searches_labels_compares_edits_and_deletes(app, stored, page):
     both.evaluate_all("boxes => boxes.forEach(box => box.click())")  # The second comes before the first is answered.
     press(page, "Put 2 side by side")
     for text in ("not timed together", "The workloads differ", MARKUP):
-        expect(page.locator("#across")).to_contain_text(text)
+        expect(page.locator("#side-by-side")).to_contain_text(text)
 
     go_to(page, "History")
     page.get_by_role("button", name="Older").hover()
@@ -142,7 +142,7 @@ def test_plots_keep_their_labels_and_their_width_and_a_deleted_result_says_so(ap
         good.get_by_role("checkbox", name=name, exact=True).click()
         expect(good.get_by_role("checkbox", name=name, exact=True)).to_be_checked()
     press(page, "Put 2 side by side")
-    expect(page.locator("#across tr", has_text="Speed-up")).to_contain_text(
+    expect(page.locator("#side-by-side tr", has_text="Speed-up")).to_contain_text(
         re.compile(r"the baseline.*\d×.*against A", re.S)
     )
 
@@ -152,8 +152,8 @@ def test_plots_keep_their_labels_and_their_width_and_a_deleted_result_says_so(ap
     report.click()
     expect(page.locator("#verdict").get_by_role("alert")).to_contain_text("Not downloaded. There is no comparison")
     go_to(page, "Side by side")
-    expect(page.locator("#across")).to_contain_text("may have been deleted")
-    expect(page.locator("#across table")).to_have_count(0)
+    expect(page.locator("#side-by-side")).to_contain_text("may have been deleted")
+    expect(page.locator("#side-by-side table")).to_have_count(0)
     go_to(page, "Results")
     expect(page.locator("#results")).to_be_hidden()
     expect(page.locator("[role=alert]:visible")).to_contain_text("may have been deleted")

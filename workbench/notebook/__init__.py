@@ -5,7 +5,7 @@ from workbench.notebook.graphs import GraphExplorer
 from workbench.notebook.panel import Panel
 from workbench.notebook.picker import ModelPicker
 from workbench.notebook.results import Results
-from workbench.notebook.running import Runner
+from workbench.notebook.run_widget import Runner
 from workbench.ui.netron.widget import NetronView
 
 __all__ = ["GraphExplorer", "ModelPicker", "NetronView", "Panel", "Results", "Runner", "VariantEditor"]

@@ -9,7 +9,7 @@ import ipywidgets as widgets
 from workbench.errors import InputError
 from workbench.notebook import controls
 from workbench.ui.forms import Draft, in_form_words
-from workbench.ui.forms.checking import check_data, data_settings, task_of
+from workbench.ui.forms.input_checks import check_data, data_settings, task_of
 from workbench.ui.views import sections
 from workbench.ui.views.tables import Tone
 

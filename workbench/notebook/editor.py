@@ -72,7 +72,7 @@ class VariantEditor(controls.Part):
         return [variant.text for variant in self._form.draft.variants]
 
     def _retitle(self, board: Scoreboard) -> None:
-        self._title.value = f"Switches of {board.looks[board.draft.selected].letter}"
+        self._title.value = f"Switches of {board.badges[board.draft.selected].letter}"
 
     def _redraw(self, draft: Draft) -> None:
         count, editing = len(draft.variants), self._form.editing

@@ -10,7 +10,7 @@ import traitlets
 from workbench.experiment.spec import MAX_VARIANTS
 from workbench.ui.forms import MAX_DRAFT_VARIANTS
 from workbench.ui.views import sections
-from workbench.ui.views.palette import Look
+from workbench.ui.views.palette import Badge
 
 
 def own_file(name: str) -> str:
@@ -23,8 +23,8 @@ class Page(anywidget.AnyWidget):
     _esm = own_file("page.js")
     _css = sections.CSS + own_file("panel.css")
     _css += "".join(
-        f'.owp-variant-{look.index} {{ --ow-c: {look.colour}; --owp-letter: "{look.letter}"; }}'
-        for look in (Look(index, "") for index in range(MAX_VARIANTS + MAX_DRAFT_VARIANTS))
+        f'.owp-variant-{badge.index} {{ --ow-c: {badge.colour}; --owp-letter: "{badge.letter}"; }}'
+        for badge in (Badge(index, "") for index in range(MAX_VARIANTS + MAX_DRAFT_VARIANTS))
     )
     _wants_visits = traitlets.Bool(False).tag(sync=True)
 

@@ -14,15 +14,14 @@ from workbench.notebook.form import Entry, Form
 from workbench.notebook.picker import ModelPicker
 from workbench.notebook.plots import Plots
 from workbench.notebook.results import Results
-from workbench.notebook.running import Runner
+from workbench.notebook.run_widget import Runner
 from workbench.notebook.starters import Search, Starters
-from workbench.notebook.stored import StoredList
+from workbench.notebook.stored_list import StoredList
 from workbench.results.analysis import Analysis
 from workbench.runner import Progress, background, run_experiment
 from workbench.ui.comparison import Comparison, analysis_of
-from workbench.ui.forms import PRESETS, Draft, Scoreboard, tuning, warming
-from workbench.ui.forms.continuing import continued
-from workbench.ui.forms.follow_ups import FollowUp
+from workbench.ui.forms import PRESETS, Draft, Scoreboard, tune_form, warm_start
+from workbench.ui.forms.follow_ups import FollowUp, continued
 from workbench.ui.views.scores import Measured
 
 
@@ -86,7 +85,7 @@ class Panel(controls.Part):
     def tune(self) -> None:
         """Start a search for the switches that suit the model in the form, and return at once."""
         search = self._search
-        draft, runner = tuning.search(self._form.draft, search.goal.value, search.cap.value, search.budget.value)
+        draft, runner = tune_form.search(self._form.draft, search.goal.value, search.cap.value, search.budget.value)
         self._launch(self._form.experiment(draft), draft, runner)
 
     def cancel(self) -> None:
@@ -170,7 +169,7 @@ class Panel(controls.Part):
     def _news(self, progress: Progress) -> None:
         self._form.redraw_scores()
         # The runner's own table is for the variants that have no row, such as the candidates of a search.
-        on_board = {row.look.name for row in self._form.board.rows if row.stage}
+        on_board = {row.badge.name for row in self._form.board.rows if row.stage}
         controls.mark(self._runner, "brief", all(variant.name in on_board for variant in progress.variants))
 
     def _finished(self, comparison: Comparison | None) -> None:
@@ -211,6 +210,6 @@ class Panel(controls.Part):
     def _redraw(self, draft: Draft) -> None:
         for preset, button in zip(PRESETS, self._presets, strict=True):
             controls.mark(button, "selected", preset.is_asked_by(draft))
-        if warming.needs(draft) != self._warm_for and not self._runner.running:
-            self._warm_for = warming.needs(draft)
-            warming.warm_up(draft)
+        if warm_start.needs(draft) != self._warm_for and not self._runner.running:
+            self._warm_for = warm_start.needs(draft)
+            warm_start.warm_up(draft)

@@ -10,7 +10,7 @@ from workbench.notebook import controls
 from workbench.notebook.download import Download
 from workbench.results.analysis import Analysis
 from workbench.ui.views import export, sections
-from workbench.ui.views.palette import looks
+from workbench.ui.views.palette import badges
 
 
 def report_tab(analysis: Analysis) -> list[widgets.Widget]:
@@ -26,8 +26,8 @@ def report_tab(analysis: Analysis) -> list[widgets.Widget]:
         Download(f"Download {name}", partial(report, ending), notice) for ending, name in export.ENDINGS.items()
     ]
     traces = [
-        Download(f"Trace of {look.letter}", partial(trace, look.letter, variant.trace), notice)
-        for look, variant in zip(looks(analysis), analysis.variants, strict=True)
+        Download(f"Trace of {badge.letter}", partial(trace, badge.letter, variant.trace), notice)
+        for badge, variant in zip(badges(analysis), analysis.variants, strict=True)
         if variant.trace
     ]
     return [

@@ -10,8 +10,8 @@ from workbench.notebook import controls
 from workbench.notebook.form import Form
 from workbench.ui.forms import MAX_DRAFT_VARIANTS, Scoreboard
 from workbench.ui.views import scores
-from workbench.ui.views.palette import Look
-from workbench.ui.views.rendering import render
+from workbench.ui.views.markup import render
+from workbench.ui.views.palette import Badge
 from workbench.ui.views.scores import Measured, Score
 
 ShowGraphs = Callable[[Measured, Measured], None]
@@ -53,17 +53,17 @@ class _Row(widgets.Box):
         self._cells = controls.styled(widgets.HTML(), "score-cells")
         super().__init__([self._name, self._about, self._graphs, self._cells])
         controls.styled(self, "score")
-        self._look = ""
+        self._badge = ""
 
     def show(self, score: Score, with_figures: bool) -> None:
-        origin = score.origin.letter if isinstance(score.origin, Look) else score.origin
+        origin = score.origin.letter if isinstance(score.origin, Badge) else score.origin
         known = any(score.cells)
         state = f"{score.stage}…" if score.stage else "not run yet" if with_figures and not known else ""
-        if (look := f"variant-{score.look.index}") != self._look:
-            controls.mark(self, self._look, False)
-            controls.mark(self, look, True)
-            self._look = look
-        self._name.description = score.look.name
+        if (badge := f"variant-{score.badge.index}") != self._badge:
+            controls.mark(self, self._badge, False)
+            controls.mark(self, badge, True)
+            self._badge = badge
+        self._name.description = score.badge.name
         self._about.value = escape(" · ".join(filter(None, [origin and f"from {origin}", state])))
         self._cells.value = (
             render("score_cells.html", row=score, columns=scores.COLUMNS) if known or score.stage else ""

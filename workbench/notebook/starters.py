@@ -6,7 +6,7 @@ from html import escape
 import ipywidgets as widgets
 
 from workbench.notebook import controls
-from workbench.ui.forms import Scoreboard, tuning
+from workbench.ui.forms import Scoreboard, tune_form
 
 
 class Starters(widgets.VBox):
@@ -30,12 +30,12 @@ class Starters(widgets.VBox):
 
 class Search(widgets.Accordion):
     def __init__(self, tune: Callable[[], None], on_edit: Callable[[], None]) -> None:
-        self.goal = widgets.Dropdown(description=tuning.GOAL.label, options=tuning.GOAL.choices)
-        self.budget = widgets.FloatText(tuning.BUDGET.default, description=tuning.BUDGET.label)
-        self.cap = widgets.Text(description=tuning.CAP.label, placeholder=tuning.CAP.help)
+        self.goal = widgets.Dropdown(description=tune_form.GOAL.label, options=tune_form.GOAL.choices)
+        self.budget = widgets.FloatText(tune_form.BUDGET.default, description=tune_form.BUDGET.label)
+        self.cap = widgets.Text(description=tune_form.CAP.label, placeholder=tune_form.CAP.help)
         self.button = controls.button("Tune", tune, "once")
         fields = [controls.styled(control, "field") for control in (self.goal, self.budget, self.cap)]
         for field in fields:
             field.observe(lambda _: on_edit(), "value")
-        body = controls.column(controls.text(tuning.ABOUT), controls.row(*fields, self.button, kind="fields"))
+        body = controls.column(controls.text(tune_form.ABOUT), controls.row(*fields, self.button, kind="fields"))
         super().__init__([body], titles=["Let the workbench search for switches"])

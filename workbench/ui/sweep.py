@@ -8,7 +8,7 @@ from typing import Any
 from workbench.errors import InputError
 from workbench.results.analysis.speeds import is_unchecked
 from workbench.results.store import write_atomically
-from workbench.runner.tuning.sweeping import SIZES, Point, fitting_variants
+from workbench.runner.tuning.sweeps import SIZES, Point, fitting_variants
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from workbench.results.graphs.hashing import Hashes
-from workbench.results.graphs.matching import UNPAIRED, Matching
+from workbench.results.graphs.hashes import Hashes
 from workbench.results.graphs.model import Constant, Edge, Graph, Vertex
 from workbench.results.graphs.operators import COMMUTATIVE
+from workbench.results.graphs.vertex_pairs import UNPAIRED, Matching
 
 # Exporters renumber names after an edit. Trusting those makes a much larger diff, and honest names a similar one.
 _NAMES_SLACK = 1.2

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from workbench.results.graphs.edits import Edits
-from workbench.results.graphs.matching import UNPAIRED
 from workbench.results.graphs.model import Vertex
+from workbench.results.graphs.vertex_pairs import UNPAIRED
 
 _MAX_ACROSS_MODULES = 16
 """A fusion may span modules. A connected change larger than this, such as a backward pass, is told module by module."""

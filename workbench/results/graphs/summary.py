@@ -3,7 +3,7 @@
 from collections import Counter
 
 from workbench.experiment.graph import GraphSummary
-from workbench.results.graphs.hashing import Hashes
+from workbench.results.graphs.hashes import Hashes
 from workbench.results.graphs.model import Graph
 from workbench.results.graphs.operators import is_callback, is_fused, is_recomputed
 

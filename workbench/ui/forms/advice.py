@@ -10,7 +10,7 @@ from workbench.results.analysis.schema import Recommendation, Speedup
 from workbench.ui.forms.draft import DraftVariant
 from workbench.ui.forms.follow_ups import FollowUp, follow_ups
 from workbench.ui.views import sections
-from workbench.ui.views.palette import Look
+from workbench.ui.views.palette import Badge
 from workbench.ui.views.scores import Measured
 
 
@@ -34,7 +34,7 @@ class _Rival(NamedTuple):
     speedup: Speedup
 
 
-def advise(latest: Analysis, rows: Sequence[tuple[Look, Measured]], baseline: DraftVariant) -> Advice:
+def advise(latest: Analysis, rows: Sequence[tuple[Badge, Measured]], baseline: DraftVariant) -> Advice:
     """`rows` has the measurement that each row shows, of the runs that have ended."""
     earlier = [own for _, own in rows if own.analysis is not latest]
     tried = [own.asked for own in earlier if own.result.step_ms or own.has_fault]
@@ -42,8 +42,8 @@ def advise(latest: Analysis, rows: Sequence[tuple[Look, Measured]], baseline: Dr
     chosen = Measured(latest, latest.index(found.variant)) if found.variant else None
     if chosen and (better := _better_than(chosen, earlier, baseline)):
         found, source = _use_instead(better, chosen), better.own.analysis
-    looks = [replace(look, name=own.result.name) for look, own in rows]
-    return Advice(latest, found, sections.advice(source, found, looks), follow_ups(latest, found))
+    badges = [replace(badge, name=own.result.name) for badge, own in rows]
+    return Advice(latest, found, sections.advice(source, found, badges), follow_ups(latest, found))
 
 
 def _better_than(chosen: Measured, earlier: Sequence[Measured], baseline: DraftVariant) -> _Rival | None:

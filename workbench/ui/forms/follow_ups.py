@@ -12,7 +12,8 @@ from workbench.results.analysis.schema import Recommendation
 from workbench.runner import refiner, run_experiment
 from workbench.runner.background import RunFunction
 from workbench.runner.tuning import tuner
-from workbench.ui.forms import tuning
+from workbench.ui.forms import tune_form
+from workbench.ui.forms.draft import MAX_DRAFT_VARIANTS, Draft
 
 MOST_ADDED_S = 120
 """A verdict can need hours of timing. One click adds no more than this, or than the comparison's own budget."""
@@ -43,7 +44,7 @@ def _advised_run(advised: Recommendation) -> FollowUp | None:
         return None
     if advised.tune:
         searched = with_more_time(advised.experiment, DEFAULT_TUNE_BUDGET_S)
-        return FollowUp("tune", "Search for better switches", tuning.ABOUT, True, searched, tuner)
+        return FollowUp("tune", "Search for better switches", tune_form.ABOUT, True, searched, tuner)
     return FollowUp("run", advised.label, advised.advice, True, advised.experiment, lambda: run_experiment)
 
 
@@ -75,3 +76,18 @@ def _measure_more(analysis: Analysis) -> FollowUp | None:
         with_more_time(record.experiment, seconds),
         partial(refiner, record),
     )
+
+
+def continued(edited: Draft, source: Experiment, workload: str | None, experiment: Experiment) -> Draft:
+    """`edited` with the variants of `experiment`, which `source` led to. Another workload takes the form over.
+
+    `workload` is `Draft.workload` of the draft that started `source`, if that is known. It differs from the record's
+    where the record spells out what the form left open, such as a file's whole path.
+    """
+    draft, before = _stored(experiment), _stored(source).workload
+    own = workload if workload and draft.workload == before else draft.workload
+    return edited.including(experiment.variants) if own == edited.workload else draft
+
+
+def _stored(experiment: Experiment) -> Draft:
+    return Draft.from_stored(experiment.model_copy(update={"variants": experiment.variants[:MAX_DRAFT_VARIANTS]}))

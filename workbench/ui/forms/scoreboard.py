@@ -16,7 +16,7 @@ from workbench.ui.forms.draft import MAX_DRAFT_VARIANTS, Draft, DraftVariant
 from workbench.ui.forms.relevance import idle_switches
 from workbench.ui.forms.switches import switch_states
 from workbench.ui.views import scores
-from workbench.ui.views.palette import Look
+from workbench.ui.views.palette import Badge
 from workbench.ui.views.scores import Measured, Score
 from workbench.ui.views.tables import Cell
 
@@ -69,17 +69,17 @@ class Scoreboard:
         return [self._row(index) for index in range(len(self.draft.variants))]
 
     @cached_property
-    def looks(self) -> list[Look]:
+    def badges(self) -> list[Badge]:
         """A variant has the letter and the colour that it has in the run in view. The others get the next free ones."""
         going = (run.experiment for run in self._runs if run.progress and run.progress.id)
         result = self._shown or self.latest
         in_view = next(going, result.record.experiment if result else None)
         asked = in_view.variants if in_view else ()
-        free, looks = count(len(asked)), []
+        free, badges = count(len(asked)), []
         for index, (variant, name) in enumerate(zip(self.draft.variants, self.draft.names, strict=True)):
-            places = [at for at, other in enumerate(asked) if variant.runs_like(other)][self._twins_before(index) :]
-            looks.append(Look(places[0] if places else next(free), name))
-        return looks
+            places = [at for at, other in enumerate(asked) if variant.runs_like(other)][self._equals_before(index) :]
+            badges.append(Badge(places[0] if places else next(free), name))
+        return badges
 
     @property
     def latest(self) -> Analysis | None:
@@ -92,7 +92,7 @@ class Scoreboard:
         if self.latest is None:
             return None
         ended = Scoreboard(self.draft, [run for run in reversed(self._runs) if not run.progress])
-        rows = [(look, own) for index, look in enumerate(self.looks) if (own := ended._in_row(index))]
+        rows = [(badge, own) for index, badge in enumerate(self.badges) if (own := ended._in_row(index))]
         return advise(self.latest, rows, self.draft.variants[0])
 
     @cached_property
@@ -110,7 +110,7 @@ class Scoreboard:
         if edited == draft:
             return draft
         alike = [place for place, other in enumerate(draft.variants) if other.runs_like(edited.current)]
-        if self._was_run(draft.current) and self._twins_before(draft.selected) == 0:
+        if self._was_run(draft.current) and self._equals_before(draft.selected) == 0:
             if alike:
                 return draft.select(alike[0])
             return change(draft.duplicate()) if len(draft.variants) < MAX_DRAFT_VARIANTS else edited
@@ -139,10 +139,10 @@ class Scoreboard:
     def _row(self, index: int) -> Score:
         draft, variant = self.draft, self.draft.variants[index]
         origin = draft.origin_of(index)
-        score = Score(self.looks[index], stage=self._stage(variant))
+        score = Score(self.badges[index], stage=self._stage(variant))
         if origin:
             place = draft.variants.index(origin) if origin in draft.variants else None
-            score = replace(score, origin=origin.text if place is None else self.looks[place])
+            score = replace(score, origin=origin.text if place is None else self.badges[place])
         found = list(self._measurements(index))
         if (own := self._in_row(index)) is None:
             return score
@@ -173,9 +173,9 @@ class Scoreboard:
 
     def _measurements(self, index: int) -> Iterator[Measured]:
         """The newest first. Of two equal variants, each has its own."""
-        twins = self._twins_before(index)
+        equals = self._equals_before(index)
         for run in self._runs:
-            if run.analysis and (places := run.places(self.draft.variants[index])[twins:]):
+            if run.analysis and (places := run.places(self.draft.variants[index])[equals:]):
                 yield Measured(run.analysis, places[0])
 
     def _stage(self, variant: DraftVariant) -> str:
@@ -185,7 +185,7 @@ class Scoreboard:
                 return stages.get(run.experiment.variants[places[0]].name, "starting" if run.progress.id else "queued")
         return ""
 
-    def _twins_before(self, index: int) -> int:
+    def _equals_before(self, index: int) -> int:
         return sum(map(self.draft.variants[index].runs_like, self.draft.variants[:index]))
 
     def _was_run(self, variant: DraftVariant) -> bool:

@@ -4,14 +4,14 @@ from typing import Any
 
 from workbench import words
 from workbench.results import graphs as onnx_graphs
-from workbench.results.graphs.comparing import Change, GraphDiff
-from workbench.results.graphs.locating import Spot, drawn_name, locate
+from workbench.results.graphs.graph_diff import Change, GraphDiff
+from workbench.results.graphs.locations import Spot, drawn_name, locate
 from workbench.results.graphs.model import Graph
 from workbench.ui.views.graph_choices import GraphChoice
-from workbench.ui.views.graph_drawing import shorten
 from workbench.ui.views.graph_picture import diff_html
+from workbench.ui.views.graph_svg import shorten
 from workbench.ui.views.graph_times import ByModule, ByNode, Times, stopwatch
-from workbench.ui.views.palette import Look
+from workbench.ui.views.palette import Badge
 
 _UNTIMED = "No times: neither graph was profiled. Only the execution stage is."
 
@@ -33,11 +33,11 @@ class GraphChanges:
     def to_json(self) -> dict[str, Any]:
         """What `ui/netron/explorer.js` takes. Nodes go by `drawn_name`."""
         diff, watch = self._diff, stopwatch(self._choices, self._graphs)
-        looks = [Look(choice.index, choice.variant) for choice in self._choices]
+        badges = [Badge(choice.index, choice.variant) for choice in self._choices]
         return {
             "sides": [
-                {"label": words.printable(label), "letter": look.letter, "colour": look.colour, "marks": marks}
-                for label, look, marks in zip(self._labels, looks, _marks(diff), strict=True)
+                {"label": words.printable(label), "letter": badge.letter, "colour": badge.colour, "marks": marks}
+                for label, badge, marks in zip(self._labels, badges, _marks(diff), strict=True)
             ],
             "counts": {"added": diff.added, "removed": diff.removed, "changed": diff.changed, "same": diff.unchanged},
             "timeTitle": watch.title if watch else "",

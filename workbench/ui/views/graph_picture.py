@@ -4,8 +4,8 @@ from html import escape
 from importlib import resources
 from itertools import groupby
 
-from workbench.results.graphs.comparing import Change, GraphDiff
-from workbench.ui.views.graph_drawing import MARKS, draw_region, shorten
+from workbench.results.graphs.graph_diff import Change, GraphDiff
+from workbench.ui.views.graph_svg import MARKS, draw_region, shorten
 
 _MAX_SENTENCES = 150
 _OPEN_AT_FIRST = 3

@@ -10,7 +10,7 @@ from workbench.results.analysis import Analysis
 from workbench.ui.views import facts, sections
 from workbench.ui.views.chapters import EVIDENCE
 from workbench.ui.views.graph_choices import telling_pairs
-from workbench.ui.views.rendering import asset, render
+from workbench.ui.views.markup import asset, render
 
 _DRAWN_REGIONS = 36
 """For all the diffs of a report together."""

@@ -5,7 +5,7 @@ import re
 from workbench.inputs.reproduce import command, python_call
 from workbench.results.analysis import Analysis
 from workbench.ui.views import facts, pairs_table
-from workbench.ui.views.palette import Look
+from workbench.ui.views.palette import Badge
 from workbench.ui.views.summary_table import summary_table
 from workbench.ui.views.tables import Cell, Table
 
@@ -55,7 +55,7 @@ def _cell(cell: Cell) -> str:
 
 
 def _table(table: Table) -> str:
-    lines = [[table.corner, *(_text(c.name if isinstance(c, Look) else c) for c in table.columns)]]
+    lines = [[table.corner, *(_text(c.name if isinstance(c, Badge) else c) for c in table.columns)]]
     lines.append(["---"] * len(lines[0]))
     for title, rows in table.groups:
         if title:

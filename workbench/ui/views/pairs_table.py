@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from workbench.results.analysis import Analysis, speeds
-from workbench.ui.views.palette import looks
+from workbench.ui.views.palette import badges
 from workbench.ui.views.summary_table import speed_cell
 from workbench.ui.views.tables import Cell, Row, Table
 
@@ -27,4 +27,4 @@ def pairs_table(analysis: Analysis) -> Table | None:
         return replace(found, note=f"{found.note} · the effect of {added}") if without == baseline else found
 
     rows = [Row(v.name, [cell(index, baseline) for baseline in columns], code=True) for index, v in enumerate(variants)]
-    return Table([looks(analysis)[baseline] for baseline in columns], [("", rows)], "Against").filled()
+    return Table([badges(analysis)[baseline] for baseline in columns], [("", rows)], "Against").filled()

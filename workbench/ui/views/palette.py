@@ -11,7 +11,7 @@ COLOURS = ("#2f81c7", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#b
 
 
 @dataclass(frozen=True)
-class Look:
+class Badge:
     index: int
     name: str
     fault: str = ""
@@ -27,8 +27,8 @@ class Look:
         return COLOURS[self.index % len(COLOURS)]
 
 
-def looks(analysis: Analysis) -> list[Look]:
-    return [Look(index, variant.name, fault_of(variant)) for index, variant in enumerate(analysis.variants)]
+def badges(analysis: Analysis) -> list[Badge]:
+    return [Badge(index, variant.name, fault_of(variant)) for index, variant in enumerate(analysis.variants)]
 
 
 def fault_of(variant: VariantResult) -> str:

@@ -9,8 +9,8 @@ from workbench.experiment.spec import Variant
 from workbench.results.analysis import Analysis, repair, speeds
 from workbench.results.analysis.memory import peak_change
 from workbench.results.analysis.schema import VariantResult
-from workbench.ui.views.palette import Look
-from workbench.ui.views.rendering import render
+from workbench.ui.views.markup import render
+from workbench.ui.views.palette import Badge
 from workbench.ui.views.summary_table import parity_cell, speed_cell, tagged
 from workbench.ui.views.tables import Cell
 
@@ -49,10 +49,10 @@ class Measured:
 
 @dataclass(frozen=True)
 class Score:
-    look: Look
+    badge: Badge
     stage: str = ""
     """What a run is doing with it now."""
-    origin: Look | str | None = None
+    origin: Badge | str | None = None
     """The variant that it came from: its row, or its name if it has none."""
     has_fault: bool = False
     """Whether it failed or trains something else, which `training` then explains."""

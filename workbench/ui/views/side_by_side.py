@@ -8,7 +8,7 @@ from workbench.experiment.record import Record
 from workbench.experiment.spec import MAX_VARIANTS
 from workbench.results.analysis import Analysis, speeds
 from workbench.ui.views import facts
-from workbench.ui.views.rendering import fragment
+from workbench.ui.views.markup import fragment
 from workbench.ui.views.summary_table import Column, figure_rows, speed_cell, switch_groups, verdict_rows
 from workbench.ui.views.tables import Cell, Row, Table
 
@@ -43,7 +43,7 @@ def side_by_side(picks: Sequence[tuple[Analysis, int]]) -> str:
         ("Workloads that differ", workloads),
         ("Hardware and versions that differ", environments),
     ]
-    return fragment("across", warnings, Table([column.look for column in columns], groups))
+    return fragment("side_by_side", warnings, Table([column.badge for column in columns], groups))
 
 
 def _speedup(picks: Sequence[tuple[Analysis, int]], columns: Sequence[Column], place: int) -> Cell:
@@ -52,15 +52,15 @@ def _speedup(picks: Sequence[tuple[Analysis, int]], columns: Sequence[Column], p
     mates = [other for other, (of, _) in zip(columns, picks, strict=True) if of.record.id == analysis.record.id]
     if len(mates) < 2:
         return Cell()
-    if column.look.fault:
-        return Cell(note=f"not shown: {column.look.fault}")
-    baseline = next(mate for mate in mates if not mate.look.fault)
+    if column.badge.fault:
+        return Cell(note=f"not shown: {column.badge.fault}")
+    baseline = next(mate for mate in mates if not mate.badge.fault)
     if baseline is column:
         return Cell("the baseline", style="faint")
     if (speedup := speeds.between(analysis.pairs, baseline.result, column.result)) is None:
         return Cell(note="too few timings")
     cell = speed_cell(speedup, column.result, baseline.result)
-    return replace(cell, note=f"against {baseline.look.letter}; {cell.note}", style="large")
+    return replace(cell, note=f"against {baseline.badge.letter}; {cell.note}", style="large")
 
 
 def _differences(records: list[Record], describe: Callable[[Record], dict[str, str]]) -> list[Row]:

@@ -9,7 +9,7 @@ from workbench.experiment.switches import Effective, implied_by, value_text
 from workbench.experiment.switches.variant import switches_of
 from workbench.results.analysis import Analysis, repair, speeds
 from workbench.results.analysis.schema import Speedup, VariantResult
-from workbench.ui.views.palette import Look, fault_of
+from workbench.ui.views.palette import Badge, fault_of
 from workbench.ui.views.tables import Cell, Row, Table, Tone, cells
 
 TONES: dict[str, Tone] = {
@@ -21,7 +21,7 @@ TONES: dict[str, Tone] = {
 
 @dataclass(frozen=True)
 class Column:
-    look: Look
+    badge: Badge
     asked: Variant
     result: VariantResult
     is_reference: bool
@@ -32,8 +32,8 @@ class Column:
         """The variant at `index`, lettered and coloured for the table's column at `place`."""
         experiment, result = analysis.record.experiment, analysis.variants[index]
         asked = experiment.variants[index]
-        look = Look(place, result.name, fault_of(result))
-        return cls(look, asked, result, experiment.is_reference(asked), experiment.device)
+        badge = Badge(place, result.name, fault_of(result))
+        return cls(badge, asked, result, experiment.is_reference(asked), experiment.device)
 
 
 def tagged(word: str, text: str = "", note: str = "") -> Cell:
@@ -61,7 +61,7 @@ def summary_table(analysis: Analysis) -> Table:
     if len(columns) > 1:
         verdicts.append(Row("Speed-up", [_speedup(column, analysis.variants[0], analysis.best) for column in columns]))
     groups = [("", [*verdicts, *figure_rows(columns)]), *switch_groups(columns)]
-    return Table([column.look for column in columns], groups).filled()
+    return Table([column.badge for column in columns], groups).filled()
 
 
 def verdict_rows(columns: Sequence[Column]) -> list[Row]:
@@ -155,7 +155,7 @@ def _speedup(column: Column, baseline: VariantResult, best: str | None) -> Cell:
         return Cell(speeds.roughly(result.provisional_ratio), tag=speeds.provisional(result, baseline))
     if result is baseline and not repair.has_fault(result):
         return Cell(f"the baseline{won}", style="faint")
-    return Cell(note=f"not shown: {column.look.fault}" if column.look.fault else "")
+    return Cell(note=f"not shown: {column.badge.fault}" if column.badge.fault else "")
 
 
 def _step(result: VariantResult) -> Cell:

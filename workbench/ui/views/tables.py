@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from workbench.ui.views.palette import Look
+from workbench.ui.views.palette import Badge
 
 Tone = Literal["", "good", "bad", "warn"]
 MAX_COLUMNS = 5
@@ -42,7 +42,7 @@ class Row:
 class Table:
     """Groups of rows under their headings. The columns are variants or plain headings."""
 
-    columns: Sequence[Look | str]
+    columns: Sequence[Badge | str]
     groups: Sequence[tuple[str, Sequence[Row]]]
     corner: str = ""
 

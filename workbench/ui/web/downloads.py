@@ -11,7 +11,7 @@ from workbench.results.analysis import analyse
 from workbench.results.store import Store
 from workbench.ui.netron import pane_url
 from workbench.ui.views import export
-from workbench.ui.web.stored import load
+from workbench.ui.web.lookup import load
 
 PREFIX = "/files"
 NETRON_PREFIX = "/netron"

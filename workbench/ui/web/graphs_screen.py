@@ -20,7 +20,7 @@ from workbench.ui.forms.recompute import largest_first, saving, with_plans
 from workbench.ui.netron.files import own_file
 from workbench.ui.views.graph_changes import GraphChanges
 from workbench.ui.views.graph_choices import STAGE_HELP, GraphChoice, choices, first_pair, questions, switch_question
-from workbench.ui.web import downloads, stored
+from workbench.ui.web import downloads, lookup
 from workbench.ui.web.events import Updates, action, listen, notice, render
 from workbench.ui.web.jobs import Jobs
 
@@ -89,7 +89,7 @@ def _side(store: Store, address: str) -> Side:
     """Another comparison may lack the variant or the stage that was chosen, and then gives its nearest."""
     name, index, stage, *_ = [*address.split("/"), "", ""]
     try:
-        record = stored.load(store, name)
+        record = lookup.load(store, name)
     except InputError as error:
         return Side(name[:100], problem=str(error))
     if not (offered := choices(analyse(record, store))):

@@ -13,7 +13,7 @@ from workbench.results.store import Store, Summary
 from workbench.results.store.store import MAX_LABEL
 from workbench.ui.views import facts
 from workbench.ui.web.events import Updates, action, listen, render
-from workbench.ui.web.stored import find
+from workbench.ui.web.lookup import find
 
 PAGE_SIZE = 20
 MAX_PICKED = 8

@@ -9,7 +9,7 @@ from workbench.experiment.spec import Experiment
 from workbench.inputs.preparing import build_experiment
 from workbench.runner import run_experiment
 from workbench.runner.background import BackgroundRun, RunFunction
-from workbench.ui.forms import Draft, warming
+from workbench.ui.forms import Draft, warm_start
 from workbench.ui.web.permissions import Permissions
 
 MAX_UNFINISHED = 16
@@ -42,7 +42,7 @@ class Jobs:
         if not self.unfinished():
             with contextlib.suppress(InputError):
                 self.permissions.check(build_experiment(draft.model))
-                warming.warm_up(draft)
+                warm_start.warm_up(draft)
 
     def find(self, key: str) -> BackgroundRun | None:
         """The job with this key, or the unfinished one that makes the comparison with this id."""

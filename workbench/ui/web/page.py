@@ -11,8 +11,7 @@ from workbench.results.analysis import Analysis, analyse
 from workbench.ui.forms import in_form_words
 from workbench.ui.forms.follow_ups import follow_ups
 from workbench.ui.views.so_far import TEXT_EVERY_S
-from workbench.ui.web import stored, theme
-from workbench.ui.web.across_screen import AcrossScreen
+from workbench.ui.web import lookup, theme
 from workbench.ui.web.events import Updates, action, fragment, listen, notice, render, shown_if
 from workbench.ui.web.experiment import ExperimentScreen
 from workbench.ui.web.graphs_screen import GraphsScreen
@@ -20,13 +19,14 @@ from workbench.ui.web.history_screen import HistoryScreen
 from workbench.ui.web.jobs import Jobs
 from workbench.ui.web.progress_panel import ProgressPanel, Watching
 from workbench.ui.web.results_screen import ResultsScreen
+from workbench.ui.web.side_by_side_screen import SideBySideScreen
 
 _SCREENS = {
     "experiment": "Experiment",
     "results": "Results",
     "graphs": "Graphs",
     "history": "History",
-    "across": "Side by side",
+    "side-by-side": "Side by side",
 }
 _NO_RESULT = "Run an experiment, or open a comparison from the history."
 _ELSEWHERE = "Another process is still running this comparison. Reload the page when it has finished."
@@ -66,8 +66,8 @@ class Page:
             self._graphs = GraphsScreen(self._store)
         with self._screens["history"]:
             self._history = HistoryScreen(self._store)
-        with self._screens["across"]:
-            self._across = AcrossScreen(self._store)
+        with self._screens["side-by-side"]:
+            self._side_by_side = SideBySideScreen(self._store)
 
     def wire(self, blocks: gr.Blocks) -> None:
         shown = [self._address, self._watching, self._drawn, self._timer, self._message, self._elsewhere]
@@ -75,7 +75,7 @@ class Page:
         anywhere = [self._address, *self._experiment.outputs]
         self._history.wire(self._screens["history"].select, self._act, anywhere)
         self._graphs.wire(self._run, [self._address])
-        self._across.wire(self._screens["across"].select, self._history.browsing)
+        self._side_by_side.wire(self._screens["side-by-side"].select, self._history.browsing)
 
         def act(event: gr.EventData) -> Updates:
             clicked = action(event)
@@ -177,4 +177,4 @@ class Page:
         return {self._progress.cancel: gr.update(interactive=False)}
 
     def _analyse(self, id: str) -> Analysis:
-        return analyse(stored.load(self._store, id), self._store)
+        return analyse(lookup.load(self._store, id), self._store)

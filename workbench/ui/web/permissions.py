@@ -14,7 +14,7 @@ from workbench.inputs import catalog
 from workbench.inputs.preparing import build_experiment, prepare
 from workbench.results.store import Store
 from workbench.ui.forms import in_form_words
-from workbench.ui.forms.checking import task_of
+from workbench.ui.forms.input_checks import task_of
 from workbench.ui.web.uploads import Uploads
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)

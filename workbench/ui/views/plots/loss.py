@@ -10,16 +10,16 @@ import plotly.graph_objects as go
 from workbench.experiment.record import VariantRecord
 from workbench.results.analysis import Analysis
 from workbench.runner import Progress
-from workbench.ui.views.palette import Look, looks
+from workbench.ui.views.palette import Badge, badges
 from workbench.ui.views.plots.style import frame, hover, legend_name, with_legend
 
 MAX_POINTS = 600
-_Curve = tuple[Look, Sequence[float], Sequence[float]]
+_Curve = tuple[Badge, Sequence[float], Sequence[float]]
 
 
 def loss_by_step(analysis: Analysis, dark: bool = False) -> go.Figure | None:
-    pairs = zip(looks(analysis), analysis.variants, strict=True)
-    curves: list[_Curve] = [(look, range(len(variant.losses)), variant.losses) for look, variant in pairs]
+    pairs = zip(badges(analysis), analysis.variants, strict=True)
+    curves: list[_Curve] = [(badge, range(len(variant.losses)), variant.losses) for badge, variant in pairs]
     dropout = any(variant.parity.dropout_off for variant in analysis.variants)
     note = "Same weights and batches" + (", but each backend draws its own dropout." if dropout else ".")
     return _draw(_whole_steps(frame("Loss by step", dark, note=note, x="step", y="loss"), curves), curves)
@@ -27,9 +27,9 @@ def loss_by_step(analysis: Analysis, dark: bool = False) -> go.Figure | None:
 
 def loss_by_time(analysis: Analysis, dark: bool = False) -> go.Figure | None:
     curves: list[_Curve] = [
-        (look, _seconds(measured), measured.curve.losses)
-        for look, measured in zip(looks(analysis), analysis.record.variants, strict=True)
-        if look.fault in ("", "unfinished")
+        (badge, _seconds(measured), measured.curve.losses)
+        for badge, measured in zip(badges(analysis), analysis.record.variants, strict=True)
+        if badge.fault in ("", "unfinished")
     ]
     note = "Each curve starts after the variant's set-up and its first step."
     return _draw(frame("Loss by time", dark, note=note, x="seconds", y="loss").update_xaxes(rangemode="tozero"), curves)
@@ -37,7 +37,7 @@ def loss_by_time(analysis: Analysis, dark: bool = False) -> go.Figure | None:
 
 def live_loss(progress: Progress, dark: bool = False) -> go.Figure | None:
     curves: list[_Curve] = [
-        (Look(index, variant.name), range(len(variant.losses)), variant.losses)
+        (Badge(index, variant.name), range(len(variant.losses)), variant.losses)
         for index, variant in enumerate(progress.variants)
     ]
     return _draw(_whole_steps(frame("Loss so far", dark, x="step", y="loss", height=300), curves), curves)
@@ -66,15 +66,15 @@ def _seconds(measured: VariantRecord) -> list[float]:
 
 def _draw(figure: go.Figure, curves: list[_Curve]) -> go.Figure | None:
     drawn = [curve for curve in curves if curve[1] and curve[2]]
-    for place, (look, x, losses) in enumerate(drawn):
+    for place, (badge, x, losses) in enumerate(drawn):
         kept = thin(losses[: len(x)])
         figure.add_scatter(
             x=[round(x[i], 4) for i in kept],
             y=[float(f"{losses[i]:.6g}") if math.isfinite(losses[i]) else None for i in kept],
             mode="lines+markers" if len(kept) < 4 else "lines",
-            name=legend_name(look),
+            name=legend_name(badge),
             # Curves that agree lie on top of each other; the first is drawn wider so that it still shows.
-            line={"color": look.colour, "width": 1.4 if place else 3, "dash": "dot" if look.fault else "solid"},
-            hovertemplate=hover(look, "loss %{y} at %{x}"),
+            line={"color": badge.colour, "width": 1.4 if place else 3, "dash": "dot" if badge.fault else "solid"},
+            hovertemplate=hover(badge, "loss %{y} at %{x}"),
         )
     return with_legend(figure, len(drawn)) if drawn else None

@@ -6,7 +6,7 @@ from workbench import words
 from workbench.experiment.samples import MemoryPoint
 from workbench.results.analysis import Analysis
 from workbench.results.analysis.schema import Memory
-from workbench.ui.views.palette import Look, looks
+from workbench.ui.views.palette import Badge, badges
 from workbench.ui.views.plots.speed import ranked_timings
 from workbench.ui.views.plots.style import (
     BAR_WIDTH,
@@ -32,8 +32,8 @@ _PARTS = {
 _MOMENTS = {"start": "start", "forward": "after forward", "backward": "after backward", "optimizer": "after update"}
 
 
-def _memories(analysis: Analysis) -> list[tuple[Look, Memory]]:
-    return [(look, analysis.variants[look.index].memory) for look in looks(analysis) if not look.fault]
+def _memories(analysis: Analysis) -> list[tuple[Badge, Memory]]:
+    return [(badge, analysis.variants[badge.index].memory) for badge in badges(analysis) if not badge.fault]
 
 
 def _total(point: MemoryPoint) -> int:
@@ -41,7 +41,7 @@ def _total(point: MemoryPoint) -> int:
 
 
 def memory_timeline(analysis: Analysis, dark: bool = False) -> go.Figure | None:
-    timelines = [(look, memory.timeline) for look, memory in _memories(analysis) if memory.timeline]
+    timelines = [(badge, memory.timeline) for badge, memory in _memories(analysis) if memory.timeline]
     if not timelines:
         return None
     unit, factor = byte_unit(_total(point) for _, points in timelines for point in points)
@@ -49,7 +49,7 @@ def memory_timeline(analysis: Analysis, dark: bool = False) -> go.Figure | None:
     width = 0.84 / len(timelines)
     for part, (_, opacity, pattern) in _PARTS.items():
         key(figure, part, shade(GREY, opacity, pattern))
-    for place, (look, points) in enumerate(timelines):
+    for place, (badge, points) in enumerate(timelines):
         x = [list(_MOMENTS).index(point.phase) - 0.42 + (place + 0.5) * width for point in points]
         for part, (field, opacity, pattern) in _PARTS.items():
             sizes = [getattr(point, field) for point in points]
@@ -57,67 +57,67 @@ def memory_timeline(analysis: Analysis, dark: bool = False) -> go.Figure | None:
                 x=x,
                 y=[size / factor for size in sizes],
                 width=0.82 * width,
-                marker=shade(look.colour, opacity, pattern),
+                marker=shade(badge.colour, opacity, pattern),
                 showlegend=False,
                 customdata=[words.size(size) for size in sizes],
-                hovertemplate=hover(look, f"{part}: %{{customdata}}"),
+                hovertemplate=hover(badge, f"{part}: %{{customdata}}"),
             )
         for position, point in zip(x, points, strict=True):
             top = _total(point) / factor
-            remark(figure, f"<b>{look.letter}</b>", position, top, xanchor="center", xshift=0, yanchor="bottom")
+            remark(figure, f"<b>{badge.letter}</b>", position, top, xanchor="center", xshift=0, yanchor="bottom")
     figure.update_xaxes(tickvals=list(range(len(_MOMENTS))), ticktext=list(_MOMENTS.values()), showgrid=False)
     return figure.update_layout(barmode="stack")
 
 
 def memory_peaks(analysis: Analysis, dark: bool = False) -> go.Figure | None:
-    peaks = [(look, memory, memory.peak_bytes) for look, memory in _memories(analysis) if memory.peak_bytes]
+    peaks = [(badge, memory, memory.peak_bytes) for badge, memory in _memories(analysis) if memory.peak_bytes]
     if not peaks:
         return None
     highest = max(peak for *_, peak in peaks)
     unit, factor = byte_unit([highest])
-    figure = rows_frame("Peak memory", dark, looks(analysis), note="Lower is better.", x=unit)
+    figure = rows_frame("Peak memory", dark, badges(analysis), note="Lower is better.", x=unit)
     key(figure, "before the model", shade(GREY, 0.15))
     key(figure, "training", shade(GREY, 1))
-    for look, memory, peak in peaks:
+    for badge, memory, peak in peaks:
         idle, setup = min(memory.idle_bytes or 0, peak), memory.setup_peak_bytes or 0
         said = f"peak: {words.size(peak)}<br>before the model: {words.size(idle)}<br>set-up: {words.size(setup)}"
         for size, opacity in ((idle, 0.15), (peak - idle, 1)):
             figure.add_bar(
                 x=[size / factor],
-                y=[look.index],
+                y=[badge.index],
                 orientation="h",
                 width=BAR_WIDTH,
-                marker=shade(look.colour, opacity),
+                marker=shade(badge.colour, opacity),
                 showlegend=False,
-                hovertemplate=hover(look, said),
+                hovertemplate=hover(badge, said),
             )
         higher = [f"{words.size(setup)} in set-up"] if setup > 1.05 * peak else []
-        row_figure(figure, look, words.size(peak), *higher)
+        row_figure(figure, badge, words.size(peak), *higher)
     return figure.update_xaxes(range=[0, 1.02 * highest / factor]).update_layout(barmode="stack")
 
 
 def speed_against_memory(analysis: Analysis, dark: bool = False) -> go.Figure | None:
     points = [
-        (look, timing.samples_per_s, peak)
-        for look, timing in ranked_timings(analysis)
-        if (peak := analysis.variants[look.index].memory.peak_bytes)
+        (badge, timing.samples_per_s, peak)
+        for badge, timing in ranked_timings(analysis)
+        if (peak := analysis.variants[badge.index].memory.peak_bytes)
     ]
     if not points:
         return None
     unit, factor = byte_unit(peak for *_, peak in points)
-    left_out = ", ".join(f"{look.letter} ({look.fault})" for look in looks(analysis) if look.fault)
+    left_out = ", ".join(f"{badge.letter} ({badge.fault})" for badge in badges(analysis) if badge.fault)
     note = "Up and to the left is better." + (f" Not shown: {left_out}." if left_out else "")
     figure = frame("Speed against memory", dark, note=note, x=f"peak memory, {unit}", y="samples a second")
-    for look, rate, peak in points:
+    for badge, rate, peak in points:
         figure.add_scatter(
             x=[peak / factor],
             y=[rate],
             mode="markers",
-            name=legend_name(look),
-            marker={"color": look.colour, "size": 14},
-            hovertemplate=hover(look, f"{words.number(rate)} samples/s<br>{words.size(peak)}"),
+            name=legend_name(badge),
+            marker={"color": badge.colour, "size": 14},
+            hovertemplate=hover(badge, f"{words.number(rate)} samples/s<br>{words.size(peak)}"),
         )
-        remark(figure, f"<b>{look.letter}</b>", peak / factor, rate, xshift=8)
+        remark(figure, f"<b>{badge.letter}</b>", peak / factor, rate, xshift=8)
     # Axes fitted to the points alone would blow a difference of 1% up to the whole width.
     sizes = [peak / factor for *_, peak in points]
     figure.update_xaxes(range=[0.85 * min(sizes), 1.15 * max(sizes)])

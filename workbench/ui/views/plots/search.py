@@ -9,7 +9,7 @@ from workbench.experiment.base import Value
 from workbench.experiment.search import Candidate
 from workbench.experiment.switches import value_text
 from workbench.results.analysis import Analysis
-from workbench.ui.views.palette import Look, fault_of, looks
+from workbench.ui.views.palette import Badge, badges, fault_of
 from workbench.ui.views.plots.style import GREY, byte_unit, frame, hover, legend_name, literal, remark, wrapped
 
 
@@ -53,11 +53,11 @@ def frontier(analysis: Analysis, dark: bool = False) -> go.Figure | None:
     draw(list(points), name="candidate", mode="markers", marker={"color": GREY, "size": 8, "symbol": "circle-open"})
     line = {"color": GREY, "shape": "hv", "dash": "dot", "width": 1.5}
     draw([c.name for c in pareto(search.candidates)], name="frontier", mode="lines+markers", line=line)
-    for look in looks(analysis):
-        if look.name in points and not look.fault:
-            best = look.name == analysis.best
-            marker = {"color": look.colour, "size": 19 if best else 13, "symbol": "star" if best else "circle"}
-            draw([look.name], name=legend_name(look) + (" (best)" if best else ""), mode="markers", marker=marker)
+    for badge in badges(analysis):
+        if badge.name in points and not badge.fault:
+            best = badge.name == analysis.best
+            marker = {"color": badge.colour, "size": 19 if best else 13, "symbol": "star" if best else "circle"}
+            draw([badge.name], name=legend_name(badge) + (" (best)" if best else ""), mode="markers", marker=marker)
     if search.memory_cap_bytes:
         cap = search.memory_cap_bytes / factor
         figure.add_vline(cap, line={"color": GREY, "dash": "dash", "width": 1})
@@ -79,7 +79,7 @@ def sweep_curve(
     places = list(range(len(points)))
     for index in range(max(len(analysis.variants) for analysis in ran)):
         found = [a.variants[index] if a and index < len(a.variants) else None for _, a in points]
-        look = Look(index, _common_name([variant.name for variant in found if variant]))
+        badge = Badge(index, _common_name([variant.name for variant in found if variant]))
         sound = [variant if variant and not fault_of(variant) else None for variant in found]
         rates = [variant.samples_per_s if variant else None for variant in sound]
         peaks = [v.memory.peak_bytes / factor if v and v.memory.peak_bytes else None for v in sound]
@@ -89,14 +89,14 @@ def sweep_curve(
                 y=values,
                 yaxis=axis,
                 mode="lines+markers",
-                line_color=look.colour,
-                name=legend_name(look),
-                legendgroup=look.letter,
+                line_color=badge.colour,
+                name=legend_name(badge),
+                legendgroup=badge.letter,
                 showlegend=axis == "y2",
-                hovertemplate=hover(look, f"%{{y:.4~r}} {said}"),
+                hovertemplate=hover(badge, f"%{{y:.4~r}} {said}"),
             )
     for place, (_, analysis) in enumerate(points):
-        faults = [f"{k.letter}: {k.fault}" for k in looks(analysis) if k.fault] if analysis else ["did not fit"]
+        faults = [f"{k.letter}: {k.fault}" for k in badges(analysis) if k.fault] if analysis else ["did not fit"]
         if faults:
             remark(figure, f"<i>{'<br>'.join(faults)}</i>", place, 0.46, yref="paper", xanchor="center", xshift=0)
     labels = [wrapped(value_text(value)) for value, _ in points]

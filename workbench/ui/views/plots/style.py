@@ -7,7 +7,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from workbench.ui.views.palette import Look
+from workbench.ui.views.palette import Badge
 
 GREY = "#808590"
 HEIGHT = 380
@@ -55,32 +55,32 @@ def with_legend(figure: go.Figure, entries: int) -> go.Figure:
     return figure.update_layout(showlegend=True, height=figure.layout.height + 19 * max(0, entries - 3))
 
 
-def rows_frame(title: str, dark: bool, looks: Sequence[Look], *, note: str = "", x: str = "") -> go.Figure:
+def rows_frame(title: str, dark: bool, badges: Sequence[Badge], *, note: str = "", x: str = "") -> go.Figure:
     """A frame with a row for each variant, at y = its index. One with a fault says so in place of a figure.
 
     A name stands above its row, so however long it is, it takes no width from the plot.
     """
-    figure = frame(title, dark, note=note, x=x, height=max(260, 150 + 52 * len(looks)))
+    figure = frame(title, dark, note=note, x=x, height=max(260, 150 + 52 * len(badges)))
     figure.update_yaxes(
-        tickvals=[look.index for look in looks],
-        ticktext=[f"<b>{look.letter}</b>" for look in looks],
-        range=[len(looks) - 0.65, -0.7],
+        tickvals=[badge.index for badge in badges],
+        ticktext=[f"<b>{badge.letter}</b>" for badge in badges],
+        range=[len(badges) - 0.65, -0.7],
         showgrid=False,
         fixedrange=True,
     )
     figure.update_layout(showlegend=False)
-    for look in looks:
-        name = _shortened(look.name, _ROW_CHARS)
-        remark(figure, name, 0, look.index - BAR_WIDTH / 2, xref="paper", xshift=0, yanchor="bottom")
-        if look.fault:
-            remark(figure, f"<i>not shown: {look.fault}</i>", 0, look.index, xref="paper")
+    for badge in badges:
+        name = _shortened(badge.name, _ROW_CHARS)
+        remark(figure, name, 0, badge.index - BAR_WIDTH / 2, xref="paper", xshift=0, yanchor="bottom")
+        if badge.fault:
+            remark(figure, f"<i>not shown: {badge.fault}</i>", 0, badge.index, xref="paper")
     return figure
 
 
-def row_figure(figure: go.Figure, look: Look, *lines: str) -> None:
+def row_figure(figure: go.Figure, badge: Badge, *lines: str) -> None:
     """A row's figure, and any lines below it. They get a margin of their own, so no width of the plot cuts them off."""
     text = "<br>".join([f"<b>{lines[0]}</b>", *lines[1:]])
-    remark(figure, text, 1, look.index, xref="paper", xshift=8, align="left")
+    remark(figure, text, 1, badge.index, xref="paper", xshift=8, align="left")
     figure.update_layout(margin_r=max(figure.layout.margin.r, 20 + _CHAR_PIXELS * max(map(len, lines))))
 
 
@@ -122,9 +122,9 @@ def wrapped(name: str, most_lines: int = _MAX_LINES) -> str:
     return "<br>".join(map(literal, lines[:most_lines])) + ("…" if len(lines) > most_lines else "")
 
 
-def legend_name(look: Look) -> str:
-    name = _shortened(look.name, _LEGEND_CHARS)
-    return f"<b>{look.letter}</b> {name}" + (f" <i>({look.fault})</i>" if look.fault else "")
+def legend_name(badge: Badge) -> str:
+    name = _shortened(badge.name, _LEGEND_CHARS)
+    return f"<b>{badge.letter}</b> {name}" + (f" <i>({badge.fault})</i>" if badge.fault else "")
 
 
 def _shortened(name: str, most: int) -> str:
@@ -132,8 +132,8 @@ def _shortened(name: str, most: int) -> str:
     return literal(name if len(name) <= most else f"{name[: most // 2]}…{name[1 - most // 2 :]}")
 
 
-def hover(look: Look, text: str) -> str:
-    return f"<b>{wrapped(look.name, 12)}</b><br>{text}<extra></extra>"
+def hover(badge: Badge, text: str) -> str:
+    return f"<b>{wrapped(badge.name, 12)}</b><br>{text}<extra></extra>"
 
 
 def byte_unit(values: Iterable[float]) -> tuple[str, int]:

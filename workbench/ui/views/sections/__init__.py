@@ -3,7 +3,7 @@
 A page includes `CSS` once.
 """
 
-from workbench.ui.views.rendering import CSS
+from workbench.ui.views.markup import CSS
 from workbench.ui.views.sections.circumstances import environment, logs, method, reproduce, workload
 from workbench.ui.views.sections.details import candidates, left_to_pytorch, memory, parity
 from workbench.ui.views.sections.graph_tables import graph_diff, graphs, recompute_plans

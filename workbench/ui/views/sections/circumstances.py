@@ -10,8 +10,8 @@ from workbench.experiment.switches import export_wrap_call
 from workbench.inputs.reproduce import command, python_call
 from workbench.results.analysis import Analysis
 from workbench.ui.views import facts
-from workbench.ui.views.palette import looks
-from workbench.ui.views.rendering import fragment
+from workbench.ui.views.markup import fragment
+from workbench.ui.views.palette import badges
 
 MAX_LOG_BYTES = 40_000
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
@@ -34,17 +34,17 @@ def reproduce(analysis: Analysis) -> str:
     """How to run the comparison again, and how to use each sound ort variant in a training loop of one's own."""
     experiment = analysis.record.experiment
     wraps = []
-    for look, variant in zip(looks(analysis), experiment.variants, strict=True):
-        if variant.backend == "ort" and not look.fault:
+    for badge, variant in zip(badges(analysis), experiment.variants, strict=True):
+        if variant.backend == "ort" and not badge.fault:
             with contextlib.suppress(InputError):  # Stored by a release that had other switches.
-                wraps.append((look, export_wrap_call(variant.switches).text))
+                wraps.append((badge, export_wrap_call(variant.switches).text))
     return fragment("reproduce", command(experiment), python_call(experiment), wraps)
 
 
 def logs(analysis: Analysis) -> str:
     entries = [
-        (look, text, variant.status not in ("ok", "cancelled"))
-        for look, variant in zip(looks(analysis), analysis.variants, strict=True)
+        (badge, text, variant.status not in ("ok", "cancelled"))
+        for badge, variant in zip(badges(analysis), analysis.variants, strict=True)
         if variant.log and (text := _excerpt(variant.log))
     ]
     return fragment("logs", entries)

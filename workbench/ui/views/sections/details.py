@@ -7,9 +7,9 @@ from workbench.experiment.observations import InPyTorch
 from workbench.results.analysis import Analysis
 from workbench.results.analysis.insights import place_of
 from workbench.results.analysis.schema import Difference, Memory, Parity
-from workbench.ui.views.palette import looks
+from workbench.ui.views.markup import fragment
+from workbench.ui.views.palette import badges
 from workbench.ui.views.plots.search import pareto
-from workbench.ui.views.rendering import fragment
 from workbench.ui.views.summary_table import TONES, tagged
 from workbench.ui.views.tables import Cell, Row, Table, cells
 
@@ -18,8 +18,8 @@ _MOST_PLACES = 30
 
 def parity(analysis: Analysis) -> str:
     checks = [
-        (look, v.parity, TONES[v.parity.verdict], _errors(v.parity), measured.ort.mends if measured.ort else ())
-        for look, v, measured in zip(looks(analysis), analysis.variants, analysis.record.variants, strict=True)
+        (badge, v.parity, TONES[v.parity.verdict], _errors(v.parity), measured.ort.mends if measured.ort else ())
+        for badge, v, measured in zip(badges(analysis), analysis.variants, analysis.record.variants, strict=True)
         if v.backend != "eager" or v.parity.steps
     ]
     caption = (
@@ -52,10 +52,10 @@ def left_to_pytorch(analysis: Analysis) -> str:
 
     tables = [
         (
-            [look],
+            [badge],
             Table(["Why", "Share"], [("", list(map(row, measured.ort.in_pytorch[:_MOST_PLACES])))], "Run by PyTorch"),
         )
-        for look, measured in zip(looks(analysis), analysis.record.variants, strict=True)
+        for badge, measured in zip(badges(analysis), analysis.record.variants, strict=True)
         if measured.ort and measured.ort.in_pytorch
     ]
     caption = (
@@ -97,7 +97,7 @@ def memory(analysis: Analysis) -> str:
         f"Peaks are {counted}, with the variant's own allocator settings: what you would see. Live allocations count "
         "ORT's as well as torch's, and leave out what an allocator keeps in reserve."
     )
-    return fragment("tables", [Table(looks(analysis), [("", peaks), ("Live allocations", live)])], caption)
+    return fragment("tables", [Table(badges(analysis), [("", peaks), ("Live allocations", live)])], caption)
 
 
 def candidates(analysis: Analysis) -> str:

@@ -10,8 +10,8 @@ from workbench.results import graphs as onnx_graphs
 from workbench.results.analysis import Analysis
 from workbench.ui.views.graph_choices import STAGE_HELP
 from workbench.ui.views.graph_picture import diff_html
-from workbench.ui.views.palette import Look, looks
-from workbench.ui.views.rendering import fragment
+from workbench.ui.views.markup import fragment
+from workbench.ui.views.palette import Badge, badges
 from workbench.ui.views.tables import Cell, Row, Table, cells
 
 _COUNTS = {
@@ -24,11 +24,11 @@ _COUNTS = {
 
 
 def graphs(analysis: Analysis) -> str:
-    pairs = zip(looks(analysis), analysis.record.variants, strict=True)
-    shown = [(look, measured.graphs) for look, measured in pairs if measured.graphs]
+    pairs = zip(badges(analysis), analysis.record.variants, strict=True)
+    shown = [(badge, measured.graphs) for badge, measured in pairs if measured.graphs]
     if not shown:
         return ""
-    columns = [look for look, _ in shown]
+    columns = [badge for badge, _ in shown]
 
     def counts(summaries: list[GraphSummary | None], field: str) -> list[Cell]:
         return cells((getattr(summary, field) if summary else None for summary in summaries), "{:,}".format)
@@ -72,10 +72,10 @@ def graph_diff(before: str | Path, after: str | Path, before_label: str, after_l
 
 
 def recompute_plans(analysis: Analysis) -> str:
-    alike: dict[tuple[RecomputePlan, ...], list[Look]] = {}
-    for look, measured in zip(looks(analysis), analysis.record.variants, strict=True):
+    alike: dict[tuple[RecomputePlan, ...], list[Badge]] = {}
+    for badge, measured in zip(badges(analysis), analysis.record.variants, strict=True):
         if measured.recompute_plans:
-            alike.setdefault(measured.recompute_plans, []).append(look)
+            alike.setdefault(measured.recompute_plans, []).append(badge)
     caption = (
         "Results that ORT can compute again in the backward pass instead of keeping them. Savings are ORT's own upper "
         "estimates, at the first batch's shapes. To choose plans, run `ort:recompute_plans=ID+ID`."

@@ -8,8 +8,8 @@ from workbench import words
 from workbench.experiment.observations import OperatorTime
 from workbench.results.analysis import Analysis
 from workbench.results.graphs import operator_family
-from workbench.ui.views.palette import looks
-from workbench.ui.views.rendering import fragment
+from workbench.ui.views.markup import fragment
+from workbench.ui.views.palette import badges
 from workbench.ui.views.tables import Cell, Row, Table
 
 _MAX_MODULES = 20
@@ -18,11 +18,11 @@ _Profile = Sequence[OperatorTime]
 
 
 def operators(analysis: Analysis) -> str:
-    pairs = zip(looks(analysis), analysis.record.variants, strict=True)
-    profiled = [(look, measured.operators) for look, measured in pairs if measured.operators and not look.fault]
+    pairs = zip(badges(analysis), analysis.record.variants, strict=True)
+    profiled = [(badge, measured.operators) for badge, measured in pairs if measured.operators and not badge.fault]
     if not profiled:
         return ""
-    columns, profiles = [look for look, _ in profiled], [profile for _, profile in profiled]
+    columns, profiles = [badge for badge, _ in profiled], [profile for _, profile in profiled]
     families = _rows(profiles, lambda entry: operator_family(entry.operator), lambda entry: entry.operator)
     modules = _rows(profiles, _module, lambda entry: entry.phase, code=True)[:_MAX_MODULES]
     totals = Row("Total", [Cell(_time(sum(entry.ms for entry in profile))) for profile in profiles])

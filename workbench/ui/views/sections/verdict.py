@@ -6,8 +6,8 @@ from workbench.results.analysis import Analysis, repair
 from workbench.results.analysis.schema import Finding, Recommendation
 from workbench.runner import Progress
 from workbench.ui.views import facts, pairs_table
-from workbench.ui.views.palette import Look, looks
-from workbench.ui.views.rendering import fragment
+from workbench.ui.views.markup import fragment
+from workbench.ui.views.palette import Badge, badges
 from workbench.ui.views.so_far import so_far
 from workbench.ui.views.summary_table import summary_table
 from workbench.ui.views.tables import Tone
@@ -36,10 +36,10 @@ def grounds(analysis: Analysis) -> str:
 
 
 def recommendation(analysis: Analysis) -> str:
-    return advice(analysis, analysis.recommendation, looks(analysis))
+    return advice(analysis, analysis.recommendation, badges(analysis))
 
 
-def advice(analysis: Analysis, found: Recommendation, named: Sequence[Look]) -> str:
+def advice(analysis: Analysis, found: Recommendation, named: Sequence[Badge]) -> str:
     """A recommendation that rests on this comparison. The variants that it names take their colours from `named`."""
     tone: Tone = "bad" if any(map(repair.has_fault, analysis.variants)) else ""
     if found.variant and not analysis.record.experiment.variants[analysis.index(found.variant)].is_plain:
@@ -65,7 +65,7 @@ def progress(progress: Progress) -> str:
     seconds = progress.seconds_left
     left = "" if seconds is None else f"up to about {_duration(seconds)} left"
     rows = [
-        (Look(index, variant.name), variant, known)
+        (Badge(index, variant.name), variant, known)
         for index, (variant, known) in enumerate(zip(progress.variants, so_far(progress), strict=True))
     ]
     return fragment(
@@ -80,7 +80,7 @@ def progress(progress: Progress) -> str:
 
 def _listed(analysis: Analysis, findings: list[Finding]) -> str:
     listed = [(finding.text, _KINDS[finding.kind]) for finding in findings]
-    return fragment("findings", listed, looks(analysis)) if listed else ""
+    return fragment("findings", listed, badges(analysis)) if listed else ""
 
 
 def _duration(seconds: float) -> str:

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from workbench.errors import InputError
 from workbench.inputs import catalog
 from workbench.ui.forms import Draft
-from workbench.ui.forms.checking import Checked, check_data, data_settings
+from workbench.ui.forms.input_checks import Checked, check_data, data_settings
 from workbench.ui.web.permissions import Permissions
 
 PATIENCE_S = 0.2

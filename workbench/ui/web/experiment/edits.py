@@ -13,9 +13,9 @@ from workbench.experiment.spec import Experiment
 from workbench.inputs.preparing import MAX_EXPERIMENT_BYTES, parse_experiment
 from workbench.runner import run_experiment
 from workbench.runner.background import RunFunction
-from workbench.ui.forms import FIELDS, PRESETS, TEXT_FILE, Draft, Editing, Scoreboard, switch_states, tuning
+from workbench.ui.forms import FIELDS, PRESETS, TEXT_FILE, Draft, Editing, Scoreboard, switch_states, tune_form
 from workbench.ui.forms.follow_ups import follow_ups
-from workbench.ui.forms.importing import imported
+from workbench.ui.forms.pasted_switches import imported
 from workbench.ui.web.experiment.checks import Checks
 from workbench.ui.web.experiment.form import Form, Notice, Place, Started
 from workbench.ui.web.experiment.runs import Runs
@@ -143,8 +143,12 @@ class Editor:
             case "run-change":
                 return self._run_change(form, edit)
             case "tune":
-                goal, cap, budget = (form.search.get(f.name, "") for f in (tuning.GOAL, tuning.CAP, tuning.BUDGET))
-                searched, runner = tuning.search(form.draft, goal or str(tuning.GOAL.default), cap, _number(budget))
+                goal, cap, budget = (
+                    form.search.get(f.name, "") for f in (tune_form.GOAL, tune_form.CAP, tune_form.BUDGET)
+                )
+                searched, runner = tune_form.search(
+                    form.draft, goal or str(tune_form.GOAL.default), cap, _number(budget)
+                )
                 return self._start(form, edit, searched.to_experiment(), runner, searches=True)
             case "follow-up":
                 advice = self._board(form).advice

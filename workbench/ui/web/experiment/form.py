@@ -6,7 +6,7 @@ from pydantic import ValidationError, model_validator
 
 from workbench.experiment.base import Frozen
 from workbench.experiment.switches.variant import BACKENDS, switches_of
-from workbench.ui.forms import MAX_DRAFT_VARIANTS, Draft, Editing, tuning
+from workbench.ui.forms import MAX_DRAFT_VARIANTS, Draft, Editing, tune_form
 
 MAX_RUNS = 24
 Place = Literal["workload", "board", "switches", "import"]
@@ -34,7 +34,7 @@ class Form(Frozen):
     at_once: bool = False
     """Whether a flipped switch is run without being asked."""
     query: str = ""
-    search: dict[str, str] = {field.name: "" for field in (tuning.GOAL, tuning.CAP, tuning.BUDGET)}
+    search: dict[str, str] = {field.name: "" for field in (tune_form.GOAL, tune_form.CAP, tune_form.BUDGET)}
     """The fields of Tune, as typed."""
     notices: tuple[Notice, ...] = ()
     """They stay until the next edit."""

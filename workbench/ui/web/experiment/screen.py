@@ -8,13 +8,13 @@ import gradio as gr
 from pydantic import TypeAdapter
 
 from workbench.errors import InputError
-from workbench.ui.forms import Draft, Editing, first_draft, warming
+from workbench.ui.forms import Draft, Editing, first_draft, warm_start
 from workbench.ui.views.so_far import TEXT_EVERY_S
 from workbench.ui.web.events import Updates, render
 from workbench.ui.web.experiment.checks import Checks
-from workbench.ui.web.experiment.drawing import draw
 from workbench.ui.web.experiment.edits import Edit, Editor
 from workbench.ui.web.experiment.form import Form, Notice
+from workbench.ui.web.experiment.html_parts import draw
 from workbench.ui.web.experiment.runs import Runs
 from workbench.ui.web.jobs import Jobs
 
@@ -52,7 +52,7 @@ class ExperimentScreen:
 
     def _answer(self, text: str, edits: list[Edit]) -> dict[str, Any]:
         form = Form.read(text) or Form(editing=Editing(first_draft(self._jobs.permissions.models)))
-        needed, file = warming.needs(form.draft), ""
+        needed, file = warm_start.needs(form.draft), ""
         for edit in edits:
             try:
                 form = self._editor.apply(form, edit)
@@ -60,7 +60,7 @@ class ExperimentScreen:
                     file = form.draft.to_experiment().model_dump_json(indent=2)
             except InputError as error:
                 form = form.saying(Notice(text=str(error), kind="problem", place=edit.place))
-        if warming.needs(form.draft) != needed or any(edit.action == "load" for edit in edits):
+        if warm_start.needs(form.draft) != needed or any(edit.action == "load" for edit in edits):
             self._jobs.warm_up(form.draft)
         form = self._runs.settle(form)
         runs, checked = self._runs.of(form), self._checks.of(form.draft)

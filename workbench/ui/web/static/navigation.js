@@ -1,5 +1,5 @@
 // The address says which screen is open and what it shows, so a reload, a link, Back and Forward all work alike.
-//   screen  experiment, results, graphs, history or across
+//   screen  experiment, results, graphs, history or side-by-side
 //   show    a comparison's id, or the key of a run
 // The other keys are those of the Graphs screen, and belong to one `show`.
 {

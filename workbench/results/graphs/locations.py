@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from workbench.results.graphs.edits import Edits
-from workbench.results.graphs.matching import UNPAIRED
 from workbench.results.graphs.model import Graph
 from workbench.results.graphs.regions import Region
+from workbench.results.graphs.vertex_pairs import UNPAIRED
 
 
 class Spot(NamedTuple):

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from workbench import words
 from workbench.experiment.switches import BACKENDS
-from workbench.ui.views.palette import Look
+from workbench.ui.views.palette import Badge
 
 
 def asset(name: str) -> str:
@@ -37,10 +37,10 @@ def _breakable(name: str) -> Markup:
     return Markup("<wbr>").join(re.split(r"(?<=[_,:.+/=])(?=[^\d])", name))
 
 
-def _prose(text: str, looks: Sequence[Look] = ()) -> Markup:
+def _prose(text: str, badges: Sequence[Badge] = ()) -> Markup:
     """A sentence in which backticks mark code, and the names of these variants take their colours."""
     # A variant that was given an everyday word for a name cannot be told from that word.
-    colours = {look.name: look.colour for look in looks if look.name in BACKENDS or not look.name.isalpha()}
+    colours = {badge.name: badge.colour for badge in badges if badge.name in BACKENDS or not badge.name.isalpha()}
     names = "|".join(re.escape(name) for name in sorted(colours, key=len, reverse=True) if not name[0].isdigit())
     pieces = re.split(rf"(`[^`\n]+`|(?<![\w/.-])(?:{names or '(?!)'})(?![\w=#/'-]|[:,.+]\w))", text)
     for place in range(1, len(pieces), 2):
@@ -61,6 +61,6 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"breakable": _breakable, "prose": _prose}
-    environment.tests["look"] = lambda value: isinstance(value, Look)
+    environment.tests["badge"] = lambda value: isinstance(value, Badge)
     environment.globals["words"] = words
     return environment

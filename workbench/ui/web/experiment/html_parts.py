@@ -9,9 +9,9 @@ from workbench.errors import InputError
 from workbench.experiment.switches import BACKENDS, Switch, export_env, export_json, export_wrap_call, value_text
 from workbench.inputs import catalog, data
 from workbench.ui import forms
-from workbench.ui.forms import FIELDS, MAX_DRAFT_VARIANTS, PRESETS, Draft, Run, Scoreboard, tuning
-from workbench.ui.forms.checking import Checked
+from workbench.ui.forms import FIELDS, MAX_DRAFT_VARIANTS, PRESETS, Draft, Run, Scoreboard, tune_form
 from workbench.ui.forms.draft import MAX_NAME
+from workbench.ui.forms.input_checks import Checked
 from workbench.ui.forms.switches import SEARCH_HINT, placeholder, why_none_is_shown
 from workbench.ui.views import scores
 from workbench.ui.web.events import render
@@ -42,9 +42,9 @@ def draw(form: Form, runs: Mapping[str, Run], checked: Checked | None, permissio
     part = partial(render, form=form, draft=draft, reworded=permissions.reworded, value_text=value_text)
     return {
         "presets": part("experiment/presets", presets=PRESETS),
-        "workload": part("experiment/workload", checked=checked, tuning=tuning, **_workload(draft, permissions)),
+        "workload": part("experiment/workload", checked=checked, tuning=tune_form, **_workload(draft, permissions)),
         "editor": part(
-            "experiment/editor", idle=board.idle, look=board.looks[draft.selected], **_editor(draft, form.query)
+            "experiment/editor", idle=board.idle, badge=board.badges[draft.selected], **_editor(draft, form.query)
         ),
         "board": part("experiment/board", board=board, **_board(board, runs)),
     }

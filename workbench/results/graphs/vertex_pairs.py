@@ -9,7 +9,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 
-from workbench.results.graphs.hashing import Hashes
+from workbench.results.graphs.hashes import Hashes
 from workbench.results.graphs.model import Edge, Graph
 
 UNPAIRED = -1

@@ -4,6 +4,7 @@ import random
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Literal
@@ -16,8 +17,7 @@ from workbench.experiment.switches import SWITCHES, format_variant
 from workbench.results import graphs
 from workbench.results.analysis.failures import one_line
 from workbench.runner.run import Run
-from workbench.runner.tuning import moves, ranking
-from workbench.runner.tuning.ranking import Trial
+from workbench.runner.tuning import moves
 from workbench.runner.worker import Worker, WorkerError
 
 ORT = 1
@@ -25,6 +25,15 @@ ORT = 1
 MOST_ROUNDS, TURN_S = 3, 0.1
 HOPELESS_AFTER = (1.05, 1.0)
 """A candidate whose steps take this much of the leader's time after one round, or after two, gets no more."""
+GAIN = 0.97
+"""A candidate must be this much better. Below that, a short trial cannot tell, and fewer switches are worth more."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    variant: Variant
+    step_ms: float
+    peak_bytes: int
 
 
 class Searcher:
@@ -46,7 +55,7 @@ class Searcher:
         if self._best is None:
             return []
         # Memory that must be saved comes before speed.
-        goal = "memory" if ranking.excess(self._search, self._best[0]) else self._search.goal
+        goal = "memory" if _excess(self._search, self._best[0]) else self._search.goal
         waiting = moves.moves(run.record, goal, self._operators, can_trace)
         trial_s = time.monotonic() - began
         while waiting and time.monotonic() + trial_s <= began + budget_s:
@@ -55,7 +64,7 @@ class Searcher:
             trial_s = time.monotonic() - started
         self._update(untried=len(waiting))
         self._best[1].close()
-        trials = ranking.ranked(self._search, self._trials, self._best[0])
+        trials = ranked(self._search, self._trials, self._best[0])
         return [trial.variant for trial in trials if trial.variant.switches]
 
     def _try(self, switches: dict[str, Value]) -> None:
@@ -82,13 +91,13 @@ class Searcher:
                 worker.close()
 
     def _judge(self, variant: Variant, worker: Worker) -> None:
-        if twin := self._twin_of(variant, worker):
-            self._keep(variant, "duplicate", f"It executes the same graph in the same session as {twin}.")
+        if same := self._duplicate_of(variant, worker):
+            self._keep(variant, "duplicate", f"It executes the same graph in the same session as {same}.")
             return
         trial = self._measure(variant, worker)
         self._trials.append(trial)
-        self._keep(variant, "over_cap" if ranking.excess(self._search, trial) else "measured", trial=trial)
-        if self._best is None or ranking.beats(self._search, trial, self._best[0]):
+        self._keep(variant, "over_cap" if _excess(self._search, trial) else "measured", trial=trial)
+        if self._best is None or beats(self._search, trial, self._best[0]):
             if self._best:
                 self._best[1].close()
             self._best = trial, worker
@@ -99,7 +108,7 @@ class Searcher:
             free = machine.available_bytes() // experiment.nproc
         return 1.3 * leader.peak_bytes < free
 
-    def _twin_of(self, variant: Variant, worker: Worker) -> str | None:
+    def _duplicate_of(self, variant: Variant, worker: Worker) -> str | None:
         report = worker.call("report")
         if report.fallback_reason is not None:
             raise WorkerError("fell_back", f"PyTorch would run the model. {one_line(report.fallback_reason)}")
@@ -109,8 +118,8 @@ class Searcher:
         # The session also records the settings of the graph's rewriters, which count only through the graph.
         in_session = {(n, v) for n, v in variant.switches.items() if SWITCHES[n].shows_in != "graph"}
         keys = [(graph, frozenset(in_session)), (graph, frozenset(report.session.items()))]
-        if twin := next((self._seen[key] for key in keys if key in self._seen), None):
-            return twin
+        if same := next((self._seen[key] for key in keys if key in self._seen), None):
+            return same
         self._seen |= dict.fromkeys(keys, variant.name)
         return None
 
@@ -154,3 +163,26 @@ class Searcher:
 def _turn_ms(worker: Worker, count: int) -> float:
     steps, _ = worker.call("train", count)
     return float(sum(steps.step_ms) / count)
+
+
+def _excess(search: Search, trial: Trial) -> int:
+    """By how much it is over the memory cap."""
+    return max(0, trial.peak_bytes - (search.memory_cap_bytes or trial.peak_bytes))
+
+
+def beats(search: Search, trial: Trial, leader: Trial) -> bool:
+    if _excess(search, leader) or _excess(search, trial):
+        return _excess(search, trial) < _excess(search, leader)
+    faster = trial.step_ms < GAIN * leader.step_ms
+    if search.goal == "speed":
+        return faster
+    return trial.peak_bytes < GAIN * leader.peak_bytes or (faster and trial.peak_bytes < 1.01 * leader.peak_bytes)
+
+
+def ranked(search: Search, trials: Sequence[Trial], leader: Trial) -> list[Trial]:
+    """The leader, then those that would stand in for it."""
+
+    def rank(trial: Trial) -> tuple[float, float]:
+        return _excess(search, trial), trial.step_ms if search.goal == "speed" else trial.peak_bytes
+
+    return [leader, *sorted((trial for trial in trials if trial is not leader), key=rank)]

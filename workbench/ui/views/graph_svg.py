@@ -5,9 +5,9 @@ from html import escape
 from itertools import pairwise
 
 from workbench.results.graphs.edits import Edits
-from workbench.results.graphs.matching import UNPAIRED
 from workbench.results.graphs.model import Graph, Vertex
 from workbench.results.graphs.regions import Region
+from workbench.results.graphs.vertex_pairs import UNPAIRED
 from workbench.ui.views.graph_layout import Layout, lay_out
 
 MARKS = {"added": "+", "removed": "−", "changed": "~"}

@@ -15,7 +15,7 @@ from workbench.runner.opening import open_run, recording
 from workbench.runner.passes import check, measure, training_run
 from workbench.runner.run import Run
 from workbench.runner.tuning import moves
-from workbench.runner.tuning.search import ORT, Searcher
+from workbench.runner.tuning.searcher import ORT, Searcher
 
 BASELINES = (Variant(name="eager", backend="eager"), Variant(name="ort", backend="ort"))
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
