@@ -115,7 +115,7 @@ GRAPH_SWITCHES = (
     ),
     Switch(
         "deepcopy_before_model_export", "bool", True, "Export",
-        "Makes the trial run before the export on a copy of the model. Turn it off when set-up runs out of memory.",
+        "Makes the trial run before the export on a copy of the model, which shares its weights.",
         env="ORTMODULE_DEEPCOPY_BEFORE_MODEL_EXPORT", shows_in="session",
     ),
     Switch(

@@ -21,6 +21,7 @@ from workbench.engine.backends.ort.export import (
     symbolics,
     trace_notes,
     view_changes,
+    weights,
 )
 from workbench.engine.backends.ort.functions import (
     checkpointing,
@@ -67,11 +68,13 @@ AROUND_EXPORT: list[Callable[[Setup], AbstractContextManager[None]]] = [
     symbolics.registered_symbolics,
     trace_notes.refusing_tensor_hooks,
     counting.counting_trial_run,
+    weights.shared_with_trial_run,
 ]
 """Around both runs of the user's forward: ORT's trial run on a copy, and the trace. Outermost first."""
 
 AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
     counting.not_counting,
+    weights.without_values,
     freezes.noting_freezes,
     python_state.noting_python_state,
     trace_notes.noting_hooks,
@@ -110,6 +113,7 @@ AFTER_GRADIENTS: list[Rewrite] = [
     nodes.lower_kernels,
     lowering.lower_python_ops,
     python_ops.refuse_python_ops,
+    half_precision.keep_weights_narrow,
     half_precision.widen_missing_kernels,
     slow_operators.route_slow_operators,
     borrowed_outputs.mend_borrowed_outputs,

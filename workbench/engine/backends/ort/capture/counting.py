@@ -26,6 +26,7 @@ _ROUTES = {
         ("torch_versions", "torch_kernels"),
         ("attention", "fused_attention"),
         ("output_loss", "chunked_loss"),
+        ("half_precision", "torch_fallback"),
     )
 }
 ROUTED = frozenset(_ROUTES.values())

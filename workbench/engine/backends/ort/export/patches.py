@@ -13,7 +13,7 @@ from typing import Any
 
 import onnxruntime
 import torch
-from onnxruntime.training.ortmodule import _execution_agent, _logger
+from onnxruntime.training.ortmodule import _execution_agent, _io, _logger
 from onnxruntime.training.ortmodule import _graph_transition_manager as transition
 from onnxruntime.training.ortmodule._execution_agent import InferenceAgent, TrainingAgent
 from torch.utils._pytree import tree_map
@@ -42,6 +42,7 @@ def install() -> None:
     ):
         stock = getattr(transition.GraphTransitionManager, name)
         setattr(transition.GraphTransitionManager, name, staticmethod(_for_wrapped_modules(stock, patch)))
+    _io.can_module_be_deep_cloned = _for_wrapped_modules(_io.can_module_be_deep_cloned, lambda *_: True)  # see weights
     for agent, name in (
         (TrainingAgent, "run_forward"),
         (TrainingAgent, "run_backward"),

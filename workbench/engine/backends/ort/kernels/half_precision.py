@@ -7,12 +7,15 @@ lacks mostly gradients. The CPU's has no arithmetic in bfloat16 at all, so there
 from typing import Any
 
 import onnx
+import torch
 from onnx import NodeProto, TensorProto, numpy_helper
 from onnxruntime.training.ortmodule._fallback_exceptions import ORTModuleONNXModelException
+from torch import Tensor
 
 from workbench.engine.backends.ort.context import Setup
+from workbench.engine.backends.ort.kernels.aten import kernel
 from workbench.engine.backends.ort.kernels.probing import probe
-from workbench.engine.backends.ort.mends.editing import Editor
+from workbench.engine.backends.ort.mends.editing import Editor, attributes
 from workbench.engine.backends.ort.mends.graph import backward_nodes, gpu_of
 from workbench.experiment.observations import Mend
 
@@ -33,6 +36,43 @@ def widen_forbidden_types(model: onnx.ModelProto, setup: Setup) -> Mend | None:
             _widen(edit, node, BFLOAT16)
     text = "Stock ORTModule refuses bfloat16 in some of this model's operators. They run in float32."
     return edit.mend("bfloat16_operators", text)
+
+
+@kernel
+def product(flip_left: bool, flip_right: bool, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    left, right = left.mT if flip_left else left, right.mT if flip_right else right
+    return left @ right if bias is None else torch.addmm(bias, left, right)
+
+
+def keep_weights_narrow(model: onnx.ModelProto, setup: Setup) -> Mend | None:
+    """On the CPU, PyTorch multiplies by a bfloat16 weight where it lies. ORT would copy it, transposed and widened."""
+    edit = Editor(model)
+    if gpu_of(setup) is not None or BFLOAT16 not in edit.types.values() or not setup.switches["torch_fallback"]:
+        return None
+    weights = {
+        name: (name, False)
+        for name, weight in setup.module.named_parameters("_original_module")
+        if weight.dim() == 2 and edit.types.get(name) == BFLOAT16
+    }
+    for node in edit.each("Transpose"):
+        if node.input[0] in weights and attributes(node).get("perm") != [0, 1]:
+            weight, flipped = weights[node.input[0]]
+            weights[node.output[0]] = weight, not flipped
+    for node in edit.each("Gemm", "MatMul", "FusedMatMul"):
+        found = attributes(node)
+        (left, left_flipped), (right, right_flipped) = (weights.get(name, (name, False)) for name in node.input[:2])
+        bias = [name for name in node.input[2:] if name and found.get("beta", 1)]
+        is_plain = found.get("alpha", 1) == 1 and (not bias or found.get("beta", 1) == 1)
+        if is_plain and weights.keys() & {left, right} and not (found.get("transBatchA") or found.get("transBatchB")):
+            flips = left_flipped != bool(found.get("transA")), right_flipped != bool(found.get("transB"))
+            edit.call(product, [*flips, left, right, *bias], [(node.output[0], BFLOAT16)])
+    used = {value.name for value in model.graph.output}
+    for index, node in reversed(list(enumerate(model.graph.node))):
+        if node.op_type == "Transpose" and node.output[0] in weights and node.output[0] not in used:
+            del model.graph.node[index]
+        else:
+            used.update(node.input)
+    return edit.mend("bfloat16_products", "Stock ORTModule cannot multiply in bfloat16 on the CPU, so PyTorch does.")
 
 
 def widen_missing_kernels(model: onnx.ModelProto, setup: Setup) -> Mend | None:
