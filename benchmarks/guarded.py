@@ -18,7 +18,7 @@ from scipy import stats
 from workbench.engine import workloads
 from workbench.engine.backends import ort
 from workbench.inputs import catalog
-from workbench.inputs.preparing import build_experiment, prepare
+from workbench.inputs.request import build_experiment, prepare
 
 MOST = 1.05
 WARM_UP_STEPS = 5

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from workbench.inputs.preparing import build_experiment, prepare
+from workbench.inputs.request import build_experiment, prepare
 from workbench.results.analysis import Analysis, analyse
 from workbench.results.store import Store
 from workbench.runner import Watch, run_experiment

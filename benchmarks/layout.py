@@ -14,7 +14,7 @@ import numpy as np
 
 from workbench import machine
 from workbench.experiment.protocol import Job
-from workbench.inputs.preparing import build_experiment, prepare
+from workbench.inputs.request import build_experiment, prepare
 from workbench.runner import Cancel, plan
 from workbench.runner.pool import Pool
 from workbench.runner.source import Source

@@ -13,7 +13,7 @@ from workbench.engine import workloads
 from workbench.engine.backends import ort
 from workbench.experiment.switches.recipes import SHORTCUTS
 from workbench.experiment.workload import WorkloadSpec
-from workbench.inputs.preparing import build_experiment, prepare
+from workbench.inputs.request import build_experiment, prepare
 
 ort.install()
 

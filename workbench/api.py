@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Experiment, Prepared
 from workbench.inputs import factories, objects
-from workbench.inputs.preparing import Factory, build_experiment, prepare, with_more_time
+from workbench.inputs.request import Factory, build_experiment, prepare, with_more_time
 from workbench.results.analysis import analyse
 from workbench.results.store import Store
 from workbench.runner import Progress, Watch, refiner, run_experiment

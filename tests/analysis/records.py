@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.experiment.record import Environment, Record, VariantRecord
 from workbench.experiment.samples import Peaks, Series, Steps
-from workbench.inputs.preparing import build_experiment
+from workbench.inputs.request import build_experiment
 
 
 def turn(*step_ms):

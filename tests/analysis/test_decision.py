@@ -13,7 +13,7 @@ from workbench.experiment.graph import GraphSummary
 from workbench.experiment.observations import InPyTorch, OperatorTime, OrtReport, TraceNote
 from workbench.experiment.record import VariantRecord
 from workbench.experiment.samples import Arithmetic, Curve, Evaluation, MemoryPoint, Peaks
-from workbench.inputs.preparing import build_experiment
+from workbench.inputs.request import build_experiment
 from workbench.results.analysis import Analysis, parity
 from workbench.results.analysis.schema import Parity
 from workbench.results.store import Folder

@@ -2,7 +2,7 @@ import pytest
 
 from workbench.errors import InputError
 from workbench.inputs import catalog
-from workbench.inputs.preparing import build_experiment, prepare
+from workbench.inputs.request import build_experiment, prepare
 from workbench.ui.forms import MAX_DRAFT_VARIANTS, PRESETS, Draft, in_form_words, tune_form
 from workbench.ui.forms.recompute import with_plans
 

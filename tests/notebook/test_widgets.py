@@ -12,7 +12,7 @@ from tests.views import comparisons as made
 from tests.views.reading import Page
 from workbench.errors import InputError
 from workbench.inputs import factories
-from workbench.inputs.preparing import build_experiment
+from workbench.inputs.request import build_experiment
 from workbench.notebook import GraphExplorer, ModelPicker, Panel, Results, Runner, VariantEditor
 from workbench.results.store import Store
 from workbench.ui.comparison import Comparison, analysis_of

@@ -24,7 +24,7 @@ from workbench import InputError, machine
 from workbench.engine import workloads
 from workbench.inputs import factories, objects, reproduce
 from workbench.inputs.packing import unpack
-from workbench.inputs.preparing import build_experiment, prepare
+from workbench.inputs.request import build_experiment, prepare
 
 PAIRS = [(torch.ones(2, 4), torch.zeros(2, 4))]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.runner.helpers import MODELS
-from workbench.inputs.preparing import build_experiment, prepare
+from workbench.inputs.request import build_experiment, prepare
 from workbench.results.analysis import analyse
 from workbench.results.store import Store
 from workbench.runner import Watch, run_experiment

@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 from workbench.engine.worker import arithmetic
 from workbench.engine.worker.measurer import Measurer
 from workbench.experiment.protocol import Job
-from workbench.inputs.preparing import build_experiment, prepare
+from workbench.inputs.request import build_experiment, prepare
 
 CPU = torch.device("cpu")
 

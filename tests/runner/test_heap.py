@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.engine.worker.serve import responder
 from workbench.experiment.protocol import Job
-from workbench.inputs.preparing import build_experiment
+from workbench.inputs.request import build_experiment
 
 FORKS, SIZES = 6, range(600, 16_000, 300)
 

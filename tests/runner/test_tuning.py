@@ -3,7 +3,7 @@ import pytest
 from tests.runner.helpers import MODELS, said
 from tests.views.comparisons import timed
 from workbench import InputError
-from workbench.inputs.preparing import build_experiment
+from workbench.inputs.request import build_experiment
 from workbench.results.store import Store
 from workbench.runner import Cancel, Watch
 from workbench.runner.tuning import moves, parse_bytes, run_sweep, tuner

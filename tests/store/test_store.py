@@ -11,7 +11,7 @@ from tests.analysis.records import record
 from workbench import InputError
 from workbench.experiment.record import VariantRecord
 from workbench.experiment.samples import Curve
-from workbench.inputs.preparing import build_experiment
+from workbench.inputs.request import build_experiment
 from workbench.results.analysis import history
 from workbench.results.store import Store
 from workbench.ui.cli import app

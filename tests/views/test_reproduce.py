@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
-from workbench.inputs import preparing
-from workbench.inputs.preparing import build_experiment
+from workbench.inputs import request
 from workbench.inputs.reproduce import command, python_call
-from workbench.ui.cli import running
+from workbench.inputs.request import build_experiment
+from workbench.ui.cli import run_commands
 
 EXPERIMENTS = [
     build_experiment("bert", size="tiny"),
@@ -46,9 +46,9 @@ def test_the_command_gives_the_same_experiment_through_a_real_shell(experiment, 
     echo = command(experiment).replace("ort-workbench", r"printf '%s\0'", 1)
     arguments = subprocess.run(["sh", "-c", echo], capture_output=True, text=True, check=True).stdout.split("\0")[:-1]
     asked = []
-    monkeypatch.setattr(preparing, "prepare", lambda experiment, **_: asked.append(experiment))
-    monkeypatch.setattr(running, "_run", lambda *_, **__: None)
-    result = CliRunner().invoke(running.app, arguments)
+    monkeypatch.setattr(request, "prepare", lambda experiment, **_: asked.append(experiment))
+    monkeypatch.setattr(run_commands, "_run", lambda *_, **__: None)
+    result = CliRunner().invoke(run_commands.app, arguments)
     assert result.exit_code == 0, result.output
     assert unnamed(asked[0]) == unnamed(experiment)
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.web.driving import choose, download, expect, press, settled, type_hub_id, unfold, upload, variants, visit
 from workbench.experiment.switches import SWITCHES
-from workbench.inputs.preparing import build_experiment, parse_experiment
+from workbench.inputs.request import build_experiment, parse_experiment
 from workbench.ui.forms import PRESETS
 
 pytestmark = pytest.mark.browser

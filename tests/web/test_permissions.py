@@ -8,7 +8,7 @@ from workbench.errors import InputError
 from workbench.experiment.spec import Variant
 from workbench.experiment.switches import SWITCHES
 from workbench.inputs import data
-from workbench.inputs.preparing import build_experiment
+from workbench.inputs.request import build_experiment
 from workbench.results.store import Store
 from workbench.runner.fingerprint import library_variables
 from workbench.ui.web import uploads

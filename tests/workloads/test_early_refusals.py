@@ -8,7 +8,7 @@ import pytest
 from workbench.errors import InputError
 from workbench.experiment.workload import WorkloadSpec
 from workbench.inputs import catalog
-from workbench.inputs.preparing import build_experiment, prepare
+from workbench.inputs.request import build_experiment, prepare
 
 
 def resolve(model, **settings):

@@ -5,8 +5,8 @@ import pytest
 from workbench.engine import workloads
 from workbench.experiment.spec import Experiment
 from workbench.inputs import catalog
-from workbench.inputs.preparing import build_experiment, parse_experiment
 from workbench.inputs.reproduce import command
+from workbench.inputs.request import build_experiment, parse_experiment
 from workbench.ui.forms import Draft
 
 

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.hub
 
 PARITY_ALONE = """
 import sys
-from workbench.inputs.preparing import build_experiment, prepare
+from workbench.inputs.request import build_experiment, prepare
 from workbench.results.analysis import analyse
 from workbench.results.store import Store
 from workbench.runner import Watch

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import MethodType
 
 from workbench.inputs.objects import OwnModule, OwnTrainer
-from workbench.inputs.preparing import Factory
+from workbench.inputs.request import Factory
 
 _MOST = 32
 _by_id: dict[str, Callable[[], Factory | None]] = {}

@@ -9,7 +9,7 @@ from workbench.experiment.spec import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S, Exper
 from workbench.experiment.switches import format_variant, value_text
 from workbench.experiment.workload import usual_padding
 from workbench.inputs import catalog
-from workbench.inputs.preparing import SECONDS
+from workbench.inputs.request import SECONDS
 
 _DEFAULTS = {
     "precision": "fp32",

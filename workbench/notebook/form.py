@@ -10,7 +10,7 @@ import ipywidgets as widgets
 from workbench.experiment.spec import Experiment
 from workbench.experiment.workload import SIZE_FIELDS
 from workbench.inputs import objects
-from workbench.inputs.preparing import DEFAULT_VARIANTS, Factory, build_experiment, name_variants
+from workbench.inputs.request import DEFAULT_VARIANTS, Factory, build_experiment, name_variants
 from workbench.notebook.controls import Notice
 from workbench.results.analysis import Analysis
 from workbench.runner.background import BackgroundRun

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from workbench.experiment.spec import Prepared
 from workbench.inputs import factories
-from workbench.inputs.preparing import Factory
+from workbench.inputs.request import Factory
 from workbench.results.store import Store
 from workbench.runner.background import BackgroundRun, RunFunction
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench.experiment.spec import Experiment
 from workbench.inputs import factories
-from workbench.inputs.preparing import Factory
+from workbench.inputs.request import Factory
 from workbench.notebook import controls, jobs
 from workbench.notebook.advice import AdviceBox
 from workbench.notebook.editor import VariantEditor

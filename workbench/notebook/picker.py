@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from workbench.inputs import catalog
-from workbench.inputs.preparing import Factory
+from workbench.inputs.request import Factory
 from workbench.notebook import controls
 from workbench.notebook.data_note import DataNote
 from workbench.notebook.form import Form

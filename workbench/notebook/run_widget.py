@@ -10,7 +10,7 @@ import ipywidgets as widgets
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
 from workbench.inputs import objects
-from workbench.inputs.preparing import Factory, build_experiment, prepare
+from workbench.inputs.request import Factory, build_experiment, prepare
 from workbench.notebook import controls, jobs
 from workbench.notebook.jobs import Job
 from workbench.notebook.plots import Plots

@@ -3,7 +3,7 @@
 from workbench.inputs.catalog.builtin import BUILTINS, Builtin, Shape, describe, may_checkpoint
 from workbench.inputs.catalog.checks import resolve
 from workbench.inputs.catalog.names import model_kind
-from workbench.inputs.catalog.planning import default_lr, estimate_bytes, preload
+from workbench.inputs.catalog.needs import default_lr, estimate_bytes, preload
 
 __all__ = [
     "BUILTINS",

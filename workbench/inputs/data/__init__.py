@@ -8,8 +8,8 @@ from workbench.experiment.workload import Task
 from workbench.inputs.data.audio import AudioData, find_transcripts, holds_audio
 from workbench.inputs.data.chats import ChatData, columns_of_messages, find_chat_columns
 from workbench.inputs.data.columns import fold
+from workbench.inputs.data.data_summary import DataSummary
 from workbench.inputs.data.images import ImageData
-from workbench.inputs.data.summary import DataSummary
 from workbench.inputs.data.tables import SUFFIXES, Table, tables_under
 from workbench.inputs.data.texts import TextData
 

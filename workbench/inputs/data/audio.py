@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from workbench.errors import InputError
 from workbench.experiment.workload import Lengths
 from workbench.inputs.data.columns import find_column, fold, guess_text_column
-from workbench.inputs.data.decoding import clean
+from workbench.inputs.data.data_summary import DataSummary
 from workbench.inputs.data.folders import files_under
-from workbench.inputs.data.summary import DataSummary
 from workbench.inputs.data.tables import TABLE_SUFFIXES, Table, tables_under
+from workbench.inputs.data.text_files import clean
 from workbench.inputs.data.windows import Windows
 from workbench.inputs.extras import require
 from workbench.words import listing

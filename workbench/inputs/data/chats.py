@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from workbench.errors import InputError
 from workbench.experiment.workload import Lengths
 from workbench.inputs.data.columns import CLASS_NAMES, find_column, fold, guess_text_column, list_columns, named
-from workbench.inputs.data.decoding import as_text
+from workbench.inputs.data.data_summary import DataSummary
 from workbench.inputs.data.messages import Message, NotTextError, holds_messages, read_list, read_messages
 from workbench.inputs.data.records import Row
-from workbench.inputs.data.summary import DataSummary
 from workbench.inputs.data.tables import Table
+from workbench.inputs.data.text_files import as_text
 from workbench.inputs.data.windows import Windows
 from workbench.words import listing
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.inputs.data.columns import CLASS_NAMES, TEXT_NAMES, fold, is_number
-from workbench.inputs.data.decoding import MAX_LINE_CHARACTERS, clean, read_lines
+from workbench.inputs.data.text_files import MAX_LINE_CHARACTERS, clean, read_lines
 
 _SAMPLE_LINES = 200
 _QUOTING_SAMPLE_LINES = 20_000

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.errors import InputError
+from workbench.inputs.data.data_summary import DataSummary
 from workbench.inputs.data.folders import files_under, subfolders
-from workbench.inputs.data.summary import DataSummary
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 _LAYOUT = "Give a folder with one folder of images for each class, as in pets/cat/1.jpg and pets/dog/1.jpg."

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from workbench.errors import InputError
-from workbench.inputs.data.decoding import open_text, read_lines
 from workbench.inputs.data.messages import is_message
 from workbench.inputs.data.records import Record
+from workbench.inputs.data.text_files import open_text, read_lines
 
 MAX_VALUE_CHARACTERS = 64 << 20
 _CHUNK_CHARACTERS = 1 << 18

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from workbench.errors import InputError
-from workbench.inputs.data.decoding import as_text
+from workbench.inputs.data.text_files import as_text
 
 ROLE_KEYS = ("role", "from")
 _CONTENT_KEYS = ("content", "value", "text", "parts")

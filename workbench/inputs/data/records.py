@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
-from workbench.inputs.data.decoding import clean
 from workbench.inputs.data.messages import ROLE_KEYS
+from workbench.inputs.data.text_files import clean
 
 _SAMPLE_RECORDS = 1000
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from workbench.errors import InputError
-from workbench.inputs.data.decoding import clean, detect_encoding, read_lines
 from workbench.inputs.data.delimited import DelimitedFile
 from workbench.inputs.data.folders import files_under
 from workbench.inputs.data.json_files import read_json, read_json_lines
 from workbench.inputs.data.records import RecordFile, Row
+from workbench.inputs.data.text_files import clean, detect_encoding, read_lines
 from workbench.words import count, listing
 
 TABLE_SUFFIXES = (".parquet", ".arrow", ".jsonl", ".ndjson", ".json", ".csv", ".tsv")

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from workbench.errors import InputError
 from workbench.experiment.workload import Lengths, Task
 from workbench.inputs.data.columns import find_column, guess_label_column, guess_text_column, is_number, list_columns
-from workbench.inputs.data.decoding import clean
-from workbench.inputs.data.summary import DataSummary
+from workbench.inputs.data.data_summary import DataSummary
 from workbench.inputs.data.tables import Table
+from workbench.inputs.data.text_files import clean
 from workbench.inputs.data.windows import Windows
 
 MAX_CLASSES = 5_000

@@ -13,8 +13,8 @@ from workbench.experiment.record import Record
 from workbench.experiment.spec import DEFAULT_BUDGET_S, MAX_SECONDS, MAX_VARIANTS, Experiment, Variant
 from workbench.experiment.switches.exporting import wrap_arguments
 from workbench.inputs import catalog
-from workbench.inputs.preparing import name_variants, with_more_time
 from workbench.inputs.reproduce import one_line_to_run, variant_text
+from workbench.inputs.request import name_variants, with_more_time
 from workbench.results.analysis import memory, repair, speeds
 from workbench.results.analysis.schema import Pair, Recommendation, Speedup, VariantResult
 from workbench.results.analysis.timing import SAME_BAND

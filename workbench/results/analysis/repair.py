@@ -8,7 +8,7 @@ from workbench.experiment.record import Record
 from workbench.experiment.spec import Experiment, Variant
 from workbench.experiment.switches import SWITCHES, format_variant
 from workbench.experiment.switches.recipes import RECIPES
-from workbench.inputs.preparing import name_variants
+from workbench.inputs.request import name_variants
 from workbench.results.analysis.failures import MISSING_OPERATOR, ORT_FAULT
 from workbench.results.analysis.schema import VariantResult
 from workbench.results.analysis.speeds import lacking

@@ -8,7 +8,7 @@ from workbench.experiment.base import Value
 from workbench.experiment.spec import Experiment, Prepared
 from workbench.experiment.switches import check_switches, value_text
 from workbench.experiment.workload import SIZE_FIELDS
-from workbench.inputs.preparing import Factory, TooLargeError, prepare, with_workload
+from workbench.inputs.request import Factory, TooLargeError, prepare, with_workload
 from workbench.results.analysis import Analysis, analyse
 from workbench.results.store import Store
 from workbench.runner import CancelledError, Watch, run_experiment

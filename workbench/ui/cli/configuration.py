@@ -36,7 +36,7 @@ def export(
         export_wrap_call,
         parse_variant,
     )
-    from workbench.ui.cli.stored import load_analysis
+    from workbench.ui.cli.store_commands import load_analysis
 
     if form not in (None, *FORMS):
         raise InputError(f"There is no form '{form}'.{did_you_mean(str(form), FORMS)} Use {', '.join(FORMS)}.")

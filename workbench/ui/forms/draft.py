@@ -13,8 +13,8 @@ from workbench.experiment.switches import format_variant, parse_variant, unavail
 from workbench.experiment.switches.variant import check_variant, switches_of
 from workbench.experiment.workload import TEXT_FILE_FIELDS, usual_padding
 from workbench.inputs import catalog
-from workbench.inputs.preparing import build_experiment
 from workbench.inputs.reproduce import all_settings, as_asked
+from workbench.inputs.request import build_experiment
 from workbench.ui.forms.devices import device_for
 from workbench.ui.forms.fields import FIELDS, applicable
 from workbench.ui.forms.switches import with_value

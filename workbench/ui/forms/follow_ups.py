@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Experiment
-from workbench.inputs.preparing import with_more_time
+from workbench.inputs.request import with_more_time
 from workbench.results.analysis import Analysis, repair
 from workbench.results.analysis.recommendation import RunNext
 from workbench.results.analysis.schema import Recommendation

@@ -6,7 +6,7 @@ from workbench.errors import InputError
 from workbench.experiment.workload import TEXT_FILE_FIELDS, Task
 from workbench.inputs import catalog, data
 from workbench.inputs.catalog.hub import hub_model
-from workbench.inputs.preparing import build_experiment
+from workbench.inputs.request import build_experiment
 from workbench.ui.forms.draft import Draft
 
 HUB_TIMEOUT_S = 5

@@ -6,7 +6,7 @@ from workbench.errors import InputError
 from workbench.experiment.graph import RecomputePlan
 from workbench.experiment.spec import Experiment
 from workbench.experiment.switches import format_variant
-from workbench.inputs.preparing import name_variants
+from workbench.inputs.request import name_variants
 from workbench.words import size
 
 _OTHER_WAYS = ("memory_optimization_level", "memory_optimizer_config_file_path")

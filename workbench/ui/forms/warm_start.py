@@ -5,7 +5,7 @@ import contextlib
 from workbench import runner
 from workbench.errors import InputError
 from workbench.inputs import catalog
-from workbench.inputs.preparing import build_experiment
+from workbench.inputs.request import build_experiment
 from workbench.ui.forms.draft import Draft
 
 

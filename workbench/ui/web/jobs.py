@@ -6,7 +6,7 @@ import threading
 
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
-from workbench.inputs.preparing import build_experiment
+from workbench.inputs.request import build_experiment
 from workbench.runner import run_experiment
 from workbench.runner.background import BackgroundRun, RunFunction
 from workbench.ui.forms import Draft, warm_start

@@ -11,7 +11,7 @@ from workbench.experiment.switches.eager_switches import EAGER_SWITCHES
 from workbench.experiment.switches.table import find_switch
 from workbench.experiment.workload import Task
 from workbench.inputs import catalog
-from workbench.inputs.preparing import build_experiment, prepare
+from workbench.inputs.request import build_experiment, prepare
 from workbench.results.store import Store
 from workbench.ui.forms import in_form_words
 from workbench.ui.forms.input_checks import task_of

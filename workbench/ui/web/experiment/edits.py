@@ -10,7 +10,7 @@ from pydantic import Field
 from workbench.errors import InputError
 from workbench.experiment.base import Frozen
 from workbench.experiment.spec import Experiment
-from workbench.inputs.preparing import MAX_EXPERIMENT_BYTES, parse_experiment
+from workbench.inputs.request import MAX_EXPERIMENT_BYTES, parse_experiment
 from workbench.runner import run_experiment
 from workbench.runner.background import RunFunction
 from workbench.ui.forms import FIELDS, PRESETS, TEXT_FILE, Draft, Editing, Scoreboard, switch_states, tune_form

@@ -81,7 +81,7 @@ def compare(
 
     Exits with 1 when a variant fails or trains something else than PyTorch.
     """
-    from workbench.inputs.preparing import build_experiment, prepare
+    from workbench.inputs.request import build_experiment, prepare
     from workbench.runner import run_experiment
 
     experiment = build_experiment(
@@ -122,7 +122,7 @@ def tune(
 ) -> None:
     """Search for the best switches, and confirm them against eager and stock ORTModule."""
     from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S
-    from workbench.inputs.preparing import build_experiment, prepare
+    from workbench.inputs.request import build_experiment, prepare
     from workbench.runner.tuning import tuner
 
     runner, budget = tuner(goal, max_memory), DEFAULT_TUNE_BUDGET_S if budget is None else budget
@@ -172,7 +172,7 @@ def sweep(
     as_json: flags.Json = False,
 ) -> None:
     """Compare at each value of a switch, the batch size or the sequence length, and find the largest that fits."""
-    from workbench.inputs.preparing import build_experiment
+    from workbench.inputs.request import build_experiment
     from workbench.results.store import Store
     from workbench.runner.tuning import parse_bytes, run_sweep
     from workbench.ui.cli.output import show, show_json
@@ -211,7 +211,7 @@ def run(
     as_json: flags.Json = False,
 ) -> None:
     """Run a saved experiment."""
-    from workbench.inputs.preparing import MAX_EXPERIMENT_BYTES, parse_experiment, prepare
+    from workbench.inputs.request import MAX_EXPERIMENT_BYTES, parse_experiment, prepare
     from workbench.results.store import Store
     from workbench.runner import run_experiment
 
@@ -236,7 +236,7 @@ def refine(
     as_json: flags.Json = False,
 ) -> None:
     """Add timing to a stored comparison, to narrow its intervals."""
-    from workbench.inputs.preparing import prepare, with_more_time
+    from workbench.inputs.request import prepare, with_more_time
     from workbench.results.store import Store
     from workbench.runner import refiner
 
