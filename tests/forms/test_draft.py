@@ -39,7 +39,7 @@ def test_only_ort_keeps_switches():
     draft = Draft.of("mlp", ["ort:use_static_shape=true"]).set_backend("compile")
     assert draft.names == ["compile"]
     assert draft.set_backend("eager").set_backend("ort").names == ["ort:use_static_shape=true"]
-    with pytest.raises(InputError, match="takes no switches"):
+    with pytest.raises(InputError, match="does not take use_static_shape"):
         draft.set_switch("use_static_shape", True)
 
 

@@ -129,7 +129,7 @@ def test_the_editor_edits_the_selected_variant_only():
     find(editor, "gradient_checkpointing").value = True
     assert editor.variants[1] == "eager:gradient_checkpointing=true" and not find(editor, "enable_compute_optimizer")
     find(editor, "Backend").value = "compile"
-    assert "takes no switches" in words(editor)
+    assert find(editor, "recipe") and not find(editor, "gradient_checkpointing")
 
 
 def test_the_editor_holds_one_to_eight_variants():

@@ -9,7 +9,7 @@ import torch
 from tests.ort.models import Transformer, assert_trains_like_eager, executed, operators, tokens
 from workbench.engine.backends import ort
 from workbench.experiment.switches import SWITCHES, plan_id, unavailable_reason
-from workbench.experiment.switches.recipes import SHORTCUTS
+from workbench.experiment.switches.recipes import REWRITES
 
 AVAILABLE = [switch for switch in SWITCHES.values() if unavailable_reason(switch.name, "cpu") is None]
 VALUES = {
@@ -88,7 +88,7 @@ def test_a_switch_away_from_its_default_trains_like_eager(switch, shipped, tmp_p
     assert report.fallback_reason is None
     if switch.shows_in == "session":
         assert report.session != ort.report(shipped).session
-    elif switch.name in SHORTCUTS:
+    elif switch.name in REWRITES:
         assert report.session == ort.report(shipped).session | {"capture": "guarded"}
         assert report.shortcut_faults == ()
     elif switch.group != "Memory":

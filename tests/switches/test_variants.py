@@ -37,7 +37,7 @@ def test_variants_are_read(text, expected):
     [
         ("eagre", "Did you mean 'eager'"),
         ("", "no backend"),
-        ("compile:allow_spinning=0", "takes no switches"),
+        ("compile:allow_spinning=0", "is a switch of ort, not of compile"),
         ("ort:memory_optimisation_level=1", "Did you mean 'memory_optimization_level'"),
         ("ort:ORTMODULE_USE_TRITON=1", "Did you mean 'enable_triton'"),
         ("ort:use_static_shape", "use_static_shape=true"),

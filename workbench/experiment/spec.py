@@ -37,7 +37,7 @@ class Variant(Frozen):
     @property
     def is_plain(self) -> bool:
         """Whether it is PyTorch with nothing changed."""
-        return self.backend == "eager" and not self.checkpoints
+        return self.backend == "eager" and all(value in (False, "stock", "safe") for value in self.switches.values())
 
 
 class Experiment(Frozen):

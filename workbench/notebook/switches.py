@@ -8,7 +8,7 @@ from typing import Any
 import ipywidgets as widgets
 import traitlets
 
-from workbench.experiment.switches import BACKENDS, Switch, value_text
+from workbench.experiment.switches import Switch, value_text
 from workbench.notebook import controls
 from workbench.notebook.form import Form
 from workbench.ui.forms import Draft, SwitchState, groups, matches, switch_states
@@ -23,16 +23,15 @@ class SwitchBoard(widgets.VBox):
         self._reset = controls.button("Reset", self._reset_all)
         make = controls.Maker()
         self._groups = [
-            (backend, make(widgets.HTML, "group", value=escape(title)), [_Row(switch, make) for switch in switches])
-            for backend in BACKENDS
-            for title, switches in groups(backend).items()
+            (make(widgets.HTML, "group", value=escape(title)), [_Row(switch, make) for switch in switches])
+            for title, switches in groups(None).items()
         ]
-        self._rows = {row.switch.name: row for _, _, rows in self._groups for row in rows}
+        self._rows = {row.switch.name: row for _, rows in self._groups for row in rows}
         for name, row in self._rows.items():
             form.on_input(row.control, partial(self._flip, name))
         self._nothing = controls.text("")
         self._list = controls.column(
-            *(each for _, title, rows in self._groups for each in (title, *(row.box for row in rows))), kind="switches"
+            *(each for title, rows in self._groups for each in (title, *(row.box for row in rows))), kind="switches"
         )
         super().__init__([controls.row(self._search, self._reset), self._nothing, self._list])
         controls.styled(self, "column", "switchboard")
@@ -56,8 +55,8 @@ class SwitchBoard(widgets.VBox):
     def _filter(self) -> None:
         backend = self._form.draft.current.backend
         query = self._search.value if backend == "ort" else ""
-        for own_backend, title, rows in self._groups:
-            found = [row for row in rows if own_backend == backend and matches(row.switch, query)]
+        for title, rows in self._groups:
+            found = [row for row in rows if backend in row.switch.backends and matches(row.switch, query)]
             controls.mark(title, "hidden", not found)
             for row in rows:
                 controls.mark(row.box, "hidden", row not in found)

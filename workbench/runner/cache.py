@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from workbench.experiment.record import VariantRecord
 from workbench.experiment.spec import Variant
-from workbench.experiment.switches.variant import switches_of
+from workbench.experiment.switches import switches_of
 from workbench.results.store import write_atomically
 from workbench.runner import fingerprint
 

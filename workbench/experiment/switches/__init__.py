@@ -1,4 +1,4 @@
-"""The switches of the `ort` backend: one table, and everything that reads or writes their values."""
+"""The switches of the backends: one table, and everything that reads or writes their values."""
 
 from workbench.experiment.switches.availability import describe, unavailable_reason
 from workbench.experiment.switches.check import check_switches
@@ -6,9 +6,9 @@ from workbench.experiment.switches.exporting import Exported, export_env, export
 from workbench.experiment.switches.importing import Imported, read_switches
 from workbench.experiment.switches.plans import plan_id
 from workbench.experiment.switches.precedence import Effective, implied_by, resolve
-from workbench.experiment.switches.switch import Switch, value_text
-from workbench.experiment.switches.table import SWITCHES
-from workbench.experiment.switches.variant import BACKENDS, format_variant, parse_variant
+from workbench.experiment.switches.switch import BACKENDS, Switch, value_text
+from workbench.experiment.switches.table import SWITCHES, switches_of
+from workbench.experiment.switches.variant import format_variant, parse_variant
 
 __all__ = [
     "BACKENDS",
@@ -28,6 +28,7 @@ __all__ = [
     "plan_id",
     "read_switches",
     "resolve",
+    "switches_of",
     "unavailable_reason",
     "value_text",
 ]

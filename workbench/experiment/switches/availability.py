@@ -52,6 +52,7 @@ def describe(device: str) -> list[dict[str, object]]:
                 "group": switch.group,
                 "choices": list(switch.choices),
                 "origin": switch.origin,
+                "backends": list(switch.backends),
             }
         )
     return rows

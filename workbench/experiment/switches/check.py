@@ -10,24 +10,26 @@ from workbench.errors import PATH_ERRORS, InputError, cause_of
 from workbench.experiment.base import Value
 from workbench.experiment.switches.availability import unavailable_reason
 from workbench.experiment.switches.plans import ort_plan
-from workbench.experiment.switches.recipes import SHORTCUTS
+from workbench.experiment.switches.recipes import REWRITES
 from workbench.experiment.switches.table import SWITCHES, find_switch
 
 MAX_CONFIG_BYTES = 1_000_000
 
 
-def check_switches(switches: Mapping[str, object], device: str | None = None) -> dict[str, Value]:
+def check_switches(switches: Mapping[str, object], device: str | None = None, backend: str = "ort") -> dict[str, Value]:
     """Return the switches with typed values; refuse unknown names, bad values and what cannot work.
 
     With no device, nothing is refused that some machine could run, and no file is opened.
     """
-    checked = {name: find_switch(name).coerce(value) for name, value in switches.items()}
+    checked = {name: find_switch(name, backend).coerce(value) for name, value in switches.items()}
+    if backend != "ort":
+        return checked
     for name in checked:
         if device is not None or SWITCHES[name].needs != "triton":
             check_available(name, device)
     _check_together({name: switch.default for name, switch in SWITCHES.items()} | checked)
-    if checked.get("capture") == "trace" and (shortcut := next(filter(checked.get, SHORTCUTS), None)):
-        raise InputError(f"{shortcut} rewrites the graph of capture=guarded, so it cannot go with capture=trace.")
+    if checked.get("capture") == "trace" and (rewrite := next(filter(checked.get, REWRITES), None)):
+        raise InputError(f"{rewrite} rewrites the graph of capture=guarded, so it cannot go with capture=trace.")
     if device is not None:
         _check_files(checked)
     return checked

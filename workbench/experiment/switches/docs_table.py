@@ -5,7 +5,7 @@ from itertools import groupby
 from pathlib import Path
 
 from workbench.experiment.switches.switch import Switch, value_text
-from workbench.experiment.switches.table import SWITCHES
+from workbench.experiment.switches.table import ALL_SWITCHES
 
 MARKER = "<!-- Generated from here on by `python -m workbench.experiment.switches.docs_table docs/switches.md`. -->"
 _NEEDS = {"cuda": "Needs CUDA.", "triton": "Needs CUDA and Triton.", "": ""}
@@ -14,7 +14,7 @@ _NEEDS = {"cuda": "Needs CUDA.", "triton": "Needs CUDA and Triton.", "": ""}
 def with_current_table(page: str) -> str:
     """Return the page with all that follows its marker written afresh."""
     lines = [page.partition(MARKER)[0] + MARKER]
-    for group, switches in groupby(SWITCHES.values(), key=lambda switch: switch.group):
+    for group, switches in groupby(ALL_SWITCHES.values(), key=lambda switch: switch.group):
         lines += ["", f"## {group}", "", "| switch and variable | values | what it does |", "| --- | --- | --- |"]
         lines += map(_row, switches)
     return "\n".join(lines) + "\n"
@@ -30,6 +30,7 @@ def _row(switch: Switch) -> str:
     default = value_text(switch.default)
     values += f"<br>default `{default}`" if default else "<br>default empty"
     labels = [
+        "" if switch.backends == ("ort",) else f"For {', '.join(switch.backends)}.",
         "Added by the workbench." if switch.origin == "workbench" else "",
         _NEEDS.get(switch.needs, "Unavailable."),
     ]

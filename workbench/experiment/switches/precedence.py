@@ -8,8 +8,8 @@ from workbench.experiment.base import Value
 from workbench.experiment.switches.availability import unavailable_reason
 from workbench.experiment.switches.check import check_switches, read_config_file
 from workbench.experiment.switches.json_config import parse_json_config
-from workbench.experiment.switches.recipes import SHORTCUTS, recipe_switches
-from workbench.experiment.switches.table import BY_ENV, SWITCHES
+from workbench.experiment.switches.recipes import REWRITES, recipe_switches
+from workbench.experiment.switches.table import BY_ENV, SWITCHES, switches_of
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,18 @@ class Effective:
 
 
 def resolve(
-    switches: Mapping[str, object], environ: Mapping[str, str] | None = None, device: str | None = None
+    switches: Mapping[str, object],
+    environ: Mapping[str, str] | None = None,
+    device: str | None = None,
+    backend: str = "ort",
 ) -> dict[str, Effective]:
     """Return every switch's value: explicit, else from json_config_path, `environ` or the recipe, else the default.
 
     An inherited setting that `device` cannot honour is passed over, since one shell profile or file serves many
-    machines. An explicit one is refused.
+    machines. An explicit one is refused. Only `ort` inherits any.
     """
-    explicit = check_switches(switches, device)
-    found = {name: Effective(switch.default, "default") for name, switch in SWITCHES.items()}
+    explicit = check_switches(switches, device, backend)
+    found = {name: Effective(switch.default, "default") for name, switch in switches_of(backend).items()}
 
     def inherit(name: str, value: Value, source: str, detail: str) -> None:
         if reason := unavailable_reason(name, device or "cuda"):
@@ -42,32 +45,34 @@ def resolve(
             found[name] = Effective(value, source, detail)
 
     for variable, text in (environ or {}).items():
-        if (switch := BY_ENV.get(variable)) and switch.name not in explicit and text.strip():
+        if (switch := BY_ENV.get(variable)) and switch.name in found.keys() - explicit and text.strip():
             try:
                 inherit(switch.name, switch.coerce(text), "environment", variable)
             except InputError as error:
                 raise InputError(f"The environment variable {variable} is not valid: {error}") from None
-    if path := explicit.get("json_config_path", found["json_config_path"].value):
+    if backend == "ort" and (path := explicit.get("json_config_path", found["json_config_path"].value)):
         for name, value in parse_json_config(read_config_file("json_config_path", path)).items():
             inherit(name, value, "json", str(path))
     found |= {name: Effective(value, "explicit") for name, value in explicit.items()}
-    for name, value in recipe_switches(found["recipe"].value, device).items():
+    for name, value in recipe_switches(found["recipe"].value, device, backend).items():
         if found[name].source == "default":
             found[name] = Effective(value, "implied", "recipe")
-    _imply(found)
-    check_switches({name: item.value for name, item in found.items() if item.source != "default"}, device)
+    if backend == "ort":
+        _imply(found)
+        check_switches({name: item.value for name, item in found.items() if item.source != "default"}, device)
     return found
 
 
-def implied_by(switches: Mapping[str, Value], device: str) -> dict[str, Effective]:
+def implied_by(switches: Mapping[str, Value], device: str, backend: str = "ort") -> dict[str, Effective]:
     """Return the switches that those of a stored variant imply, where that is not their default."""
     # A file may have changed since the run, and a stored comparison must not make anything read one.
-    known = {name: value for name, value in switches.items() if name in SWITCHES and SWITCHES[name].type != "path"}
+    table = switches_of(backend)
+    known = {name: value for name, value in switches.items() if name in table and table[name].type != "path"}
     try:
-        resolved = resolve(known, device=device)
+        resolved = resolve(known, device=device, backend=backend)
     except InputError:
         return {}
-    return {name: it for name, it in resolved.items() if it.source == "implied" and it.value != SWITCHES[name].default}
+    return {name: it for name, it in resolved.items() if it.source == "implied" and it.value != table[name].default}
 
 
 def _imply(found: dict[str, Effective]) -> None:
@@ -82,7 +87,7 @@ def _imply(found: dict[str, Effective]) -> None:
             break
     if found["memory_optimization_level"].value and found["recompute_probe_config"].source == "default":
         found["recompute_probe_config"] = Effective("1:1", "implied", "memory_optimization_level")
-    for name in SHORTCUTS:
+    for name in REWRITES:
         if found[name].value and found["capture"].source == "default":
             found["capture"] = Effective("guarded", "implied", name)
         elif found[name].source == "implied" and found["capture"].value == "trace":

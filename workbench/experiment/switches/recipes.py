@@ -3,30 +3,33 @@
 from collections.abc import Mapping
 
 from workbench.experiment.base import Value
+from workbench.experiment.switches.table import switches_of
 
-SHORTCUTS = ("skip_unused_tokens", "fused_attention", "chunked_loss")
-"""The switches that rewrite a guarded capture's graph."""
-KERNEL_GROUPS = ("activation", "cross_entropy", "dropout", "layer_norm", "convolution", "embedding", "bias")
+REWRITES = ("skip_unused_tokens", "fused_attention", "chunked_loss")
+"""The switches that rewrite the graph that TorchDynamo captures, under any backend."""
+KERNEL_GROUPS = switches_of("ort")["torch_kernels"].choices
 
 _SAFE: Mapping[str, Value] = {"capture": "guarded", "torch_fallback": True}
 RECIPES: Mapping[str, Mapping[str, Value]] = {
     "stock": {},
     "safe": _SAFE,
-    "fast": {**_SAFE, "loss_as_submodule": True, "skip_frozen_weights": True},
+    "fast": {**_SAFE, **dict.fromkeys(REWRITES, True), "loss_as_submodule": True, "skip_frozen_weights": True},
 }
 _BY_DEVICE: Mapping[tuple[str, str], Mapping[str, Value]] = {
-    ("fast", "cpu"): {**dict.fromkeys(SHORTCUTS, True), "torch_kernels": KERNEL_GROUPS, "allow_spinning": False},
+    ("fast", "cpu"): {"torch_kernels": KERNEL_GROUPS, "allow_spinning": False},
     ("fast", "cuda"): {"aten_sdpa_fallback": True},
 }
 
 
-def recipe_switches(recipe: object, device: str | None) -> dict[str, Value]:
-    """Return what a recipe sets on a device, or with None on every device."""
+def recipe_switches(recipe: object, device: str | None, backend: str = "ort") -> dict[str, Value]:
+    """Return what a recipe sets of a backend's switches on a device, or with None on every device."""
+
     kind = "cuda" if (device or "").startswith("cuda") else device and "cpu"
-    return {**RECIPES.get(str(recipe), {}), **_BY_DEVICE.get((str(recipe), kind or ""), {})}
+    found = {**RECIPES.get(str(recipe), {}), **_BY_DEVICE.get((str(recipe), kind or ""), {})}
+    return {name: value for name, value in found.items() if name in switches_of(backend)}
 
 
-def with_recipe(switches: Mapping[str, Value], device: str | None = None) -> dict[str, Value]:
+def with_recipe(switches: Mapping[str, Value], device: str | None = None, backend: str = "ort") -> dict[str, Value]:
     """Return checked switches, followed by those that their recipe sets and they do not."""
-    recipe = recipe_switches(switches.get("recipe", "stock"), device)
+    recipe = recipe_switches(switches.get("recipe", "stock"), device, backend)
     return {**switches, **{name: value for name, value in recipe.items() if name not in switches}}

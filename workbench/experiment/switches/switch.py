@@ -10,13 +10,14 @@ from typing import Literal
 from workbench.errors import InputError, did_you_mean
 from workbench.experiment.base import Value
 
+BACKENDS = ("eager", "compile", "ort")
 MAX_VALUE_CHARS = 100_000
 _WORDS = dict.fromkeys(("1", "true", "on", "yes"), True) | dict.fromkeys(("0", "false", "off", "no"), False)
 
 
 @dataclass(frozen=True)
 class Switch:
-    """One named, typed option of the `ort` backend."""
+    """One named, typed option of one or more backends."""
 
     name: str
     type: Literal["bool", "int", "float", "str", "choice", "list", "path"]
@@ -35,6 +36,8 @@ class Switch:
     origin: Literal["ortmodule", "workbench"] = "ortmodule"
     shows_in: Literal["graph", "session", "nothing"] = "graph"
     """Where evidence of its effect would appear."""
+    backends: tuple[str, ...] = ("ort",)
+    """Those that take it."""
 
     def coerce(self, value: object) -> Value:
         """Return `value`, given as text or as a Python object, in this switch's type."""

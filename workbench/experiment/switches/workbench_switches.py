@@ -1,15 +1,14 @@
 """Switches that the workbench adds. At their defaults, ORTModule is as its makers ship it."""
 
-from workbench.experiment.switches.recipes import KERNEL_GROUPS, RECIPES
-from workbench.experiment.switches.switch import Switch
+from workbench.experiment.switches.switch import BACKENDS, Switch
 
 WORKBENCH_SWITCHES = (
     Switch(
         "recipe", "choice", "stock", "Export",
-        "Sets the defaults of other switches. stock: ORTModule as shipped. safe: capture=guarded and "
-        "torch_fallback=true, for a model that fails under ORT or does not match PyTorch. fast: safe, and the switches "
-        "that make a step quicker on this device.",
-        choices=tuple(RECIPES), common=True, origin="workbench", shows_in="session",
+        "Sets the defaults of other switches. stock: the backend as shipped. safe: under ort, capture=guarded and "
+        "torch_fallback=true, which train any model as PyTorch does. fast: safe, and the switches that make a step "
+        "quicker on this device.",
+        choices=("stock", "safe", "fast"), common=True, origin="workbench", shows_in="session", backends=BACKENDS,
     ),
     Switch(
         "capture", "choice", "trace", "Export",
@@ -20,9 +19,10 @@ WORKBENCH_SWITCHES = (
     ),
     Switch(
         "loss_as_submodule", "bool", False, "Compute",
-        "Moves the cross-entropy loss that transformers' models build inside forward into a submodule, so that label "
-        "sparsity can engage. Helps masked language models. In training, the output's per-token logits are then None.",
-        common=True, origin="workbench",
+        "Leaves out the per-token logits that a transformers model returns beside its loss in training, so that "
+        "unlabelled tokens can be skipped. Under ort it also moves the loss into a submodule, where label sparsity "
+        "looks for it.",
+        common=True, origin="workbench", backends=BACKENDS,
     ),
     Switch(
         "skip_frozen_weights", "bool", False, "Compute",
@@ -33,26 +33,32 @@ WORKBENCH_SWITCHES = (
     Switch(
         "skip_unused_tokens", "bool", False, "Compute",
         "Leaves out of each layer the tokens on which the result cannot depend: padding, ignored labels, and those "
-        "that a classifier never reads. Turns on capture=guarded. Changes nothing on a GPU.",
-        origin="workbench",
+        "that a classifier never reads. Under ort, it turns on capture=guarded.",
+        origin="workbench", backends=BACKENDS,
     ),
     Switch(
         "fused_attention", "bool", False, "Compute",
-        "Runs scaled_dot_product_attention in float32 as one PyTorch kernel, on each sequence's own tokens. Turns on "
-        "capture=guarded. Changes nothing on a GPU.",
-        origin="workbench",
+        "Runs scaled_dot_product_attention on each sequence's own tokens, without the padding between them. Under "
+        "ort, it turns on capture=guarded.",
+        origin="workbench", backends=BACKENDS,
     ),
     Switch(
         "chunked_loss", "bool", False, "Memory",
-        "Computes a language model's output layer and its loss in float32 a few labelled tokens at a time, so that "
-        "the whole logits never exist. Turns on capture=guarded. Changes nothing on a GPU.",
-        origin="workbench",
+        "Computes a language model's output layer and its loss for a chunk of the labelled tokens at a time, so that "
+        "the whole logits never exist. Under ort, it turns on capture=guarded.",
+        origin="workbench", backends=BACKENDS,
+    ),
+    Switch(
+        "gradient_checkpointing", "bool", False, "Memory",
+        "Has PyTorch keep only each layer's input, and compute the layer again in the backward pass. It is the rival "
+        "of memory_optimization_level, for transformers' and timm's models.",
+        common=True, origin="workbench", backends=("eager",),
     ),
     Switch(
         "torch_kernels", "list", (), "Compute",
         "The groups of operators to run with PyTorch's kernels, where ORT's are slow on the CPU. Helps most models, "
         "best with allow_spinning=false. Changes nothing on a GPU.",
-        choices=KERNEL_GROUPS,
+        choices=("activation", "cross_entropy", "dropout", "layer_norm", "convolution", "embedding", "bias"),
         common=True, origin="workbench",
     ),
     Switch(

@@ -110,7 +110,8 @@ def effective(
     from workbench.ui.cli import output
     from workbench.ui.views.terminal import table
 
-    found = resolve(parse_variant(variant)[1], os.environ, choose_device("auto")[0])
+    backend, switches = parse_variant(variant)
+    found = resolve(switches, os.environ, choose_device("auto")[0], backend)
     if as_json:
         output.show_json({name: vars(each) for name, each in found.items()})
     else:

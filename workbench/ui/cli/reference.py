@@ -20,8 +20,8 @@ def options(
 
     from workbench.doctor import choose_device
     from workbench.experiment import switches
-    from workbench.experiment.switches.eager_switches import EAGER_SWITCHES
     from workbench.experiment.switches.switch import value_text
+    from workbench.experiment.switches.table import ALL_SWITCHES
     from workbench.ui.cli import output
     from workbench.ui.views.terminal import plain
 
@@ -31,22 +31,17 @@ def options(
         output.show_json(switches.describe(device))
         return
     group = None
-    for switch in sorted(
-        switches.SWITCHES.values(), key=lambda s: [o.group for o in switches.SWITCHES.values()].index(s.group)
-    ):
+    for switch in ALL_SWITCHES.values():
         if switch.group != group:
             group = switch.group
             output.show(plain(f"\n{group}", "bold underline"))
         facts = ["|".join(switch.choices) or switch.type, f"default {value_text(switch.default) or 'none'}", switch.env]
         facts.append("the workbench's own" if switch.origin == "workbench" else None)
+        facts.append(f"for {', '.join(switch.backends)}")
         output.show(plain(switch.name, "bold") + plain(f"  {'; '.join(filter(None, facts))}", "dim"))
         output.show(Padding.indent(plain(switch.help), 4))
         if reason := switches.unavailable_reason(switch.name, device):
             output.show(Padding.indent(plain(f"Unavailable on {device}: {reason}.", "yellow"), 4))
-    output.show(plain("\nOf the backend eager, as in eager:gradient_checkpointing=true", "bold underline"))
-    for switch in EAGER_SWITCHES.values():
-        output.show(plain(switch.name, "bold") + plain(f"  {switch.type}; default {value_text(switch.default)}", "dim"))
-        output.show(Padding.indent(plain(switch.help), 4))
 
 
 @app.command()

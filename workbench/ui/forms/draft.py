@@ -10,7 +10,8 @@ from workbench.errors import InputError
 from workbench.experiment.base import Value
 from workbench.experiment.spec import Experiment, Variant
 from workbench.experiment.switches import format_variant, parse_variant, unavailable_reason, value_text
-from workbench.experiment.switches.variant import check_variant, switches_of
+from workbench.experiment.switches.table import switches_of
+from workbench.experiment.switches.variant import check_variant
 from workbench.experiment.workload import TEXT_FILE_FIELDS, usual_padding
 from workbench.inputs import catalog
 from workbench.inputs.reproduce import all_settings, as_asked
@@ -237,7 +238,7 @@ class Draft:
         """Replace all switches of the selected variant."""
         backend = self.current.backend
         for name in switches.keys() - switches_of(backend).keys():
-            raise InputError(f"The backend {backend} takes no switches like {name}. Select another variant.")
+            raise InputError(f"The backend {backend} does not take {name}. Select another variant.")
         origin = self.current.switches if self.current.origin is None else self.current.origin
         return self._edit(switches=dict(switches), origin=origin) if switches != self.current.switches else self
 

@@ -7,9 +7,7 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.experiment.switches import SWITCHES, Effective, Switch, resolve, unavailable_reason, value_text
-from workbench.experiment.switches.eager_switches import EAGER_SWITCHES
-from workbench.experiment.switches.table import BY_ENV, find_switch
-from workbench.experiment.switches.variant import switches_of
+from workbench.experiment.switches.table import ALL_SWITCHES, BY_ENV, find_switch, switches_of
 
 COMMON = "Common"
 SEARCH_HINT = f"Search {len(SWITCHES)} switches by name, variable or purpose"
@@ -28,10 +26,10 @@ class SwitchState:
     """Why it is unavailable, or which other switch decides its value."""
 
 
-def groups(backend: str = "ort") -> dict[str, list[Switch]]:
-    """Every switch of a backend once: the common ones first, and then the others by their group."""
+def groups(backend: str | None = "ort") -> dict[str, list[Switch]]:
+    """Every switch of a backend, or of all, once: the common ones first, and then the others by their group."""
     grouped: dict[str, list[Switch]] = {COMMON: []}
-    for switch in switches_of(backend).values():
+    for switch in (switches_of(backend) if backend else ALL_SWITCHES).values():
         grouped.setdefault(COMMON if switch.common else switch.group, []).append(switch)
     return grouped
 
@@ -48,11 +46,8 @@ def matches(switch: Switch, query: str) -> bool:
 def switch_states(switches: Mapping[str, Any], device: str) -> dict[str, SwitchState]:
     """The state of every switch, in a variant that sets `switches`, on a device that `choose_device` named."""
     effective = _effective(switches, device)
-    states = {
-        name: SwitchState(switches.get(name, switch.default), name in switches, locked=False)
-        for name, switch in EAGER_SWITCHES.items()
-    }
-    for name in SWITCHES:
+    states = {}
+    for name in ALL_SWITCHES:
         changed, found = name in switches, effective[name]
         reason = unavailable_reason(name, device)
         note = f"Unavailable: {reason}." if reason else ""
@@ -66,7 +61,7 @@ def switch_states(switches: Mapping[str, Any], device: str) -> dict[str, SwitchS
 
 def with_value(switches: Mapping[str, Any], name: str, value: Any, device: str) -> dict[str, Any]:
     """The switches with one of them changed. A value that is not valid is kept as it is, for the form to show."""
-    switch = EAGER_SWITCHES.get(name) or find_switch(name)
+    switch = find_switch(name)
     others = {key: other for key, other in switches.items() if key != name}
     if value in ([], ()) and name in _CANCELS_THE_REST:
         value = [_CANCELS_THE_REST[name]]
@@ -90,8 +85,6 @@ def placeholder(switch: Switch) -> str:
 
 def why_none_is_shown(backend: str, query: str) -> str:
     """What stands in place of the switches, if there are none to show."""
-    if not switches_of(backend):
-        return f"The backend {backend} takes no switches. Select an ort variant, or add one."
     if backend != "ort":
         return ""
     return "" if any(matches(switch, query) for switch in SWITCHES.values()) else f"No switch matches “{query}”."
@@ -111,11 +104,11 @@ def _effective(switches: Mapping[str, Any], device: str) -> dict[str, Effective]
         for name, value in switches.items()
         if name in SWITCHES and SWITCHES[name].type != "path" and not unavailable_reason(name, device)
     }
-    eager = {name: Effective(switch.default, "default") for name, switch in EAGER_SWITCHES.items()}
+    defaults = {name: Effective(switch.default, "default") for name, switch in ALL_SWITCHES.items()}
     try:
-        return resolve(harmless, device=device) | eager
+        return defaults | resolve(harmless, device=device)
     except InputError:
-        return resolve({}) | eager
+        return defaults
 
 
 def _words(text: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from workbench import words
 from workbench.experiment.spec import Variant
 from workbench.experiment.switches import Effective, implied_by, value_text
-from workbench.experiment.switches.variant import switches_of
+from workbench.experiment.switches.table import ALL_SWITCHES, switches_of
 from workbench.results.analysis import Analysis, repair, speeds
 from workbench.results.analysis.schema import Speedup, VariantResult
 from workbench.ui.views.palette import Badge, fault_of
@@ -113,13 +113,13 @@ def switch_groups(columns: Sequence[Column]) -> list[tuple[str, list[Row]]]:
 
 def _takes(column: Column, name: str) -> bool:
     """A switch that this release no longer knows was one of ORT's."""
-    return column.asked.backend == ("eager" if name in switches_of("eager") else "ort")
+    return column.asked.backend in (ALL_SWITCHES[name].backends if name in ALL_SWITCHES else ("ort",))
 
 
 def _effective(variant: Variant, device: str) -> dict[str, Effective]:
     """The switches that are not simply at their default, those that were set first."""
     explicit = {name: Effective(value, "explicit") for name, value in variant.switches.items()}
-    return explicit | implied_by(variant.switches, device)
+    return explicit | implied_by(variant.switches, device, variant.backend)
 
 
 def _switch(column: Column, name: str, found: dict[str, Effective]) -> Cell:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment, Prepared
-from workbench.experiment.switches.eager_switches import EAGER_SWITCHES
 from workbench.experiment.switches.table import find_switch
 from workbench.experiment.workload import Task
 from workbench.inputs import catalog
@@ -23,7 +22,7 @@ _WRITE_FILES = frozenset({"save_onnx", "onnx_prefix", "triton_debug"})
 
 def switch_refusal(name: str) -> str:
     """Why a browser may not set this switch, or nothing."""
-    if (EAGER_SWITCHES.get(name) or find_switch(name)).type == "path" or name in _WRITE_FILES:
+    if find_switch(name).type == "path" or name in _WRITE_FILES:
         return "it reads or writes files on the server, so only the command line and Python can set it"
     return ""
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 
 import onnx
 
-from workbench.engine.backends.ort.capture import counting
+from workbench.engine.backends.ort.capture import share
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.cuda import optional_kernels
 from workbench.engine.backends.ort.export import (
@@ -67,13 +67,13 @@ AROUND_EXPORT: list[Callable[[Setup], AbstractContextManager[None]]] = [
     module_state.leaving_module_untouched,
     symbolics.registered_symbolics,
     trace_notes.refusing_tensor_hooks,
-    counting.counting_trial_run,
+    share.counting_trial_run,
     weights.shared_with_trial_run,
 ]
 """Around both runs of the user's forward: ORT's trial run on a copy, and the trace. Outermost first."""
 
 AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
-    counting.not_counting,
+    share.not_counting,
     weights.without_values,
     freezes.noting_freezes,
     python_state.noting_python_state,

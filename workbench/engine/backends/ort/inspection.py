@@ -15,7 +15,7 @@ def graph_files(wrapped: torch.nn.Module) -> dict[Stage, Path]:
     """Return the graphs that exist under `graph_dir`."""
     setup = _training_manager(wrapped).setup
     if setup.capture:
-        setup.capture.sessions.write_graphs(setup.capture.ledger.subgraphs())
+        setup.capture.sessions.write_graphs(setup.capture.calls.subgraphs())
     folder = setup.graph_dir
     files = {stage: folder / f"{stage}.onnx" for stage in STAGES} if folder else {}
     return {stage: file for stage, file in files.items() if file.exists()}
@@ -27,7 +27,7 @@ def end_profiling(wrapped: torch.nn.Module) -> Path:
     if manager.setup.profile_prefix is None or not _running(manager):
         raise InputError("There is no profile: wrap the module with a profile_prefix and run a training step first.")
     if capture := manager.setup.capture:
-        return Path(capture.sessions.end_profiling(capture.ledger.subgraphs()))
+        return Path(capture.sessions.end_profiling(capture.calls.subgraphs()))
     return Path(manager._execution_agent._inference_session.end_profiling())
 
 
@@ -47,7 +47,7 @@ def report(wrapped: torch.nn.Module) -> OrtReport:
             isinstance(module, torch.nn.CrossEntropyLoss) for each in setups for module in each.module.modules()
         ),
         recompute_log="\n".join(each.recompute_log for each in setups if each.recompute_log),
-        **(setup.capture.ledger.fields() if setup.capture else share.of_trace(setup, bool(running))),
+        **(setup.capture.calls.fields() if setup.capture else share.of_trace(setup, bool(running))),
     )
 
 
@@ -63,7 +63,7 @@ def capture_of(wrapped: torch.nn.Module) -> Any:
 def _running(manager: managers.Training) -> list[Any]:
     """The managers whose sessions have run the training steps."""
     if capture := manager.setup.capture:
-        return [subgraph.manager for subgraph in capture.ledger.subgraphs()]
+        return [subgraph.manager for subgraph in capture.calls.subgraphs()]
     return [] if manager._execution_agent is None else [manager]
 
 

@@ -19,7 +19,7 @@ from onnxruntime.training.ortmodule._training_manager import TrainingManager
 from onnxruntime.training.ortmodule._utils import get_device_from_module_and_inputs
 
 from workbench.engine.backends.ort import backward, hooks, randomness, settings
-from workbench.engine.backends.ort.capture import counting
+from workbench.engine.backends.ort.capture import share
 from workbench.engine.backends.ort.context import Setup, setting_up
 from workbench.engine.backends.ort.cuda import provider
 from workbench.engine.backends.ort.export import saved_graphs, static_shapes
@@ -188,7 +188,7 @@ class _Configured:
             plans = self._runtime_options.memory_optimizer_config_file_path if self.setup.training else ""
             self.unfinished = backward.Unfinished() if plans and "Dropout" in Path(plans).read_text() else None
         if self.setup.training:
-            counting.count_callbacks(self._execution_agent, self.setup)
+            share.count_callbacks(self._execution_agent, self.setup)
         for profile in self._profiles() - earlier_profiles:
             if profile.stat().st_size:  # from the session that ORT makes, and drops, to look for recompute plans
                 profile.unlink()

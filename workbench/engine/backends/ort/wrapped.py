@@ -1,14 +1,19 @@
 """The ORTModule that users hold."""
 
 import logging
+import warnings
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 import torch
-from onnxruntime.training.ortmodule import ORTModule
+from onnxruntime.training.ortmodule import DebugOptions, LogLevel, ORTModule
 from onnxruntime.training.ortmodule._logger import configure_ortmodule_logger
 from torch.utils._pytree import tree_leaves
+
+from workbench.engine.backends.ort import managers, settings
+from workbench.engine.backends.ort.context import Setup
+from workbench.engine.backends.ort.patching import ort_environment
 
 _NOISE = (
     "is accelerating your model",
@@ -58,6 +63,26 @@ class Wrapped(ORTModule):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self.run_through(self._run)
+
+
+def build(training: Setup, inference: Setup) -> Wrapped:
+    """Return a bare ORTModule, which keeps its first graphs and watches nothing."""
+    module, values = training.module, training.switches
+    with ort_environment({"ORTMODULE_FALLBACK_POLICY": "FALLBACK_DISABLE"}), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # ORT reads every property of the module, deprecated ones too
+        modes = [(submodule, submodule.training) for submodule in module.modules()]
+        wrapped = Wrapped(module, DebugOptions(LogLevel[values["log_level"]]))
+        for submodule, mode in modes:  # ORT's constructor sets them all to the root's
+            submodule.training = mode
+        fallback, inner = wrapped._fallback_manager, wrapped._torch_module
+        fallback.__class__ = managers.Fallback
+        fallback.setup = training
+        fallback.policy = settings.fallback_policy(values["fallback_policy"])
+        fallback.retry = values["fallback_retry"]
+        shared = (inner._flattened_module, fallback, wrapped._logger)
+        inner._execution_manager._training_manager = managers.Training(training, *shared)
+        inner._execution_manager._inference_manager = managers.Inference(inference, *shared)
+    return wrapped
 
 
 class Dispatch:

@@ -6,15 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from onnxruntime.training.ortmodule import DebugOptions, LogLevel, ORTModule
+from onnxruntime.training.ortmodule import ORTModule
 
-from workbench.engine.backends.ort import managers, settings
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.patching import ort_environment
 from workbench.engine.backends.ort.watch.advice import Adviser
 from workbench.engine.backends.ort.watch.checking import TWIN_SWITCHES, Checked
 from workbench.engine.backends.ort.watch.graphs import Graphs
-from workbench.engine.backends.ort.wrapped import Wrapped
+from workbench.engine.backends.ort.wrapped import Wrapped, build
 from workbench.errors import InputError
 from workbench.experiment.switches import resolve
 
@@ -51,30 +49,10 @@ def _watched(training: Setup, adviser: Adviser) -> Wrapped:
     if training.switches["capture"] == "trace":
         wrapped.run_through(Graphs(training.module, wrapped._torch_module._execution_manager, adviser))
     else:
-        from workbench.engine.backends.ort.capture.guarding import Capture
+        from workbench.engine.backends.ort.capture.guarded import Guarded
 
-        training.capture = Capture(training.module, training.switches, training.graph_dir, training.profile_prefix)
+        training.capture = Guarded(training.module, training.switches, training.graph_dir, training.profile_prefix)
         wrapped.run_through(training.capture)
-    return wrapped
-
-
-def build(training: Setup, inference: Setup) -> Wrapped:
-    """Return a bare ORTModule, which keeps its first graphs and watches nothing."""
-    module, values = training.module, training.switches
-    with ort_environment({"ORTMODULE_FALLBACK_POLICY": "FALLBACK_DISABLE"}), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # ORT reads every property of the module, deprecated ones too
-        modes = [(submodule, submodule.training) for submodule in module.modules()]
-        wrapped = Wrapped(module, DebugOptions(LogLevel[values["log_level"]]))
-        for submodule, mode in modes:  # ORT's constructor sets them all to the root's
-            submodule.training = mode
-        fallback, inner = wrapped._fallback_manager, wrapped._torch_module
-        fallback.__class__ = managers.Fallback
-        fallback.setup = training
-        fallback.policy = settings.fallback_policy(values["fallback_policy"])
-        fallback.retry = values["fallback_retry"]
-        shared = (inner._flattened_module, fallback, wrapped._logger)
-        inner._execution_manager._training_manager = managers.Training(training, *shared)
-        inner._execution_manager._inference_manager = managers.Inference(inference, *shared)
     return wrapped
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import ValidationError, model_validator
 
 from workbench.experiment.base import Frozen
-from workbench.experiment.switches.variant import BACKENDS, switches_of
+from workbench.experiment.switches import BACKENDS, switches_of
 from workbench.ui.forms import MAX_DRAFT_VARIANTS, Draft, Editing, tune_form
 
 MAX_RUNS = 24

@@ -8,7 +8,7 @@ from torch.fx.node import map_aggregate
 
 from workbench.engine.backends.ort.capture.checking import FaultError
 from workbench.engine.backends.ort.capture.ops import Op, Value, Values
-from workbench.engine.backends.ort.capture.planning import Part, plan
+from workbench.engine.backends.ort.capture.partition import Part, plan
 from workbench.engine.backends.ort.capture.subgraph import Subgraph
 
 MOST_PROBES = 200

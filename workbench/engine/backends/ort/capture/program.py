@@ -9,15 +9,16 @@ import torch
 from workbench.engine.backends.ort.capture import rules
 from workbench.engine.backends.ort.capture.bisection import Bisection
 from workbench.engine.backends.ort.capture.checking import FaultError
-from workbench.engine.backends.ort.capture.counting import not_counting, place
 from workbench.engine.backends.ort.capture.ops import Graph, Op, Value, Values, filled, found_in
-from workbench.engine.backends.ort.capture.planning import Part, plan
+from workbench.engine.backends.ort.capture.partition import Part, plan
+from workbench.engine.backends.ort.capture.share import not_counting
 from workbench.engine.backends.ort.capture.subgraph import FOR_CHECKS, NO_SHORTCUTS, Subgraph
 from workbench.engine.backends.ort.capture.traceable import Layout
+from workbench.engine.compiler.flops import place
 from workbench.experiment.observations import InPyTorch
 
 if TYPE_CHECKING:
-    from workbench.engine.backends.ort.capture.ledger import Call
+    from workbench.engine.backends.ort.capture.recent_calls import Call
     from workbench.engine.backends.ort.capture.sessions import Sessions
 
 

@@ -34,21 +34,6 @@ def read(captured: fx.GraphModule, module_names: Mapping[int, str], keep_checkpo
     return Graph(inputs, reader.symbols, reader.constants, ops, outputs, reader.grad_enabled)
 
 
-def signature(captured: fx.GraphModule) -> object:
-    """Equal for graphs that do the same, as when Dynamo captures one again because some list has grown."""
-    inputs = [node.meta.get("example_value") for node in captured.graph.find_nodes(op="placeholder")]
-    if captured.graph.find_nodes(op="get_attr") or not all(isinstance(x, FakeTensor | torch.SymInt) for x in inputs):
-        return object()
-    storages = [_storage(example) for example in inputs if isinstance(example, FakeTensor)]
-    described = [
-        (x.dtype, x.device, x.requires_grad, x.shape, x.stride()) if isinstance(x, FakeTensor) else x for x in inputs
-    ]
-    autocast = [torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) for device in ("cpu", "cuda")]
-    state = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), *autocast
-    calls = tuple((node.target, repr((node.args, node.kwargs))) for node in captured.graph.nodes)
-    return calls, repr(described), tuple(map(storages.index, storages)), state
-
-
 def _call_method(name: str, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(owner, name)(*args, **kwargs)
 

@@ -1,13 +1,16 @@
 """The ORT sessions of one guarded module: their number, their files, and what they add up to."""
 
 import itertools
+import json
 import shutil
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from workbench.engine.backends.ort.capture import merging
+import onnx
+from onnx.compose import add_prefix_graph
+
 from workbench.engine.backends.ort.capture.checking import FaultError
 from workbench.engine.backends.ort.capture.ops import Values
 from workbench.engine.backends.ort.capture.subgraph import NO_SHORTCUTS, Subgraph
@@ -60,7 +63,7 @@ class Sessions:
         """Write one file for each stage, in which these subgraphs' graphs stand side by side."""
         for stage in STAGES if self._graph_dir and subgraphs else ():
             if all(stage in self._graphs[subgraph] for subgraph in subgraphs):
-                merged = merging.merge_graphs([self._graphs[subgraph][stage] for subgraph in subgraphs])
+                merged = _merge_graphs([self._graphs[subgraph][stage] for subgraph in subgraphs])
                 Path(f"{self._graph_dir}/{stage}.onnx").write_bytes(merged)
 
     def end_profiling(self, subgraphs: Sequence[Subgraph]) -> Path:
@@ -69,5 +72,44 @@ class Sessions:
         for subgraph in subgraphs:
             session = subgraph.manager._execution_agent._inference_session
             began_ns = session.get_profiling_start_time_ns()
-            profiles.append(merging.Profile(Path(session.end_profiling()), began_ns, subgraph.checked_ns))
-        return merging.merge_profiles(profiles, Path(f"{self._profile_prefix}.json"))
+            profiles.append(_Profile(Path(session.end_profiling()), began_ns, subgraph.checked_ns))
+        return _merge_profiles(profiles, Path(f"{self._profile_prefix}.json"))
+
+
+class _Profile(NamedTuple):
+    file: Path
+    began_ns: int
+    left_out_ns: Sequence[tuple[int, int]]
+
+
+def _prefix(index: int) -> str:
+    """Whatever comes before the first slash of a node's name is no part of its module's name."""
+    return f"graph{index + 1}:" if index else ""
+
+
+def _merge_graphs(models: Sequence[bytes]) -> bytes:
+    """The graphs stay apart, except that they share inputs of one name, such as weights."""
+    merged, *others = map(onnx.load_model_from_string, models)
+    for index, model in enumerate(others, 1):
+        graph = add_prefix_graph(model.graph, _prefix(index), rename_inputs=False)
+        known = {value.name for value in merged.graph.input}
+        merged.graph.input.extend(value for value in graph.input if value.name not in known)
+        for field in ("node", "output", "initializer", "value_info"):
+            getattr(merged.graph, field).extend(getattr(graph, field))
+        domains = {opset.domain for opset in merged.opset_import}
+        merged.opset_import.extend(opset for opset in model.opset_import if opset.domain not in domains)
+    return bytes(merged.SerializeToString())
+
+
+def _merge_profiles(profiles: Sequence[_Profile], target: Path) -> Path:
+    """Put all events on one clock, and replace the files by `target`."""
+    start_ns, merged = min(profile.began_ns for profile in profiles), []
+    for index, profile in enumerate(profiles):
+        for event in json.loads(profile.file.read_bytes().decode(errors="replace"), strict=False):
+            time_ns = profile.began_ns + event["ts"] * 1000
+            if not any(began <= time_ns <= ended for began, ended in profile.left_out_ns):
+                name = _prefix(index) * (event["cat"] == "Node") + event["name"]
+                merged.append(event | {"name": name, "ts": (time_ns - start_ns) // 1000, "merged": True})
+        profile.file.unlink()
+    target.write_text(json.dumps(merged))
+    return target

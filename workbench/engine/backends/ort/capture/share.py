@@ -1,15 +1,106 @@
 """`ort_share`: how much of the arithmetic ORT ran. Forward passes are counted; backward runs where its forward did."""
 
+import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from types import FrameType
 from typing import Any
 
-from workbench.engine.backends.ort.capture.counting import ROUTED
+import onnxruntime
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
 from workbench.engine.backends.ort.context import Setup
+from workbench.engine.compiler.flops import flops_of, place
 from workbench.experiment.observations import InPyTorch
 
 FELL_BACK_BELOW = 0.5
 MOST_PLACES = 50
+_CALLED_BACK = "ORT's graph calls PyTorch for it"
+_BRIDGE = Path(__file__).parents[1]
+_ROUTES = {
+    str(_BRIDGE / "kernels" / f"{file}.py"): f"{switch} hands it to PyTorch"
+    for file, switch in (
+        ("torch_versions", "torch_kernels"),
+        ("attention", "fused_attention"),
+        ("output_loss", "chunked_loss"),
+        ("half_precision", "torch_fallback"),
+    )
+}
+ROUTED = frozenset(_ROUTES.values())
+_MACHINERY = (f"{torch.__path__[0]}/", f"{onnxruntime.__path__[0]}/", f"{_BRIDGE}/", "<")
+
+
+class Counting(TorchDispatchMode):
+    """Within its block, adds up the operations by place. That is the calling line, unless `at` names one."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__()
+        self.flops: Counter[InPyTorch] = Counter()
+        self._current: InPyTorch | None = None
+        self._reason = reason
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Or Dynamo would capture nothing while this counts."""
+        return True
+
+    @contextmanager
+    def at(self, place: InPyTorch | None) -> Iterator[None]:
+        """Put the arithmetic of a block down to this place."""
+        self._current = place
+        try:
+            yield
+        finally:
+            self._current = None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if flops := flops_of(func, args, kwargs or {}, result):
+            self.flops[self._current or self._caller(func.overloadpacket.__name__.strip("_"))] += flops
+        return result
+
+    def _caller(self, operator: str) -> InPyTorch:
+        frame: FrameType | None = sys._getframe()
+        while frame and frame.f_code is not _count_first_run.__code__:
+            if reason := _ROUTES.get(frame.f_code.co_filename):
+                return place(reason, operator)
+            if not frame.f_code.co_filename.startswith(_MACHINERY):
+                return place(self._reason, operator, file=frame.f_code.co_filename, line=frame.f_lineno)
+            frame = frame.f_back
+        return place(self._reason, operator)
+
+
+@contextmanager
+def counting_trial_run(setup: Setup) -> Iterator[None]:
+    """ORT runs the module once in PyTorch before it traces it, which tells how much arithmetic the graph holds."""
+    with Counting() as counting, counting.at(place("")):
+        yield
+    setup.flops = counting.flops.total()
+
+
+def not_counting(setup: Setup | None = None) -> AbstractContextManager[Any]:
+    return _disable_current_modes()
+
+
+def count_callbacks(agent: Any, setup: Setup) -> None:
+    """Have the first forward pass of a new session record what its graph leaves to PyTorch."""
+    run = agent.run_forward
+
+    def first_run(*args: Any) -> Any:
+        agent.run_forward = run
+        return _count_first_run(setup, run, args)
+
+    agent.run_forward = first_run
+
+
+def _count_first_run(setup: Setup, run: Callable[..., Any], args: Any) -> Any:
+    with Counting(_CALLED_BACK) as counting:
+        result = run(*args)
+    setup.called_flops = counting.flops
+    return result
 
 
 class Share:

@@ -13,19 +13,19 @@ import torch
 from torch import Tensor, nn
 from torch._subclasses import FakeTensorMode
 
-from workbench.engine.backends.ort import wrapping
 from workbench.engine.backends.ort.capture import identity, rules
 from workbench.engine.backends.ort.capture.checking import FaultError, Outcome, compare
-from workbench.engine.backends.ort.capture.counting import Counting
 from workbench.engine.backends.ort.capture.ops import Value, Values
+from workbench.engine.backends.ort.capture.share import Counting
 from workbench.engine.backends.ort.capture.traceable import Layout, Traceable
 from workbench.engine.backends.ort.context import Setup, SubgraphIdentity
 from workbench.engine.backends.ort.cuda import provider
 from workbench.engine.backends.ort.export import reuse
 from workbench.engine.backends.ort.shortcuts.needs import Plan
 from workbench.engine.backends.ort.shortcuts.packed import Packed
+from workbench.engine.backends.ort.wrapped import build
 from workbench.errors import InputError
-from workbench.experiment.switches.recipes import SHORTCUTS
+from workbench.experiment.switches.recipes import REWRITES
 
 Shapes = tuple[torch.Size | int, ...]
 """For each argument of a subgraph: its shape, or the number that it is."""
@@ -39,7 +39,7 @@ FOR_CHECKS = dict.fromkeys(_STATEFUL, False) | {
     **dict.fromkeys(("print_input_density", "print_memory_stat_by_step"), False),
     "log_level": "FATAL",
 }
-NO_SHORTCUTS = dict.fromkeys(SHORTCUTS, False)
+NO_SHORTCUTS = dict.fromkeys(REWRITES, False)
 _trim_heap = ctypes.CDLL(None).malloc_trim
 _OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|bad_alloc|can't allocate memory", re.IGNORECASE)
 
@@ -60,7 +60,7 @@ class _Session:
         setups = [Setup(module, switches, True, *paths), Setup(module, switches, False)]
         for setup in setups:
             setup.input_axes, setup.subgraph = layout.axes, known_as
-        self._wrapped: Any = wrapping.build(*setups)
+        self._wrapped: Any = build(*setups)
         self.manager = self._wrapped._torch_module._execution_manager(trains)
 
     def __call__(self, **arguments: Tensor) -> Any:
@@ -88,14 +88,14 @@ class Subgraph:
         self.layout, self._switches, self._paths = layout, switches, (graph_dir, profile_prefix)
         part = layout.part
         on_cpu = layout.device.type == "cpu"
-        wanted = in_training and on_cpu and any(switches[name] for name in SHORTCUTS)
+        wanted = in_training and on_cpu and any(switches[name] for name in REWRITES)
         self.plan = (wanted and Plan(part, switches, layout.input_symbols())) or None
         """The shortcuts that apply, if any do."""
         self._drops = any(map(rules.drops, part.ops))
         self._differentiable = any(value.requires_grad for value in part.outputs)
         # ORT's graphs for evaluation leave out dropout and the running statistics.
         self._trains = in_training or self._differentiable or self._drops or any(op.updates for op in part.ops)
-        shortcuts = {name: switches[name] for name in SHORTCUTS if self.plan}
+        shortcuts = {name: switches[name] for name in REWRITES if self.plan}
         self._digest = identity.extended(identity.digest(layout), shortcuts, trains=self._trains)
         self._overwritten = [name for name, item in layout.passed.items() if getattr(item, "storage", None) in written]
         makers = [value.op.name if value.op else "" for value in part.outputs]

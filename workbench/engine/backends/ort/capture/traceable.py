@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from workbench.engine.backends.ort.capture import rules
 from workbench.engine.backends.ort.capture.ops import Op, Size, Value, Values, found_in
-from workbench.engine.backends.ort.capture.planning import Part
+from workbench.engine.backends.ort.capture.partition import Part
 
 
 class Layout:

@@ -5,7 +5,6 @@ Both end in `F.cross_entropy`. So while ORT traces the model for training, and o
 submodule. The model's own code still shifts the labels and scales the loss; every other call is not touched at all.
 """
 
-import dataclasses
 import inspect
 import sys
 import threading
@@ -17,13 +16,9 @@ from torch import nn
 from torch.nn import functional
 
 from workbench.engine.backends.ort.context import current_setup
-from workbench.errors import InputError
+from workbench.engine.compiler.logits import without_token_logits
 
 _NAME = "ort_loss"
-_NO_LOGITS = (
-    "In training, recipe=fast computes this model's loss without its logits. To read them, add the switch "
-    "loss_as_submodule=false. The output layer then runs on every token."
-)
 
 
 def apply_loss_submodule(module: nn.Module) -> None:
@@ -49,34 +44,6 @@ def _exporting_for_training() -> bool:
 
 def _drop_token_logits(module: nn.Module, args: Any, output: Any) -> Any:
     return without_token_logits(output) if _exporting_for_training() else None
-
-
-def without_token_logits(output: Any) -> Any:
-    """The gain comes from never computing the logits of unlabelled tokens, which ORT must if it is to return them."""
-    if not (dataclasses.is_dataclass(output) and isinstance(output, dict) and "loss" in output):  # no ModelOutput
-        return output
-    logits = output.get("logits")
-    return (
-        type(output)(**{**output, "logits": None}) if isinstance(logits, torch.Tensor) and logits.dim() == 3 else output
-    )
-
-
-class NotComputed:
-    """Stands where the logits would, for someone who chose a recipe and so may not expect them to be missing."""
-
-    def __repr__(self) -> str:
-        return "<logits that recipe=fast did not compute>"
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(torch.Tensor, name):
-            raise AttributeError(name)
-        raise InputError(_NO_LOGITS)
-
-    @classmethod
-    def __torch_function__(cls, *args: Any, **kwargs: Any) -> Any:
-        raise InputError(_NO_LOGITS)
-
-    __getitem__ = __add__ = __sub__ = __mul__ = __rmul__ = __truediv__ = __torch_function__
 
 
 def _start_routing(module: nn.Module, args: Any) -> None:

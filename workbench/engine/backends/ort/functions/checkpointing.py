@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from contextlib import AbstractContextManager, suppress
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,6 +12,8 @@ from onnxruntime.training import ortmodule
 
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.functions.arguments import take_apart
+from workbench.engine.compiler import AROUND_CAPTURE
+from workbench.engine.overlays import replaced
 from workbench.errors import InputError
 from workbench.experiment.observations import Mend
 
@@ -41,6 +43,23 @@ def install() -> None:
     if len(ORTS_CHECKPOINTS) > 1:
         ORTS_CHECKPOINTS.append(ortmodule._override_gradient_checkpoint(TORCHS_CHECKPOINT))
         vars(torch.utils.checkpoint)["checkpoint"] = ORTS_CHECKPOINTS[-1]
+    AROUND_CAPTURE.append(_torchs_checkpoint)
+
+
+def _torchs_checkpoint() -> AbstractContextManager[None]:
+    """Dynamo passes over all of ORT's code, and knows only the real function."""
+    _substitute_for_dynamo()
+    return replaced(torch.utils.checkpoint, "checkpoint", TORCHS_CHECKPOINT)
+
+
+@cache
+def _substitute_for_dynamo() -> None:
+    for function in ORTS_CHECKPOINTS:
+        torch.compiler.substitute_in_graph(function)(_checkpoint)
+
+
+def _checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return TORCHS_CHECKPOINT(function, *args, **kwargs)
 
 
 def trace_through(setup: Setup, block: Callable[..., Any], preserve_rng_state: bool, *args: Any) -> Any:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from workbench.engine.backends.ort.capture.counting import not_counting
+from workbench.engine.backends.ort.capture.share import not_counting
 from workbench.engine.backends.ort.kernels import arena
 from workbench.engine.backends.ort.kernels.aten import kernel
 from workbench.engine.backends.ort.kernels.threads import using

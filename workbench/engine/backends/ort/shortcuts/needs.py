@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from workbench.engine.backends.ort.capture import rules
 from workbench.engine.backends.ort.capture.ops import Op, Value, found_in
-from workbench.engine.backends.ort.capture.planning import Part
+from workbench.engine.backends.ort.capture.partition import Part
 from workbench.engine.backends.ort.shortcuts import operators, rows
 from workbench.engine.backends.ort.shortcuts.operators import Axes, sizes, token_axes
 from workbench.engine.backends.ort.shortcuts.rows import Rows

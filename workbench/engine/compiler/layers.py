@@ -6,13 +6,12 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-import torch.utils.checkpoint
 from torch import Tensor, nn
 from torch._subclasses import FakeTensor
 from torch.nn.modules import conv, rnn
 
-from workbench.engine.backends.ort.functions.checkpointing import ORTS_CHECKPOINTS, TORCHS_CHECKPOINT
-from workbench.engine.backends.ort.patching import Overlay, replaced
+from workbench.engine.compiler import AROUND_CAPTURE
+from workbench.engine.overlays import Overlay, replaced
 
 _WITH_ARITHMETIC = (
     *(nn.Linear, conv._ConvNd, nn.Sequential, nn.RNNBase, nn.RNNCellBase),
@@ -73,14 +72,6 @@ def _by_parts(function: Any, x: Tensor, state: Any, weights: list[Tensor], *sett
 _FUNCTIONS = Overlay(torch._VF, **{name: _recurrent(name) for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")})
 
 
-def _checkpoint(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return TORCHS_CHECKPOINT(function, *args, **kwargs)
-
-
-for _orts in ORTS_CHECKPOINTS:  # Dynamo passes over all of ORT's code.
-    torch.compiler.substitute_in_graph(_orts)(_checkpoint)
-
-
 class Layers:
     """Dynamo starts no graph in torch's own code. So a layer that a loop with a branch calls would stay in PyTorch."""
 
@@ -92,8 +83,8 @@ class Layers:
         """`alone_too` slows the call a little, and is of no use where one graph holds the whole model."""
         with ExitStack() as stack:
             stack.enter_context(replaced(rnn, "_VF", _FUNCTIONS))
-            # ORT replaces this function on import, and Dynamo knows only the real one.
-            stack.enter_context(replaced(torch.utils.checkpoint, "checkpoint", TORCHS_CHECKPOINT))
+            for surrounding in AROUND_CAPTURE:
+                stack.enter_context(surrounding())
             for kind, call in self._calls.items() if alone_too else ():
                 stack.enter_context(replaced(kind, "_compiled_call_impl", call))
             yield

@@ -1,26 +1,23 @@
-"""Calls the model under TorchDynamo, and gives each graph that comes of it to a `Program`."""
+"""Calls a module under TorchDynamo, which guards what it captures, and hands each graph to a backend."""
 
 import itertools
 import logging
 import re
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch._dynamo
 from torch import Tensor, fx, nn
+from torch._subclasses import FakeTensor
 
-from workbench.engine.backends.ort.capture import counting, reading
-from workbench.engine.backends.ort.capture.layers import Layers, own_copy
-from workbench.engine.backends.ort.capture.ledger import Call, Ledger
-from workbench.engine.backends.ort.capture.ops import Graph
-from workbench.engine.backends.ort.capture.program import Program
-from workbench.engine.backends.ort.capture.sessions import Sessions
-from workbench.engine.backends.ort.export.loss_submodule import NotComputed, without_token_logits
+from workbench.engine.compiler.flops import place
+from workbench.engine.compiler.layers import Layers, own_copy
+from workbench.engine.compiler.logits import NotComputed, without_token_logits
 from workbench.experiment.observations import InPyTorch
 
 RECOMPILE_LIMIT = 64
@@ -40,7 +37,7 @@ _DYNAMO = {
     _IGNORED: _unlogged,
 }
 _configure_dynamo = torch._dynamo.config._make_closure_patcher(**_DYNAMO)  # `patch` is too slow for every step
-_active: ContextVar[tuple["Capture", Call] | None] = ContextVar("workbench_capture", default=None)
+_active: ContextVar["Capture | None"] = ContextVar("workbench_capture", default=None)
 _serial = itertools.count()
 _numbers: dict[object, int] = {}
 _rehearsed: list["Capture"] = []
@@ -50,29 +47,16 @@ class _RehearsalEnded(BaseException):
     """Not an Exception, which the code around the model might catch."""
 
 
-class _Key(NamedTuple):
-    graph: int
-    weights: tuple[str | None, ...]
-    in_training: bool
+class Capture(ABC):
+    """Call this in place of the module. A backend says how each graph is `run`."""
 
-
-class Capture:
-    """Stands in for the module's `forward`."""
-
-    def __init__(
-        self,
-        module: nn.Module,
-        switches: Mapping[str, Any],
-        graph_dir: Path | None = None,
-        profile_prefix: Path | None = None,
-    ) -> None:
-        self.module = module
-        self.sessions, self.ledger = Sessions(switches, graph_dir, profile_prefix), Ledger()
+    def __init__(self, module: nn.Module, switches: Mapping[str, Any], dynamic: bool = True) -> None:
+        """With `dynamic`, the first graphs already serve batches of any size and length."""
+        self.module, self.switches, self._dynamic = module, switches, dynamic
         self.was_whole = False
         """Whether one graph held all of the last call."""
-        self._weights: dict[str, nn.Parameter] = {}
-        self._names: dict[int, str] = {}
-        self._programs: dict[_Key, Program] = {}
+        self.notes: dict[InPyTorch, None] = {}
+        """Why Dynamo gave up on a function."""
         _unlogged.update(
             filter(None, (getattr(logging.Logger, f"{level}_once", None) for level in ("warning", "info")))
         )
@@ -82,23 +66,29 @@ class Capture:
             if earlier.module is module:
                 self._layers, self._compiled = earlier._layers, earlier._compiled
 
+    @abstractmethod
+    def run(self, captured: "Captured", args: Sequence[Any]) -> Any:
+        """Return the graph's outputs for these inputs."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy captures the model afresh."""
-        return Capture, (self.module, self.sessions.switches)
+        return type(self), (self.module, self.switches)
+
+    def trains(self) -> bool:
+        return self.module.training and torch.is_grad_enabled()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        in_training = self.module.training and torch.is_grad_enabled()
-        if not self.sessions.switches["use_static_shape"]:
+        if self._dynamic:
             _expect_changes((*args, *kwargs.values()))
-        drop_logits = in_training and self.sessions.switches["loss_as_submodule"]
-        with self.ledger.recording(in_training) as call, self._layers.capturable(alone_too=not self.was_whole):
-            token, restore_dynamo, self.was_whole = _active.set((self, call)), _configure_dynamo(), False
+        drop_logits = self.trains() and self.switches["loss_as_submodule"]
+        with self._layers.capturable(alone_too=not self.was_whole):
+            token, restore_dynamo, self.was_whole = _active.set(self), _configure_dynamo(), False
             try:
                 output, dropped = self._compiled(self.module, args, kwargs, drop_logits)
             finally:
                 restore_dynamo()
                 _active.reset(token)
-        if dropped and self.sessions.switches["recipe"] == "fast":
+        if dropped and self.switches["recipe"] == "fast":
             vars(output)["logits"] = NotComputed()
         return output
 
@@ -113,32 +103,6 @@ class Capture:
             return False
         return self.was_whole
 
-    def weight_names(self, args: Sequence[Any]) -> tuple[str | None, ...]:
-        """For each of a graph's arguments, its name if it is one of the module's weights."""
-        weights = dict(self.module.named_parameters())
-        replaced = {name for name, weight in self._weights.items() if weights.get(name) is not weight}
-        self._drop([key for key in self._programs if not replaced.isdisjoint(key.weights)])
-        self._weights, self._names = weights, {id(weight): name for name, weight in weights.items()}
-        return tuple(map(self._names.get, map(id, args)))
-
-    def program(self, captured: "_Captured", args: Sequence[Any], in_training: bool) -> Program:
-        """Layers of one class may share a graph, but each has its own sessions and its own names in them."""
-        key = _Key(captured.number(), tuple(map(self._names.get, map(id, args))), in_training)
-        if program := self._programs.get(key):
-            return program
-        key = key._replace(weights=self.weight_names(args))  # A weight may be new.
-        if key not in self._programs:
-            graph = captured.read(self.sessions.switches["allow_autograd_checkpoint"])
-            self._drop([old for old, program in self._programs.items() if _supersedes(key, graph, old, program.graph)])
-            weights = {value: name for value, name in zip(graph.inputs, key.weights, strict=True) if name}
-            modules = _renamed({op.module for op in graph.ops}, captured.weight_names, key.weights)
-            self._programs[key] = Program(graph, weights, modules, captured.ended_by, self.sessions)
-        return self._programs[key]
-
-    def _drop(self, keys: Sequence[_Key]) -> None:
-        for key in keys:
-            self.ledger.forget(self._programs.pop(key))
-
 
 def _call(module: nn.Module, args: Any, kwargs: Any, drop_logits: bool) -> Any:
     output = module(*args, **kwargs)
@@ -146,45 +110,60 @@ def _call(module: nn.Module, args: Any, kwargs: Any, drop_logits: bool) -> Any:
     return kept, kept is not output
 
 
-def _backend(captured: fx.GraphModule, example_inputs: Sequence[Any]) -> "_Captured":
+def _backend(graph: fx.GraphModule, example_inputs: Sequence[Any]) -> "Captured":
     """One backend for all modules, as Dynamo keeps a graph for good and reuses it wherever its guards hold."""
-    active = _active.get()
-    assert active is not None
-    return _Captured(captured, active[0].module, active[0].weight_names(example_inputs))
+    capture = _active.get()
+    assert capture is not None
+    return Captured(graph, capture.module, example_inputs)
 
 
-class _Captured:
-    """One graph from Dynamo. It holds no weight and no session."""
+class Captured:
+    """One graph from Dynamo. It holds no weight, and layers of one class may share it."""
 
-    def __init__(self, captured: Any, module: nn.Module, weight_names: tuple[str | None, ...]) -> None:
-        self.weight_names = weight_names
-        self.ended_by = _ended_by(captured.compile_subgraph_reason)
-        start = captured.compile_subgraph_reason.user_stack[:1]
+    def __init__(self, graph: Any, module: nn.Module, example_inputs: Sequence[Any]) -> None:
+        self.graph: fx.GraphModule = graph
+        names = {id(weight): name for name, weight in module.named_parameters()}
+        self.weight_names = tuple(names.get(id(item)) for item in example_inputs)
+        """For each input, its name if it was one of the module's weights."""
+        self.module_names = {id(part): name for name, part in module.named_modules()}
+        self.ended_by = _ended_by(graph.compile_subgraph_reason)
+        start = graph.compile_subgraph_reason.user_stack[:1]
         self._is_whole = not self.ended_by and any(f.filename == __file__ and f.name.startswith("call_") for f in start)
-        self._captured = captured
-        self._module_names = {id(part): name for name, part in module.named_modules()}
         self._number: int | None = None
 
     def number(self) -> int:
         """The same for graphs that do the same. Until the first run, a size may still turn out to be fixed."""
         if self._number is None:
-            self._number = _numbers.setdefault(reading.signature(self._captured), len(_numbers))
+            self._number = _numbers.setdefault(_signature(self.graph), len(_numbers))
         return self._number
 
-    def read(self, keep_checkpoints: bool) -> Graph:
-        return reading.read(self._captured, self._module_names, keep_checkpoints)
-
     def __call__(self, *args: Any) -> Any:
-        active = _active.get()
-        assert active is not None
-        capture, call = active
+        capture = _active.get()
+        assert capture is not None
         capture.was_whole = self._is_whole
         if capture in _rehearsed:
             self.number()
             raise _RehearsalEnded
-        program = capture.program(self, args, call.in_training)
-        call.programs.append(program)
-        return program.run(args, call)
+        return capture.run(self, args)
+
+
+def _signature(captured: fx.GraphModule) -> object:
+    """Equal for graphs that do the same, as when Dynamo captures one again because some list has grown."""
+    inputs = [node.meta.get("example_value") for node in captured.graph.find_nodes(op="placeholder")]
+    if captured.graph.find_nodes(op="get_attr") or not all(isinstance(x, FakeTensor | torch.SymInt) for x in inputs):
+        return object()
+    storages = [
+        example.untyped_storage()._cdata
+        for example in inputs
+        if isinstance(example, FakeTensor) and torch._C._has_storage(example)
+    ]
+    described = [
+        (x.dtype, x.device, x.requires_grad, x.shape, x.stride()) if isinstance(x, FakeTensor) else x for x in inputs
+    ]
+    autocast = [torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) for device in ("cpu", "cuda")]
+    state = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), *autocast
+    calls = tuple((node.target, repr((node.args, node.kwargs))) for node in captured.graph.nodes)
+    return calls, repr(described), tuple(map(storages.index, storages)), state
 
 
 def _expect_changes(inputs: Iterable[Any]) -> None:
@@ -197,17 +176,7 @@ def _expect_changes(inputs: Iterable[Any]) -> None:
             _expect_changes(item.values() if isinstance(item, Mapping) else item)
 
 
-def _supersedes(key: _Key, graph: Graph, old_key: _Key, old_graph: Graph) -> bool:
-    """Whether a graph is an earlier one with more sizes dynamic. The sessions of that one only hold on to memory."""
-
-    def outline(key: _Key, graph: Graph) -> object:
-        ops = [(op.name, op.file, op.line, op.grad_enabled) for op in graph.ops if any(v.dtype for v in op.results)]
-        return key.in_training, set(key.weights) - {None}, ops
-
-    return len(graph.symbols) > len(old_graph.symbols) and outline(key, graph) == outline(old_key, old_graph)
-
-
-def _renamed(modules: set[str], then: Sequence[str | None], now: Sequence[str | None]) -> dict[str, str]:
+def renamed(modules: set[str], then: Sequence[str | None], now: Sequence[str | None]) -> dict[str, str]:
     """The modules' names in the layer that runs now, where the graph was captured in another one."""
     for old, new in zip(then, now, strict=True):
         if old and new and old != new:
@@ -231,7 +200,7 @@ def _ended_by(reason: Any) -> InPyTorch | None:
     elif "Tensor.item" in cause:
         text = "a tensor becomes a Python number"
     frames = [frame for frame in reason.user_stack if not frame.filename.startswith(torch.__path__[0] + "/")]
-    return counting.place(text, file=frames[-1].filename, line=frames[-1].lineno) if frames else counting.place(text)
+    return place(text, file=frames[-1].filename, line=frames[-1].lineno) if frames else place(text)
 
 
 def _keep_for_report(record: logging.LogRecord) -> bool:
@@ -239,12 +208,12 @@ def _keep_for_report(record: logging.LogRecord) -> bool:
     active = _active.get()
     if active is None or record.levelno != logging.WARNING:
         return True
-    message, notes = record.getMessage(), active[0].ledger.notes
+    message, notes = record.getMessage(), active.notes
     if found := re.search(r"function: '.*' \((.+):(\d+)\)\s+last reason: (?:\d+/\d+: )?(.*)", message):
         reason = f"TorchDynamo gave up after {RECOMPILE_LIMIT} graphs of this function (last: {found[3][:200]})"
-        notes[counting.place(reason, file=found[1], line=int(found[2]))] = None
+        notes[place(reason, file=found[1], line=int(found[2]))] = None
     elif found := re.search(r"WON'T CONVERT (?!call_)\S+ (.+) line (\d+)", message):
-        notes[counting.place("TorchDynamo fails on this function", file=found[1], line=int(found[2]))] = None
+        notes[place("TorchDynamo fails on this function", file=found[1], line=int(found[2]))] = None
     return False
 
 

@@ -1,14 +1,13 @@
 """What the latest training steps of a guarded module ran, and where."""
 
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.engine.backends.ort.capture.counting import Counting
 from workbench.engine.backends.ort.capture.program import Program
-from workbench.engine.backends.ort.capture.share import Share
+from workbench.engine.backends.ort.capture.share import Counting, Share
 from workbench.engine.backends.ort.capture.subgraph import Shapes, Subgraph
 from workbench.experiment.observations import InPyTorch
 
@@ -30,15 +29,16 @@ class Call:
         return tuple(id(subgraph) for subgraph, _ in self.runs)
 
 
-class Ledger:
+class RecentCalls:
     """Counting slows PyTorch's operators. So a call that runs the same subgraphs as a counted one is not counted."""
 
-    def __init__(self) -> None:
+    def __init__(self, notes: Mapping[InPyTorch, None]) -> None:
         self._recent: deque[Call] = deque(maxlen=RECENT_CALLS)
         self._counted: dict[tuple[int, ...], Call] = {}
         self._calls = 0
         self._is_behind = False
-        self.notes: dict[InPyTorch, None] = {}
+        self.current = Call(False)
+        self.notes = notes
         """Why Dynamo gave up on a function."""
 
     @contextmanager
@@ -46,7 +46,7 @@ class Ledger:
         self._calls += in_training
         # Now and then all the same, since PyTorch's part can change while ORT's does not.
         is_due = in_training and (self._is_behind or self._calls.bit_count() == 1)
-        call = Call(in_training, Counting(_NOT_CAPTURED) if is_due else None)
+        call = self.current = Call(in_training, Counting(_NOT_CAPTURED) if is_due else None)
         with call.counting or nullcontext():
             yield call
         if in_training:
