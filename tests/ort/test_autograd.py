@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from tests.ort.against_eager import Formula, randn, wrap
+from tests.ort.test_random_draws import Jitter
 
 
 def dropping(p=0.5):
@@ -53,8 +54,17 @@ def test_a_retained_graph_gives_the_same_gradients_again_until_it_is_freed(switc
         loss.backward()
 
 
+def test_a_retained_graph_keeps_its_noise():
+    wrapped = wrap(Formula(lambda weight, x: weight * torch.randn_like(x), (4,)))
+    loss = wrapped(randn(4)).sum()
+    loss.backward(retain_graph=True)
+    first = gradients(wrapped)
+    loss.backward()
+    torch.testing.assert_close(gradients(wrapped), first, rtol=0, atol=0)
+
+
 def test_a_retained_graph_that_cannot_be_repeated_says_so():
-    loss = wrap(Formula(lambda weight, x: weight * torch.randn_like(x), (4,)))(randn(4)).sum()
+    loss = wrap(Formula(lambda weight, x: Jitter.apply(weight * x), (4,)))(randn(4)).sum()
     loss.backward(retain_graph=True)
     with pytest.raises(RuntimeError, match="call backward once"):
         loss.backward()

@@ -377,3 +377,19 @@ def test_a_function_with_a_symbolic_keeps_it_and_is_noted(tmp_path):
     wrapped = assert_same_training(Formula(lambda w, x: Negate.apply(x * w), (4,)), BATCHES[:1], tmp_path)
     assert "workbench::python_call" not in executed(wrapped)
     assert ["never runs its backward" in note.text for note in ort.report(wrapped).trace_notes] == [True]
+
+
+def test_the_results_of_one_function_keep_their_own_sizes():
+    class Halves(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x[:1].clone(), x[1:].clone()
+
+        @staticmethod
+        def backward(ctx, first, rest):
+            return torch.cat([first, rest])
+
+    def means(w, x):
+        return [part.sum() / part.shape[0] for part in Halves.apply(x * w)]
+
+    assert_same_training(Formula(means, (4,)), [(randn(3, 4),), (randn(5, 4),)])

@@ -19,7 +19,6 @@ from workbench.engine.backends.ort.mends.graph import backward_nodes
 
 _IN_PYTORCH = "call `model.module(...)` for that pass, which runs in PyTorch on the same weights"
 _SHARES_MEMORY = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Cast", "Expand"}
-_KEEPS_A_GENERATOR = ("Random", "Multinomial", "Bernoulli")
 
 
 def checked_function(manager: Any, stock: Any) -> type[torch.autograd.Function]:
@@ -85,11 +84,7 @@ class _Run:
         """ORT's backward uses up the activations, so for another one run forward again, with the same draws."""
         manager, model = self._manager, self._manager._onnx_models.optimized_model
         _refuse_changes(self._changed())
-        if (
-            manager.unfinished is not None
-            or any(node.op_type.startswith(_KEEPS_A_GENERATOR) for node in model.graph.node)
-            or any(call.is_users for call in calls_of(manager.setup))
-        ):
+        if manager.unfinished is not None or any(call.is_users for call in calls_of(manager.setup)):
             raise RuntimeError(
                 "For a second backward after retain_graph=True, ORTModule has to run forward again, and this model's "
                 "random numbers or custom autograd Functions might not repeat. Add the losses and call backward once, "

@@ -44,6 +44,7 @@ from workbench.engine.backends.ort.mends import (
     negative_indices,
     no_labels,
     own_modes,
+    random_draws,
     shape_inference,
 )
 from workbench.engine.backends.ort.shortcuts import nodes
@@ -83,6 +84,7 @@ AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
     grad_mode.tracing_data,
     tracing.recording_functions,
     exporting.routing_operators,
+    random_draws.keeping_draws,
     view_changes.noting_changed_views,
     half_types.promoting_to_bfloat16,
     masked_rows.watching_masks,

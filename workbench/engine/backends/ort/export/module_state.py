@@ -33,6 +33,8 @@ class Snapshot:
             for attribute, value in attributes.items()
             if (container := _container(value)) is not None
         ]
+        held = (value for *_, attributes in self._modules for value in attributes.values())
+        self._generators = [(value, value.get_state()) for value in held if isinstance(value, torch.Generator)]
         self._buffers = [(buffer, buffer.detach().clone()) for buffer in (*root.buffers(), *weights)]
 
     def __enter__(self) -> "Snapshot":
@@ -40,6 +42,8 @@ class Snapshot:
 
     def __exit__(self, *exception: object) -> None:
         set_random_states(self._random_states)
+        for generator, state in self._generators:
+            generator.set_state(state)
         for _, module, attributes in self._modules:
             vars(module).clear()
             vars(module).update(attributes)

@@ -10,6 +10,7 @@ from torch.onnx._internal.torchscript_exporter import utils
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.export.source import MACHINERY
 from workbench.engine.backends.ort.export.trace_notes import add_note, note
+from workbench.engine.backends.ort.mends.random_draws import only_keeps
 from workbench.engine.backends.ort.patching import Overlay, replaced
 
 _SLICES = {"aten::select", "aten::slice"}
@@ -39,7 +40,8 @@ def noting_changed_views(setup: Setup) -> Iterator[None]:
 
 def _is_lost(node: Any) -> bool:
     """A change whose result is used is taken to be written back, as in `x[0] *= 2`."""
-    if not re.fullmatch(r"aten::\w*[^_]_", node.kind()) or any(value.uses() for value in node.outputs()):
+    users = (use.user for value in node.outputs() for use in value.uses())
+    if not re.fullmatch(r"aten::\w*[^_]_", node.kind()) or not all(map(only_keeps, users)):
         return False
     value, views, is_read = node.inputsAt(0), set[str](), False
     while value.node().kind() in _VIEWS and not (is_read and views <= _SLICES):

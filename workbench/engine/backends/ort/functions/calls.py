@@ -1,7 +1,8 @@
 """The pieces of Python that one graph calls. A node names its call by number, which is the same in every process."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -25,9 +26,22 @@ class Call:
     """Whether it is a custom Function, which may keep state, and no operator of torch."""
     input_devices: tuple[torch.device | None, ...] = ()
     """Where each input was when it was traced, if that is known. ORT puts them all on the device of the node."""
+    draws: bool = False
+    """Whether it draws random numbers."""
+
+
+@dataclass(frozen=True)
+class _InTurn:
+    """A function with one more input and one more result, which only put it in its place among the draws."""
+
+    function: Callable[..., Sequence[torch.Tensor]]
+
+    def __call__(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        return [*self.function(*inputs[:-1]), inputs[-1]]
 
 
 _tables = WeakIdKeyDictionary()
+_last_turns = WeakIdKeyDictionary()
 
 
 def calls_of(setup: Setup) -> list[Call]:
@@ -53,6 +67,41 @@ def register(setup: Setup, call: Call, input_ranks: Sequence[int]) -> dict[str, 
 
 def export(g: Any, setup: Setup, call: Call, inputs: Sequence[torch.Value], input_ranks: Sequence[int]) -> Any:
     """From a symbolic, add a call to the exporter's graph."""
+    if not call.draws:
+        return _export(g, setup, call, inputs, input_ranks)
+    in_turn = replace(
+        call,
+        function=_InTurn(call.function),
+        input_types=(*call.input_types, torch.int64),
+        output_types=(*call.output_types, torch.int64),
+        output_shapes=(*call.output_shapes, (1,)),
+        input_devices=(*(call.input_devices or [None] * len(inputs)), None),
+    )
+    turn = _last_turns.get(setup) or g.op("Constant", value_t=torch.zeros(1, dtype=torch.int64))
+    *results, _last_turns[setup] = _export(g, setup, in_turn, [*inputs, turn], [*input_ranks, 1])
+    _last_turns[setup].setType(turn.type().with_sizes([None]))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def after_draws(g: Any, setup: Setup, value: torch.Value) -> Any:
+    """From a symbolic, return the same value, but one that is ready only once every call has drawn.
+
+    A turn's length is 1, which ORT cannot know. To read a shape neither copies nor waits for a GPU.
+    """
+    longer = g.op("Concat", g.op("Shape", value), g.op("Shape", _last_turns[setup]), axis_i=0)
+    return g.op("Reshape", g.op("Reshape", value, longer), g.op("Shape", value))
+
+
+@contextmanager
+def taking_turns(setup: Setup) -> Iterator[None]:
+    """Around one export."""
+    try:
+        yield
+    finally:
+        _last_turns.pop(setup, None)
+
+
+def _export(g: Any, setup: Setup, call: Call, inputs: Sequence[torch.Value], input_ranks: Sequence[int]) -> Any:
     attributes = register(setup, call, input_ranks)
     typed = {f"{name}_{'s' if isinstance(value, str) else 'i'}": value for name, value in attributes.items()}
     return g.op("com.microsoft::PythonOp", *inputs, outputs=len(call.output_types), **typed)

@@ -26,6 +26,7 @@ DYNAMIC = _Marker.DYNAMIC
 
 _STOPS = ("aten::detach", "aten::detach_")
 _SELECTIONS = ("aten::nonzero", "aten::nonzero_numpy", "aten::masked_select")
+_ORTS_OWN_DRAWS = ("dropout", "native_dropout", "scaled_dot_product_attention", "lstm", "gru", "rnn_tanh", "rnn_relu")
 _NUMBERS = {"IntType": torch.int64, "FloatType": torch.float64, "BoolType": torch.bool, "NumberType": torch.float64}
 
 
@@ -45,6 +46,7 @@ class Operator:
     """Whether the results are the items of one list."""
     on_selection: bool
     """Whether a mask has chosen the rows of an argument, so that a later batch may have none."""
+    draws: bool
 
     @property
     def name(self) -> str:
@@ -88,6 +90,23 @@ def dtype_of(kind: Any) -> torch.dtype | None:
     return kind.dtype() if kind.kind() == "TensorType" else _NUMBERS.get(kind.kind())
 
 
+def draws(node: Any) -> bool:
+    """Whether a traced operator draws random numbers, other than those of plain dropout."""
+    namespace, _, name = node.kind().partition("::")
+    if namespace == "prim" or name.strip("_") in _ORTS_OWN_DRAWS or "::" not in node.schema():
+        return False
+    schema = torch._C.parse_schema(node.schema())
+    if torch.Tag.nondeterministic_seeded not in _overload(schema.name, schema.overload_name).tags:
+        return False
+    given = {argument.name: _constant(value) for argument, value in zip(schema.arguments, node.inputs(), strict=False)}
+    return bool(given.get("train", given.get("training", True))) and not ("dropout" in name and given.get("p") == 0)
+
+
+def _overload(name: str, overload: str) -> Any:
+    namespace, short_name = name.split("::")
+    return getattr(getattr(getattr(torch.ops, namespace), short_name), overload or "default")
+
+
 def _describe(graph: Any, setup: Setup) -> Iterator[tuple[int, Operator]]:
     def differentiable(value: Any) -> bool:
         if value.type().kind() != "TensorType":
@@ -121,7 +140,7 @@ def _describe(graph: Any, setup: Setup) -> Iterator[tuple[int, Operator]]:
         names = frozenset(name for name, value in values.items() if value.unique() in trained)
         yield (
             node.outputsAt(0).unique(),
-            Operator(schema, arguments, types, results, names, bool(unpacking), on_selection),
+            Operator(schema, arguments, types, results, names, bool(unpacking), on_selection, draws(node)),
         )
 
 
@@ -183,13 +202,15 @@ def _export_call(g: Any, setup: Setup, operator: Operator, values: Sequence[Any]
     ranks = [len(_shape(kind)) for kind in kinds]
     if not inputs:  # a PythonOp must have one
         inputs, ranks = [g.op("Constant", value_t=torch.zeros(()))], [0]
+    run = partial(_run, operator.name, operator.schema.overload_name, operator.arguments, forms)
     call = calls.Call(
         operator.name,
-        partial(_run, operator.name, operator.schema.overload_name, operator.arguments, forms),
+        partial(_laid_out, _order_in_memory(operator.results[0]), run) if operator.draws else run,
         tuple(dtype_of(value.type()) or _carried(kind) for value, kind in zip(inputs, kinds or [None], strict=True)),
         tuple(map(_carried, operator.results)),
         tuple(map(_shape, operator.results)),
         input_devices=tuple(kind.device() if kind.kind() == "TensorType" else None for kind in kinds),
+        draws=operator.draws,
     )
     results = calls.export(g, setup, call, inputs, ranks)
     for result, kind in zip(tree_leaves(results), operator.results, strict=True):
@@ -213,6 +234,19 @@ def _shape(kind: Any) -> tuple[int, ...]:
     return (*(kind.sizes() or [-1] * (kind.dim() or 0)), *([2] if _is_complex(kind) else []))
 
 
+def _order_in_memory(kind: Any) -> list[int]:
+    strides = kind.strides() or []
+    return sorted(range(len(strides)), key=lambda dim: -strides[dim])
+
+
+def _laid_out(order: list[int], run: Callable[..., Any], *inputs: torch.Tensor) -> Any:
+    """A draw such as `randn_like` fills memory in order, and ORT's tensors are contiguous where eager's may not be."""
+    back = [order.index(dim) for dim in range(len(order))]
+    return run(
+        *(item.permute(order).contiguous().permute(back) if item.dim() == len(order) else item for item in inputs)
+    )
+
+
 # From the tensor that crosses the graph to the argument, by its traced type.
 _READERS: dict[str, Callable[[torch.Tensor], Any]] = {
     "TensorType": lambda tensor: tensor,
@@ -230,8 +264,7 @@ def _run(name: str, overload: str, arguments: Any, forms: list[str], *inputs: to
             return [fill(item) for item in argument]
         return next(values) if argument is DYNAMIC else argument
 
-    namespace, short_name = name.split("::")
-    operator = getattr(getattr(getattr(torch.ops, namespace), short_name), overload or "default")
+    operator = _overload(name, overload)
     filled = {argument: fill(value) for argument, value in arguments.items()}
     # Normalisations change these without a new version, by which the graph's own inputs are known to have changed.
     running = {key: filled[key] for key in ("running_mean", "running_var") if filled.get(key) is not None}

@@ -14,6 +14,7 @@ from workbench.engine.backends.ort.export.trace_notes import add_note, note_at_d
 from workbench.engine.backends.ort.functions import calls, checkpointing
 from workbench.engine.backends.ort.functions.arguments import is_size, take_apart
 from workbench.engine.backends.ort.functions.takeover import applying_with, plain_apply
+from workbench.engine.backends.ort.randomness import random_state
 
 _tracer: Any = torch._C  # Its stubs lack the functions that link a tensor to its traced value.
 
@@ -108,6 +109,7 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         inputs.append(torch.zeros(()))
         use.sizes.append(False)
     with trace_paused():
+        before = random_state(inputs[0].device)
         result = take_apart(use.apply(tuple(inputs)), outputs)
         # A Function may return its input, or one tensor twice. The trace needs a tensor of its own for each output.
         changed = {index: tensor for index, tensor in enumerate(outputs) if any(tensor is item for item in inputs)}
@@ -120,6 +122,7 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
             tuple(tuple(tensor.shape) for tensor in outputs),
             is_users=True,
             input_devices=tuple(tensor.device for tensor in inputs),
+            draws=not all(map(torch.equal, before, random_state(inputs[0].device))),
         )
     if not outputs:
         return result(iter(()))

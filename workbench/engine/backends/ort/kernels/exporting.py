@@ -20,7 +20,7 @@ def routing_operators(setup: Setup) -> AbstractContextManager[None]:
     def choose(stock: Callable[[], Any], as_call: Callable[[], Any], operator: Operator, inputs: Any) -> Any:
         # Upstream fault: ORT's own form of this switch fails on current torch. With a call, PyTorch picks the kernel.
         fused = operator.name == "aten::scaled_dot_product_attention" and setup.switches["aten_sdpa_fallback"]
-        if fused or needs_mend(operator, setup):
+        if fused or operator.draws or needs_mend(operator, setup):
             return as_call()
         fallback = setup.switches["torch_fallback"]
         kinds = tree_leaves([list(operator.types.values()), operator.results])

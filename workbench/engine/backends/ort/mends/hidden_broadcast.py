@@ -126,7 +126,10 @@ def _shapes_for(model: onnx.ModelProto, setup: Setup, batch: Batch) -> dict[str,
             return
         shapes: tuple[Shape, ...] = ((), *calls_of(setup)[int(found["comment"])].output_shapes)
         if batch is not setup.input_shapes:  # A call's sizes are only known for the traced batch.
-            shapes = tuple(tuple(f"{node.name}_{axis}" for axis in range(len(shape))) for shape in shapes)
+            shapes = tuple(
+                tuple(f"{name}_{axis}" for axis in range(len(shape)))
+                for name, shape in zip(node.output, shapes, strict=True)
+            )
         kinds = (onnx.TensorProto.INT64, *found["output_tensor_types"])
         for name, kind, shape in zip(node.output, kinds, shapes, strict=True):
             inference.known_vi_[name].CopyFrom(onnx.helper.make_tensor_value_info(name, kind, shape))

@@ -1,4 +1,4 @@
-"""Upstream faults in ORT's symbolic shape inference, each of which ends the set-up."""
+"""Upstream faults in ORT's symbolic shape inference."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +24,7 @@ def install() -> None:
     ):
         setattr(SymbolicShapeInference, name, _forgiving(getattr(SymbolicShapeInference, name), error, mend))
     SymbolicShapeInference._infer_Expand = _naming_unknown_sizes(SymbolicShapeInference._infer_Expand)
+    SymbolicShapeInference._infer_PythonOp = _naming_each_result(SymbolicShapeInference._infer_PythonOp)
     symbolic_shape_infer.helper = Overlay(onnx.helper, make_tensor_value_info=_declare)
 
 
@@ -49,6 +50,20 @@ def _naming_unknown_sizes(infer: Callable[..., None]) -> Callable[..., None]:
                     _report(_SIZES)
 
     return infer_and_name
+
+
+def _naming_each_result(infer: Callable[..., None]) -> Callable[..., None]:
+    """All results of one call get the same names for their sizes, so ORT reads the shape of one for another's."""
+
+    def infer_and_rename(inference: Any, node: onnx.NodeProto) -> None:
+        infer(inference, node)
+        for index, name in enumerate(node.output[2:], 1):
+            kind = inference.known_vi_[name].type.tensor_type
+            shape = inference._new_symbolic_shape(len(kind.shape.dim), node, index)
+            sizes = symbolic_shape_infer.get_shape_from_sympy_shape(shape)
+            inference.known_vi_[name].CopyFrom(onnx.helper.make_tensor_value_info(name, kind.elem_type, sizes))
+
+    return infer_and_rename
 
 
 def _declare(name: str, element_type: int, shape: Any, *args: Any, **kwargs: Any) -> onnx.ValueInfoProto:
