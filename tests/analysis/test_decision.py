@@ -9,10 +9,13 @@ from typer.testing import CliRunner
 
 from tests.analysis.records import record, series
 from workbench import runner
+from workbench.experiment.check import Check
 from workbench.experiment.graph import GraphSummary
 from workbench.experiment.observations import InPyTorch, OperatorTime, OrtReport, TraceNote
 from workbench.experiment.record import VariantRecord
 from workbench.experiment.samples import Arithmetic, Curve, Evaluation, MemoryPoint, Peaks
+from workbench.experiment.search import Search
+from workbench.experiment.workload import WorkloadInfo
 from workbench.inputs.request import build_experiment
 from workbench.results.analysis import Analysis, parity
 from workbench.results.analysis.schema import Parity
@@ -21,7 +24,7 @@ from workbench.runner import Progress, VariantProgress
 from workbench.ui.cli import app
 from workbench.ui.comparison import Comparison
 from workbench.ui.forms.follow_ups import follow_ups
-from workbench.ui.views import plots, sections, terminal
+from workbench.ui.views import plots, scores, sections, terminal
 from workbench.ui.views.export import report_text
 from workbench.ui.views.terminal_progress import live_progress
 
@@ -66,9 +69,9 @@ def said(analysis):
     return " ".join(finding.text for finding in analysis.findings)
 
 
-def printed(analysis):
-    console = Console(width=60, record=True)
-    console.print(terminal.comparison(analysis), crop=False)
+def printed(analysis, everything=False):
+    console = Console(width=100, record=True)
+    console.print(terminal.comparison(analysis, everything), crop=False)
     return console.export_text()
 
 
@@ -79,15 +82,15 @@ def every_form(analysis):
     return [printed(analysis), repr(comparison), comparison._repr_html_().partition("</style>")[2], page, *reports]
 
 
-def test_the_fastest_sound_variant_is_recommended_with_its_line_before_any_finding(compared):
+def test_the_fastest_sound_variant_is_recommended_with_its_line(compared):
     variants = {"eager": ran(100, 877), "ort": ran(80), CALM: ran(50, 778), "ort:use_static_shape=true": ran(10)}
     analysis = compared(variants, {"ort:use_static_shape=true": "mismatch"})
     advised, line = analysis.to_dict()["recommendation"], "model = workbench.wrap(model, allow_spinning=False)"
     assert "Do not use ort:use_static_shape=true" in advised["text"]
     assert advised["variant"] == CALM and advised["text"].endswith(f"`{line}`")
     assert "2.00× as fast as eager" in advised["text"] and "11% less memory (778 against 877 MiB)" in advised["text"]
-    for text in every_form(analysis):
-        assert text.index(line) < text.index("did not train")
+    for text in every_form(analysis)[:-1]:
+        assert text.index("Do not use") < text.index(line)
 
 
 @pytest.mark.parametrize(
@@ -121,12 +124,14 @@ def test_a_trainer_gets_a_line_for_a_trainer(compared):
 
 
 def test_a_speed_up_beside_unchecked_carries_that_word_and_is_not_recommended(compared):
-    analysis = compared({"eager": ran(100), "ort": ran(50), CALM: ran(25)}, {"ort": "unchecked", CALM: "unchecked"})
+    done = Check(complete=True)
+    variants = {"eager": ran(100), "ort": ran(50, check=done), CALM: ran(25, check=done)}
+    analysis = compared(variants, {"ort": "unchecked", CALM: "unchecked"})
     assert analysis.recommendation.variant is None and "Do not switch" in analysis.recommendation.text
     labels = [note.text for note in plots.throughput(analysis).layout.annotations]
     for text in (*every_form(analysis)[:-1], analysis.headline, " ".join(labels)):
         flat = " ".join(re.sub(r"<[^>]+>", " ", text).split())
-        after = re.findall(r"(?<!–)[24]\.00×(?=(.{0,90}))", flat)
+        after = re.findall(r"(?<!–)[24]\.00×(?=(.{0,160}))", flat)
         assert after and all("unchecked" in rest for rest in after), after
 
 
@@ -153,10 +158,12 @@ def test_a_match_keeps_its_caveat_and_the_evaluation_is_shown(compared):
     assert "on 8 unseen batches, the final loss is 0.31 for eager and 0.32 for ort." in said(analysis)
 
 
-def test_a_slower_variant_is_given_by_how_much_longer_it_takes(compared):
-    analysis = compared({"eager": ran(100), "ort": ran(130)})
-    assert analysis.headline == "ort 1.30× slower" and "ort is 1.30× slower than eager" in said(analysis)
-    assert not [text for text in every_form(analysis) if "0.77×" in text]
+def test_every_ratio_is_a_speed(compared):
+    analysis = compared({"eager": ran(100), "ort": ran(130), CALM: ran(169)})
+    assert analysis.headline == f"ort 0.77×, slower; {CALM} 0.59×, slower"
+    assert "ort is only 0.77× as fast as eager" in said(analysis)
+    for text in (*every_form(analysis)[:-1], printed(analysis, everything=True)):
+        assert "0.77×" in text and "1.30×" not in text and "1.69×" not in text
 
 
 @pytest.mark.parametrize(
@@ -186,6 +193,8 @@ def test_the_repair_of_a_function_is_a_python_call(compared):
         ({"ort": broke(NO_KERNEL), SAFE: ran(50)}, f"`recipe=safe` cures it: {SAFE} trains correctly."),
         ({"ort": broke(NO_KERNEL), f"{CALM},recipe=safe": ran(50)}, f"{CALM},recipe=safe trains correctly."),
         ({"ort": broke(NO_KERNEL), SAFE: broke(NO_KERNEL)}, "these types."),
+        ({"ort": broke(NO_KERNEL), FAST: broke(NO_KERNEL)}, "these types."),
+        ({"ort": broke(NO_KERNEL), FAST: ran(150)}, f"`recipe=fast` cures it: {FAST} trains correctly."),
         ({CALM: broke(NO_KERNEL), "ort": ran(50)}, "Leave out `allow_spinning=false`: ort trains correctly."),
         ({"ort": broke("Use DistributedDataParallel.")}, "Use DistributedDataParallel."),
         ({"ort": broke("Too large.", "out_of_memory")}, "Too large."),
@@ -206,7 +215,8 @@ def test_a_failure_on_a_later_batch_names_the_line_that_the_trace_froze(compared
 
 def test_a_small_saving_never_hides_a_larger_cost(compared):
     text = said(compared({"eager": ran(100, 400, held_mib=2), "ort": ran(50, 460, held_mib=1)}))
-    assert "uses 15% more memory (460 against 400 MiB). Of that, activations take 50% less (1.00 against 2.00" in text
+    assert "uses 15% more memory (460 against 400 MiB). Its activations take 50% less (1.00" in text
+    assert "so the difference in the peak lies elsewhere" in text
     analysis = compared({"eager": ran(100, 400), "ort": ran(50, 300, setup_mib=900)})
     assert "25% less memory (300 against 400 MiB), but 900 MiB during set-up" in analysis.recommendation.text
 
@@ -247,13 +257,13 @@ def test_every_speed_verdict_has_a_reason(compared, step_ms, operators, why):
 def test_the_limit_is_the_arithmetic_at_the_machines_rate(compared):
     counted = Arithmetic(step_flops=4e9, recomputed_flops=0, flops_per_s=1e11)
     text = said(compared({"eager": ran(100), "ort": ran(80)}, arithmetic=counted))
-    assert "(100 GFLOP/s)" in text and "take 40.0 ms, 40% of eager's step" in text and "over 2.5× as fast" in text
+    assert "(100 GFLOP/s)" in text and "take 40.0 ms, 40% of eager's step" in text and "over 2.50× as fast" in text
 
 
 def test_a_switch_is_judged_against_the_variant_that_lacks_it(compared):
     analysis = compared({"eager": ran(100), CALM: ran(40), "ort": ran(50), f"{CALM},use_static_shape=true": ran(44)})
     assert "With `allow_spinning=false`, ort is 1.25× as fast as without it" in said(analysis)
-    assert f"With `use_static_shape=true`, {CALM} is 1.10× slower than without it" in said(analysis)
+    assert f"With `use_static_shape=true`, {CALM} is only 0.91× as fast as without it" in said(analysis)
     assert sections.pairs(analysis).count("99% interval") == len(analysis.pairs) == 6
     assert "the effect of use_static_shape=true" in sections.pairs(analysis)
 
@@ -285,8 +295,8 @@ def test_a_running_comparison_shows_each_figure_as_it_lands(compared, capsys):
         return Progress("Timing", (VariantProgress("eager"), VariantProgress("ort")), analysis=analysis)
 
     expected = [
-        (True, "unchecked", "about 2.0× the speed provisional, unchecked (a few steps, no interval yet)"),
-        (False, "match", "2.00× faster (99% interval"),
+        (True, "unchecked", "about 2.0× the speed, provisional, unchecked (a few steps, no interval yet)"),
+        (False, "match", "2.00×, faster (99% interval"),
         (False, "mismatch", "mismatch (A reason.)"),
     ]
     with live_progress() as show:
@@ -317,3 +327,96 @@ def test_checkpointing_is_a_rival_of_plain_pytorch_and_not_the_reference(compare
     free = compared({saver: ran(100, mib=300), "eager": ran(100)}, model="bert").recommendation
     assert free.variant == saver and free.paste.startswith("model.activation_checkpointing_enable()")
     assert compared({saver: ran(100)}, model="bert").recommendation.advice.startswith("Run it beside eager")
+
+
+BRANCH = Parity(verdict="mismatch", reason="The loss differed.", causes=("/my code/m.py:12 (`if x.sum():`): a branch",))
+
+
+def test_a_mismatch_leads_with_its_line_even_where_more_timing_is_advised(compared):
+    analysis = compared({"eager": ran(100), SAFE: ran((70, 95, 130)), "ort": ran(50)}, {"ort": BRANCH})
+    assert analysis.recommendation.next_step == "refine" and analysis.headline.startswith("ort mismatch at m.py:12;")
+    assert analysis.recommendation.text.startswith("Do not use ort: it does not train the same model as PyTorch. /my")
+    for text in every_form(analysis):
+        assert text.index("m.py:12") < text.index("measure more")
+    assert "m.py:12" in sections.summary(analysis) and "m.py:12" in scores.training(scores.Measured(analysis, 2)).note
+
+
+def test_a_report_names_no_command_that_needs_this_store(compared):
+    analysis = compared({"eager": ran(100), "ort": ran((70, 95, 130))})
+    assert "ort-workbench refine" in printed(analysis)
+    for name in ("r.md", "r.html"):
+        assert "Not settled yet" in (text := report_text(analysis, name)) and "workbench refine" not in text
+
+
+def test_five_findings_are_shown_with_the_reason_among_them_and_the_rest_is_folded(compared):
+    skipping = ran(40, ort=OrtReport(skipped_share=0.45))
+    variants = {"eager": ran(100), "ort": ran(80, 900), CALM: ran(70), FAST: skipping}
+    analysis = compared(variants, notes=tuple(f"Note {number}." for number in range(7)))
+    shown = [finding.text for finding in analysis.findings if not finding.folded]
+    assert len(shown) == 5 and any(f"{FAST} saves time in" in text and "skips 45%" in text for text in shown)
+    assert not [text for text in shown if "a step." in text or "trained the same" in text]
+    before, _, folded = sections.grounds(analysis).partition("<details>")
+    assert before.count("<li") == 5 and "Note 6." in folded and "torch_fallback" not in before
+    assert "Note 6." not in printed(analysis) and "Note 6." in printed(analysis, everything=True)
+    assert len(printed(analysis).splitlines()) < 35
+
+
+def test_a_variant_that_was_tried_is_never_suggested(compared):
+    info = WorkloadInfo(description="d", parameters=100, trainable_parameters=1, label_density=0.15)
+    graphs = {"execution": GraphSummary.model_construct(recomputed=0, operators={})}
+    stock = {"eager": ran(100), "ort": ran(80).model_copy(update={"graphs": graphs})}
+    assert f"Try {FAST}" in said(compared(stock, workload=info))
+    spoilt = compared(stock | {FAST: ran(40)}, {FAST: "mismatch"}, workload=info)
+    assert f"Do not use {FAST}" in spoilt.recommendation.text
+    assert not [finding for finding in spoilt.findings if finding.kind == "next" and FAST in finding.suggests]
+
+
+@pytest.mark.parametrize(
+    ("ort", "bound", "line"),
+    [(ran(50), True, True), (ran(34), False, False), (ran(34, ort=OrtReport(skipped_share=0.5)), False, True)],
+)
+def test_no_limit_is_shown_that_a_measured_step_beats(compared, ort, bound, line):
+    counted = Arithmetic(step_flops=4e9, recomputed_flops=0, flops_per_s=1e11)
+    analysis = compared({"eager": ran(100), "ort": ort}, arithmetic=counted)
+    assert ("No backend" in said(analysis), "40.0 ms, 40%" in said(analysis)) == (bound, line)
+    assert bool(plots.step_split(analysis).layout.shapes) == line
+
+
+def test_drift_that_cancels_in_the_ratio_is_not_shown_beside_it(compared):
+    analysis = compared({"eager": ran((1000, 2000, 3000)), "ort": ran((500, 1000, 1500))})
+    timing = analysis.variants[1].timing
+    assert analysis.variants[1].speedup.verdict == "faster" and timing.step_high_ms > 10 * timing.step_low_ms
+    assert sections.summary(analysis).count("interval") == 1
+    assert max(bar.error_x.array[0] / bar.x[0] for bar in plots.throughput(analysis).data) < 0.05
+
+
+def test_a_search_does_not_decide_for_pytorch_on_an_open_gain(compared):
+    variants = {"eager": ran(100), "ort": ran(130), FAST: ran((50, 76, 110))}
+    analysis = compared(variants, search=Search(goal="speed"))
+    assert analysis.recommendation.next_step == "refine" and f"{FAST} is 1.34×" in analysis.recommendation.text
+    assert not [text for text in every_form(analysis) if "Plain PyTorch is best" in text or "s choice" in text]
+
+
+@pytest.mark.parametrize("check", [None, Check(failure="The reference ran out of memory.")])
+def test_a_check_that_broke_is_no_reason_to_stay_with_pytorch(compared, check):
+    verdicts = {FAST: "unchecked"}
+    advised = compared({"eager": ran(100), FAST: ran(50, check=check)}, verdicts).recommendation
+    assert advised.variant == FAST and "check_every=100" in advised.paste and "unchecked" in advised.text
+    undecided = compared({"eager": ran(100), FAST: ran((70, 95, 130), check=check)}, verdicts).recommendation
+    assert "measure more" in undecided.text
+    beside = compared({"eager": ran(100), "ort": ran(80), FAST: ran(40, check=check)}, verdicts).recommendation
+    assert beside.variant == "ort" and f"{FAST} is 2.00× as fast as ort" in beside.text
+
+
+@pytest.mark.parametrize(
+    ("status", "advice"), [("timed_out", "Run again with a longer"), ("cancelled", "Run it again")]
+)
+def test_a_variant_that_ran_out_of_time_has_not_lost(compared, status, advice):
+    analysis = compared({"eager": ran(100), "ort": ran(130), FAST: broke("No answer.", status)}, state="cancelled")
+    assert analysis.recommendation.text.startswith(advice)
+
+
+def test_a_terminal_that_cannot_redraw_still_gives_the_stage_and_the_time_left(capsys):
+    with live_progress() as show:
+        show(Progress("Timing", seconds_left=130))
+    assert capsys.readouterr().err == "Timing (up to about 2 min left)\n"

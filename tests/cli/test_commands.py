@@ -101,7 +101,7 @@ def test_a_stored_comparison_is_listed_shown_and_loaded(stored):
     assert as_json("show", stored["id"]) == stored == workbench.load("latest").to_dict()
     assert [entry["id"] for entry in as_json("list")] == [stored["id"]]
     assert stored["id"] in cli("list").stdout
-    assert "samples/s" in cli("show", "latest").stdout
+    assert "Samples a second" in cli("show", "latest", "--all").stdout
 
 
 def test_reports_and_diffs_come_from_the_store(stored, tmp_path):

@@ -88,7 +88,7 @@ def test_from_a_flipped_switch_to_its_figures_its_graphs_a_report_and_another_ru
     notebook.button("Run this change").click()
     row = page.locator(".owp-score", has_text="ort:use_static_shape=true")
     row.get_by_role("group", name="Same training?").get_by_text("match").wait_for()
-    page.locator(".ow-findings", has_text="trained the same model as PyTorch").wait_for()
+    page.locator(".ow-variants .ow-tag", has_text="match").first.wait_for()
     expect(row.get_by_role("group", name="Against its origin")).to_contain_text("×")
     page.locator(".ow-plot", has_text="Whiskers").locator(".point").first.wait_for()
 

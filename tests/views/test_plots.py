@@ -25,9 +25,10 @@ ALL = [*RANKINGS, plots.loss_by_step]
 def test_throughput_draws_samples_a_second_with_their_interval(analysis):
     bars = plots.throughput(analysis).data
     assert [bar.x[0] for bar in bars] == pytest.approx([800, 1600, 1000])
-    timing = analysis.variants[1].timing
-    assert bars[1].x[0] + bars[1].error_x.array[0] == pytest.approx(8000 / timing.step_low_ms)
-    assert bars[1].x[0] - bars[1].error_x.arrayminus[0] == pytest.approx(8000 / timing.step_high_ms)
+    alone = made.failed(made.failed(analysis, 1), 2)
+    (bar,), timing = plots.throughput(alone).data, alone.variants[0].timing
+    assert bar.x[0] + bar.error_x.array[0] == pytest.approx(8000 / timing.step_low_ms)
+    assert bar.x[0] - bar.error_x.arrayminus[0] == pytest.approx(8000 / timing.step_high_ms)
 
 
 def test_the_phases_add_up_to_the_step(analysis):

@@ -13,7 +13,7 @@ from workbench.runner.progress import Progress, VariantProgress
 from workbench.ui.views import facts, sections, side_by_side
 from workbench.ui.views.graph_choices import telling_pairs
 
-OF_A_COMPARISON = sorted(set(sections.__all__) - {"CSS", "advice", "graph_diff", "notice", "progress"})
+OF_A_COMPARISON = sorted(set(sections.__all__) - {"CSS", "advice", "findings", "graph_diff", "notice", "progress"})
 
 
 def everything(analysis):
@@ -22,7 +22,7 @@ def everything(analysis):
 
 def test_the_findings_are_all_there_and_in_order(analysis):
     text = Page(sections.grounds(analysis)).text
-    places = [text.index(finding.text.replace("`", "")) for finding in analysis.findings]
+    places = [text.index(f.text.replace("`", "")) for f in sorted(analysis.findings, key=lambda f: f.folded)]
     assert places == sorted(places)
     assert "Results ort is 2.00× as fast as eager" in text
 
@@ -34,7 +34,7 @@ def test_only_a_win_opens_in_green(analysis):
 
 
 def test_the_table_gives_each_figure_with_its_unit(analysis):
-    rows = Page(sections.summary(analysis)).rows
+    rows = Page(sections.grounds(analysis)).rows
     assert rows["Samples a second"] == ["800", "1,600", "1,000"]
     assert rows["Speed-up"][1].startswith("2.00× faster 99% interval")
     assert rows["Step time"][2].startswith("8.00 ms")
@@ -43,7 +43,7 @@ def test_the_table_gives_each_figure_with_its_unit(analysis):
 
 
 def test_the_table_shows_the_switches_that_differ_and_where_their_values_came_from(analysis):
-    rows = Page(sections.summary(analysis)).rows
+    rows = Page(sections.grounds(analysis)).rows
     assert [name for name in rows if "_" in name] == ["memory_optimization_level", "recompute_probe_config"]
     effect = analysis.variants[2].switches["memory_optimization_level"]
     assert rows["memory_optimization_level"] == ["–", "0 (default)", f"1 applied {effect.reason}"]
@@ -52,7 +52,7 @@ def test_the_table_shows_the_switches_that_differ_and_where_their_values_came_fr
 
 def test_the_table_shows_what_a_recipe_set_on_this_device(analysis):
     fast = made.with_variant(made.with_experiment(analysis, device="cpu"), 2, switches={"recipe": "fast"})
-    rows = Page(sections.summary(fast)).rows
+    rows = Page(sections.grounds(fast)).rows
     assert rows["fused_attention"] == ["–", "false (default)", "true follows from recipe"]
     assert "aten_sdpa_fallback" not in rows
 
@@ -65,9 +65,9 @@ def test_a_stored_comparison_outlives_its_files_and_its_switches(analysis, tmp_p
     assert page.rows["memory_optimization_level"][1] == "the default, unless its JSON file sets it"
 
 
-def test_a_failed_variant_explains_itself_in_its_column(analysis):
-    rows = Page(sections.summary(made.failed(analysis, 1, "No kernel for Foo."))).rows
-    assert rows["Status"][::2] == ["ok", "ok"] and rows["Status"][1].startswith("failed No kernel for Foo. recipe=safe")
+def test_a_failed_variant_explains_itself_above_the_table(analysis):
+    html = sections.grounds(made.failed(analysis, 1, "No kernel for Foo."))
+    assert Page(html).rows["Status"] == ["ok", "failed", "ok"] and "No kernel for Foo." in html.partition("<table")[0]
 
 
 @pytest.mark.parametrize("spoil", [made.mismatched, made.fell_back])
@@ -75,7 +75,7 @@ def test_a_variant_that_ran_something_else_gets_no_speed_up_and_no_bar(analysis,
     html = sections.summary(spoil(analysis, 1))
     assert "2.00×" not in html and '<td style="--ow-c: #e69f00"' not in html
     assert '<td style="--ow-c: #e69f00"' in sections.summary(analysis)
-    assert Page(html).rows["Samples a second"][1] == "1,600 not comparable"
+    assert Page(html).rows["Step time"][1] == "5.00 ms not comparable"
 
 
 def test_parity_sets_the_error_beside_the_tolerance(analysis):
@@ -170,7 +170,7 @@ def test_history_and_results_tell_the_time_in_this_machines_zone(analysis, monke
     assert all(text.startswith("2030-01-02 21:00 JST") for text in said)
 
 
-def test_many_variants_are_cut_into_tables_that_fit_a_page(analysis):
-    assert side_by_side.side_by_side([(analysis, 1)] * 8).count("<table") == 2
+def test_eight_variants_stand_in_one_table(analysis):
+    assert side_by_side.side_by_side([(analysis, 1)] * 8).count("<table") == 1
     with pytest.raises(InputError, match="At most 16"):
         side_by_side.side_by_side([(analysis, 1)] * 17)

@@ -10,6 +10,7 @@ import traitlets
 from workbench.experiment.spec import MAX_VARIANTS
 from workbench.ui.forms import MAX_DRAFT_VARIANTS
 from workbench.ui.views import sections
+from workbench.ui.views.markup import asset
 from workbench.ui.views.palette import Badge
 
 
@@ -20,7 +21,7 @@ def own_file(name: str) -> str:
 class Page(anywidget.AnyWidget):
     """An invisible child of each `Part`."""
 
-    _esm = own_file("page.js")
+    _esm = asset("copy.js") + own_file("page.js")
     _css = sections.CSS + own_file("panel.css")
     _css += "".join(
         f'.owp-variant-{badge.index} {{ --ow-c: {badge.colour}; --owp-letter: "{badge.letter}"; }}'

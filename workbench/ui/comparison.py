@@ -73,7 +73,8 @@ class Comparison:
         return write_report(self._analysis, Path(path))
 
     def __repr__(self) -> str:
-        lines = [f"Comparison {self.id}", self.recommendation.text, *(f"- {found.text}" for found in self.findings)]
+        shown = (f"- {found.text}" for found in self.findings if not found.folded)
+        lines = [f"Comparison {self.id}: {self._analysis.headline}", self.recommendation.text, *shown]
         return printable("\n".join(filter(None, [*lines, reuse(self._analysis)])))
 
     def _repr_html_(self) -> str:

@@ -36,8 +36,8 @@ class Analysis:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """The most important first."""
-        return findings.findings(self.record, self.variants, self.pairs)
+        """Grouped by kind, the problems first."""
+        return findings.findings(self.record, self.variants, self.pairs, self.recommendation)
 
     @cached_property
     def recommendation(self) -> Recommendation:

@@ -6,35 +6,47 @@ from typing import get_args
 from workbench import words
 from workbench.experiment.record import Record
 from workbench.results.analysis import insights, memory, reasons, repair, soundness, speeds
-from workbench.results.analysis.schema import Finding, FindingKind, Pair, VariantResult
+from workbench.results.analysis.schema import Finding, FindingKind, Pair, Recommendation, VariantResult
 from workbench.results.analysis.winner import search_findings
 
+MOST_SHOWN = 5
 
-def findings(record: Record, variants: list[VariantResult], pairs: Sequence[Pair]) -> list[Finding]:
-    found = [
+
+def findings(
+    record: Record, variants: list[VariantResult], pairs: Sequence[Pair], advised: Recommendation
+) -> list[Finding]:
+    """Grouped by kind. All but the `MOST_SHOWN` that matter most are folded."""
+    why = reasons.findings(record, variants, advised.variant)
+    most_important_first = [
         *soundness.problems(record, variants),
-        *search_findings(record, variants),
+        *search_findings(record, variants, advised),
         *_speed(variants),
-        *_switch_effects(record, variants, pairs),
-        *memory.findings(record, variants),
+        *why[:1],
         *soundness.parity(record, variants),
+        *_circumstances(record),
+        *memory.findings(record, variants),
         *soundness.evaluation(variants),
         *soundness.mends(record, variants),
         *_idle_switches(variants),
-        *_circumstances(record),
-        *reasons.findings(record, variants),
+        *_switch_effects(record, variants, pairs),
         *insights.insights(record, variants),
+        *reasons.limit(record, variants),
+        *why[1:],
     ]
+    found = [each for each in most_important_first if not speeds.was_tried(each.suggests, record.experiment.variants)]
+    shown = [each for each in found if not each.folded][:MOST_SHOWN]
+    found = [each.model_copy(update={"folded": each not in shown}) for each in found]
     return sorted(found, key=lambda finding: get_args(FindingKind).index(finding.kind))
 
 
 def headline(variants: list[VariantResult]) -> str:
     first, parts = variants[0], []
-    for variant in variants:
-        if variant.status != "ok":
+    for variant in sorted(variants, key=lambda variant: variant.parity.verdict != "mismatch"):
+        if variant.parity.verdict == "mismatch":
+            line = soundness.line(variant.parity)
+            parts.append(f"{variant.name} mismatch{line and f' at {line}'}")
+        elif variant.status != "ok":
             parts.append(f"{variant.name} {repair.OUTCOMES.get(variant.status, 'unfinished')}")
-        elif variant.parity.verdict == "mismatch":
-            parts.append(f"{variant.name} mismatch")
         elif variant.speedup:
             parts.append(f"{variant.name} {speeds.label(variant.speedup, variant, first)}")
     return "; ".join(parts) or (f"{first.name} {words.milliseconds(first.step_ms)} a step" if first.step_ms else "")
@@ -50,19 +62,19 @@ def _speed(variants: list[VariantResult]) -> Iterator[Finding]:
         if variant.setup_s and variant.break_even_steps and variant.break_even_steps > 1:
             text += f" Its {variant.setup_s:.1f} s of set-up is paid back after {variant.break_even_steps:,} steps."
         if speedup.budget_to_settle_s:
-            text += f" Inconclusive: about {speedup.budget_to_settle_s:,} s of timing should settle it."
-        yield Finding(kind="result", variant=variant.name, text=text)
+            text += f" About {speedup.budget_to_settle_s:,} s of timing should settle it."
+        yield Finding(kind="result", variant=variant.name, text=text, folded=True)
     for variant in [] if compared else variants:
         if variant.provisional_ratio:
             text = f"{variant.name} ran at {speeds.roughly(variant.provisional_ratio)} of {baseline.name} "
             text += f"({speeds.provisional(variant, baseline)}). Too few steps were timed for an interval."
-            yield Finding(kind="result", variant=variant.name, text=text)
+            yield Finding(kind="result", variant=variant.name, text=text, folded=True)
         elif variant.step_ms and variant.samples_per_s and variant.status == "ok" and not repair.has_fault(variant):
             text = f"{variant.name} takes {words.milliseconds(variant.step_ms)} a step: "
             text += f"{words.number(variant.samples_per_s)} samples/s."
             if repair.has_fault(baseline):
                 text += f" No speed-up is shown, because the baseline, {baseline.name}, gave no valid result."
-            yield Finding(kind="result", variant=variant.name, text=text)
+            yield Finding(kind="result", variant=variant.name, text=text, folded=not repair.has_fault(baseline))
 
 
 def _switch_effects(record: Record, variants: list[VariantResult], pairs: Sequence[Pair]) -> Iterator[Finding]:
@@ -85,6 +97,8 @@ def _idle_switches(variants: list[VariantResult]) -> Iterator[Finding]:
 
 
 def _circumstances(record: Record) -> Iterator[Finding]:
+    for note in (*(record.workload.warnings if record.workload else ()), *record.notes):
+        yield Finding(kind="warning", text=note)
     if not record.interleaved:
         yield Finding(
             kind="warning",
@@ -93,6 +107,4 @@ def _circumstances(record: Record) -> Iterator[Finding]:
     timed_s = sum(sum(t.step_ms) for measured in record.variants for s in measured.series for t in s.turns) / 1000
     if record.experiment.steps is None and not record.refinements and timed_s > 1.1 * record.experiment.budget_s + 0.5:
         text = f"Timing took {words.number(timed_s)} s, over the budget, because an interval needs several whole steps."
-        yield Finding(kind="warning", text=text)
-    for note in (*(record.workload.warnings if record.workload else ()), *record.notes):
-        yield Finding(kind="warning", text=note)
+        yield Finding(kind="warning", text=text, folded=True)

@@ -13,19 +13,19 @@ from workbench.words import count, listing, percent, size
 
 
 def insights(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
-    yield from _own_data(record)
+    """The most important first."""
+    ran = zip(variants, record.variants, strict=True)
+    sound = [(variant, measured) for variant, measured in ran if variant.status == "ok" and not has_fault(variant)]
+    with_graphs = [(variant, measured) for variant, measured in sound if measured.graphs]
+    yield from _rewrite_faults(sound)
     yield from _device_usage(record, variants)
     yield from _left_to_pytorch(record, variants)
-    sound = [
-        (variant, measured)
-        for variant, measured in zip(variants, record.variants, strict=True)
-        if variant.backend == "ort" and variant.status == "ok" and not has_fault(variant)
-    ]
-    if sound:
-        yield from _shortcuts(sound)
-        yield from _frozen_weights(record, [variant for variant, _ in sound])
-        yield from _label_sparsity(record, sound)
-        yield from _recompute(record, sound[0][0])
+    if with_graphs:
+        yield from _frozen_weights(record, [variant for variant, _ in with_graphs])
+        yield from _label_sparsity(record, with_graphs)
+    yield from _own_data(record)
+    if with_graphs:
+        yield from _recompute(record, with_graphs[0][0])
 
 
 def place_of(found: InPyTorch) -> str:
@@ -75,14 +75,9 @@ def _device_usage(record: Record, variants: list[VariantResult]) -> Iterator[Fin
             )
 
 
-def _shortcuts(sound: list[tuple[VariantResult, VariantRecord]]) -> Iterator[Finding]:
+def _rewrite_faults(sound: list[tuple[VariantResult, VariantRecord]]) -> Iterator[Finding]:
     for variant, measured in sound:
-        if (report := measured.ort) and report.skipped_share >= 0.01:
-            text = (
-                f"{variant.name} skipped {percent(report.skipped_share)} of the first batch's matrix arithmetic. It "
-                "was for tokens that cannot change the loss, such as padding or those without a label."
-            )
-            yield Finding(kind="insight", variant=variant.name, text=text)
+        report = measured.ort
         if report and report.shortcut_faults:
             text = (
                 f"Under {variant.name}, part of the model runs without skip_unused_tokens, fused_attention and "
@@ -97,6 +92,7 @@ def _frozen_weights(record: Record, variants: list[VariantResult]) -> Iterator[F
     if wasteful and (info := record.workload) and (frozen := 1 - info.trainable_parameters / info.parameters) > 0.5:
         yield Finding(
             kind="next" if len(wasteful) == len(variants) else "insight",
+            suggests="ort:recipe=fast" if len(wasteful) == len(variants) else "",
             text=f"{percent(frozen)} of the weights are frozen, but under {listing(wasteful)} ORTModule computes their "
             "gradients all the same. `skip_frozen_weights=true` stops that, and `recipe=fast` includes it.",
         )
@@ -120,6 +116,7 @@ def _label_sparsity(record: Record, sound: list[tuple[VariantResult, VariantReco
             kind="next",
             text=f"Only {percent(density)} of the labels count, but ORT cannot skip the rest, because the model's "
             "loss is not a submodule. Try ort:recipe=fast, which finds the loss wherever the model computes it.",
+            suggests="ort:recipe=fast",
         )
 
 
@@ -132,4 +129,5 @@ def _recompute(record: Record, variant: VariantResult) -> Iterator[Finding]:
             kind="next",
             text=f"Activations take {size(memory.activation_bytes)}. To trade time for some of that memory, try "
             "ort:memory_optimization_level=1.",
+            suggests="ort:memory_optimization_level=1",
         )

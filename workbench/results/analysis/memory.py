@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from workbench import words
 from workbench.experiment.record import Record
-from workbench.results.analysis.grouping import grouped
 from workbench.results.analysis.schema import Finding, VariantResult
 
 _MIB = 1 << 20
@@ -36,7 +35,7 @@ def findings(record: Record, variants: list[VariantResult]) -> Iterator[Finding]
             activations = _activations(variant, baseline)
             if activations or peak_change(variant, baseline):
                 said[variant.name] = (f"Against {baseline.name}, training under ", f" uses {used}.{activations}")
-    yield from grouped("result", said)
+    yield from Finding.grouped("result", said, folded=True)
     yield from _dropped_checkpointing(record, variants)
 
 
@@ -44,7 +43,8 @@ def _activations(variant: VariantResult, baseline: VariantResult) -> str:
     held, before = variant.memory.activation_bytes, baseline.memory.activation_bytes
     if held is None or not before or not (change := _change(held, before, 0.2, _MIB // 4)):
         return ""
-    return f" Of that, activations take {_more_or_less(change)} ({words.sizes(held, before)})."
+    elsewhere = ", so the difference in the peak lies elsewhere" * (change * peak_change(variant, baseline) < 0)
+    return f" Its activations take {_more_or_less(change)} ({words.sizes(held, before)}){elsewhere}."
 
 
 def _dropped_checkpointing(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from workbench import words
 from workbench.experiment.observations import OperatorTime
-from workbench.experiment.record import Record
+from workbench.experiment.record import Record, VariantRecord
+from workbench.results.analysis.effects import uses_label_sparsity
 from workbench.results.analysis.schema import Finding, Speedup, Timing, VariantResult
 from workbench.results.analysis.timing import SAME_BAND
 
+_NOTEWORTHY = 0.01
 _OPTIMIZER = "the optimizer"
 _IN_A_SENTENCE = {
     "loss": "the loss",
@@ -19,8 +21,10 @@ _IN_A_SENTENCE = {
 _Times = dict[str, float]
 
 
-def findings(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
+def findings(record: Record, variants: list[VariantResult], recommended: str | None) -> list[Finding]:
+    """That of the recommended variant comes first, and then the faster before the slower."""
     baseline, before = variants[0], record.variants[0].operators
+    found = []
     for variant, measured in zip(variants, record.variants, strict=True):
         if variant.speedup and variant.timing and baseline.timing:
             text = _why(
@@ -28,15 +32,52 @@ def findings(record: Record, variants: list[VariantResult]) -> Iterator[Finding]
                 _Side(variant.name, variant.timing, measured.operators, record.experiment.grad_accum),
                 _Side(baseline.name, baseline.timing, before, record.experiment.grad_accum),
             )
-            yield Finding(kind="insight", variant=variant.name, text=text)
-    if text := _limit(record, baseline):
-        yield Finding(kind="insight", text=text)
+            if (share := skipped_share(measured)) >= _NOTEWORTHY:
+                text += (
+                    f" It skips {words.percent(share)} of the first batch's matrix arithmetic, which is for tokens "
+                    "that cannot change the loss, such as padding or those without a label."
+                )
+            rank = variant.name != recommended, -variant.speedup.ratio
+            found.append((rank, Finding(kind="insight", variant=variant.name, text=text)))
+    return [finding for _, finding in sorted(found, key=lambda pair: pair[0])]
 
 
-def least_step_ms(record: Record) -> float | None:
-    """What a step's matrix products and convolutions alone would take at this machine's best rate."""
+def skipped_share(measured: VariantRecord) -> float:
+    return measured.ort.skipped_share if measured.ort else 0.0
+
+
+def least_step_ms(record: Record, variants: list[VariantResult]) -> float | None:
+    """What a step's matrix products and convolutions alone would take at this machine's best rate.
+
+    Nothing if a variant that does them all was quicker: then the probe did not find the best rate.
+    """
     found = record.arithmetic
-    return found.step_flops / found.flops_per_s * 1000 if found and found.step_flops else None
+    if not (found and found.step_flops):
+        return None
+    least_ms = found.step_flops / found.flops_per_s * 1000
+    whole = [variant for variant, measured in zip(variants, record.variants, strict=True) if not _skips(measured)]
+    return None if any(variant.step_ms and variant.step_ms < least_ms for variant in whole) else least_ms
+
+
+def limit(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
+    least_ms, found, baseline = least_step_ms(record, variants), record.arithmetic, variants[0]
+    if not (least_ms and found and baseline.step_ms) or _skips(record.variants[0]):
+        return
+    share = least_ms / baseline.step_ms
+    text = f"At this machine's best rate ({words.number(found.flops_per_s / 1e9)} GFLOP/s), a step's matrix products "
+    if share < 0.01:
+        text += f"take under 1% of {baseline.name}'s step. Its time goes to other operators and to overhead."
+    else:
+        text += (
+            f"and convolutions take {words.milliseconds(least_ms)}, {words.percent(share)} of {baseline.name}'s step."
+        )
+        if not any(map(_skips, record.variants)):
+            text += f" No backend that does them all can be over {1 / share:.2f}× as fast."
+    yield Finding(kind="insight", text=text)
+
+
+def _skips(measured: VariantRecord) -> bool:
+    return skipped_share(measured) > 0 or uses_label_sparsity(measured)
 
 
 def time_by_family(operators: Sequence[OperatorTime]) -> _Times:
@@ -110,18 +151,3 @@ def _costliest(side: _Side, family: str) -> str:
         by_operator[entry.operator] += time_by_family([entry]).get(family, 0)
     most = max(by_operator, key=lambda operator: by_operator[operator], default="")
     return f", above all in {most}" if by_operator[most] else ""
-
-
-def _limit(record: Record, baseline: VariantResult) -> str:
-    least_ms, found = least_step_ms(record), record.arithmetic
-    if not (least_ms and found and baseline.step_ms):
-        return ""
-    share = least_ms / baseline.step_ms
-    text = f"At this machine's best rate ({words.number(found.flops_per_s / 1e9)} GFLOP/s), a step's matrix products "
-    if share < 0.01:
-        return f"{text}take under 1% of {baseline.name}'s step. Its time goes to other operators and to overhead."
-    text += f"and convolutions take {words.milliseconds(least_ms)}, "
-    if share > 0.9:
-        return f"{text}about all of {baseline.name}'s step. A backend can gain only by doing fewer of them."
-    text += f"{words.percent(share)} of {baseline.name}'s step."
-    return f"{text} No backend that does them all can be over {1 / share:.1f}× as fast."

@@ -15,13 +15,14 @@ from workbench.experiment.switches.exporting import wrap_arguments
 from workbench.inputs import catalog
 from workbench.inputs.reproduce import one_line_to_run, variant_text
 from workbench.inputs.request import name_variants, with_more_time
-from workbench.results.analysis import memory, repair, speeds
+from workbench.results.analysis import memory, repair, soundness, speeds
 from workbench.results.analysis.schema import Pair, Recommendation, Speedup, VariantResult
 from workbench.results.analysis.timing import SAME_BAND
 from workbench.results.analysis.winner import winner
 
 _WORTH_SAVING = -0.1
 """At equal speed, a variant is preferred if its peak memory is this much lower."""
+_CHECK_EVERY = 100
 
 
 class RunNext(Recommendation):
@@ -42,17 +43,12 @@ def recommend(
 
 
 def use_over(record: Record, variant: VariantResult, baseline: VariantResult, speedup: Speedup) -> Recommendation:
-    advice = f"Use {variant.name}. It is {speeds.against(speedup, variant, baseline)}"
-    advice += f", and uses {used}." if (used := memory.use(variant, baseline)) else "."
-    return _use(record.experiment, variant, f"{advice} {_training_of(variant)}")
+    advice = f"Use {variant.name}. It is {_speed_and_memory(variant, baseline, speedup)} {_training_of(variant)}"
+    return _use(record.experiment, variant, advice)
 
 
 def with_warning(found: Recommendation, variants: list[VariantResult]) -> Recommendation:
-    wrong = [variant.name for variant in variants if variant.parity.verdict == "mismatch"]
-    if not wrong or found.next_step == "repair":
-        return found
-    warning = f"Do not use {words.listing(wrong)}, which failed the check against PyTorch."
-    return found.model_copy(update={"advice": f"{found.advice} {warning}"})
+    return found.model_copy(update={"warning": soundness.warning(variants)})
 
 
 @dataclass
@@ -67,9 +63,11 @@ class _Decision:
         self.asked = {variant.name: variant for variant in self.experiment.variants}
         sound = [v for v in self.variants if v.step_ms and not repair.has_fault(v)]
         known = [v for v in sound if not speeds.is_unchecked(v)]
+        self.check_broke = [v for v in sound if v not in known and _check_broke(self.record, self.variants.index(v))]
+        """Those that are unchecked through no fault of their own."""
         self.plain = min(known, key=lambda v: not self._is_plain(v), default=None)
         """What the user would do anyway: eager, else the first variant that is known to train correctly."""
-        others = [v for v in sound if self.plain and not self._is_twin(v, self.plain)]
+        others = [v for v in sound if self.plain and not self._is_alike(v, self.plain)]
         self.rivals = [
             (v, found) for v in others if self.plain and (found := speeds.between(self.pairs, self.plain, v))
         ]
@@ -79,9 +77,11 @@ class _Decision:
         return (
             self._over_the_cap()
             or self._use_the_best()
+            or self._try_with_a_check()
             or self._repair()
             or self._check_first()
             or self._measure_more()
+            or self._finish()
             or self._stay()
             or self._get_a_result()
         )
@@ -97,7 +97,12 @@ class _Decision:
         if best is None or self.plain is None:
             return None
         variant, speedup = best
-        return use_over(self.record, variant, self.plain, speedup)
+        found = use_over(self.record, variant, self.plain, speedup)
+        for other in self.check_broke:
+            if (ahead := speeds.between(self.pairs, variant, other)) and ahead.verdict == "faster":
+                said = f"{other.name} is {speeds.against(ahead, other, variant)}, but the workbench's own check failed."
+                return found.model_copy(update={"advice": f"{found.advice} {said}"})
+        return found
 
     def _best(self) -> tuple[VariantResult, Speedup] | None:
         if self.record.search:
@@ -113,21 +118,34 @@ class _Decision:
             equals = [
                 r for r in self.checked if r[1].verdict == "same" and memory.peak_change(r[0], plain) < _WORTH_SAVING
             ]
-        best = min(equals, key=lambda rival: len(rival[0].switches), default=None)
+        best = min(equals, key=lambda rival: (len(rival[0].switches), rival[0].setup_s or 0), default=None)
         smallest = min(equals, key=lambda rival: rival[0].memory.peak_bytes or math.inf, default=None)
         return smallest if best and smallest and memory.peak_change(smallest[0], best[0]) < _WORTH_SAVING else best
+
+    def _try_with_a_check(self) -> Recommendation | None:
+        """That the workbench could not check a variant is no reason to do without its gain."""
+        faster = [rival for rival in self.rivals if rival[0] in self.check_broke and rival[1].verdict == "faster"]
+        faster = [rival for rival in faster if self._fits(rival[0])]
+        if not (faster and self.plain):
+            return None
+        variant, speedup = max(faster, key=lambda rival: rival[1].ratio)
+        advice = (
+            f"Try {variant.name}, and check it as it trains. It is {_speed_and_memory(variant, self.plain, speedup)} "
+            f"The workbench's own check did not finish, so this line compares every {_CHECK_EVERY}th step with PyTorch."
+        )
+        return _use(self.experiment, variant, advice, check_every=_CHECK_EVERY)
 
     def _repair(self) -> Recommendation | None:
         broken = [self.variants[index] for index in repair.to_repair(self.record, self.variants)]
         if not broken:
             return None
-        what = (
-            "does not train the same model as PyTorch"
+        why = (
+            "It leaves to PyTorch what ORT cannot run as written."
             if broken[0].parity.verdict == "mismatch"
-            else "cannot run this model"
+            else f"Without it, {broken[0].name} cannot run this model."
         )
         return Recommendation(
-            advice=f"Run again with the repair, `recipe=safe`. Without it, {broken[0].name} {what}.",
+            advice=f"Run again with the repair, `recipe=safe`. {why}",
             paste=one_line_to_run(repair.repaired_experiment(self.record, self.variants)),
             next_step="repair",
         )
@@ -135,6 +153,7 @@ class _Decision:
     def _check_first(self) -> Recommendation | None:
         """A gain that nobody has checked is no reason to switch, but is worth following up."""
         unchecked = [rival for rival in self.rivals if rival not in self.checked and rival[1].verdict == "faster"]
+        unchecked = [rival for rival in unchecked if rival[0] not in self.check_broke]
         if not (unchecked and self.plain):
             return None
         variant, speedup = max(unchecked, key=lambda rival: rival[1].ratio)
@@ -145,14 +164,36 @@ class _Decision:
         return Recommendation(advice=advice)
 
     def _measure_more(self) -> Recommendation | None:
+        if self.record.search and self.record.search.goal == "memory":
+            return None
         open_ = [
-            rival for rival in self.checked if rival[1].verdict == "inconclusive" and rival[1].high > 1 + SAME_BAND
+            (variant, speedup)
+            for variant, speedup in self.rivals
+            if speedup.verdict == "inconclusive" and speedup.high > 1 + SAME_BAND and self._fits(variant)
+            if (variant, speedup) in self.checked or variant in self.check_broke
         ]
-        if not (open_ and self.plain) or self.record.search:
+        if not (open_ and self.plain):
             return None
         variant, speedup = max(open_, key=lambda rival: rival[1].ratio)
         so_far = f"So far, {variant.name} is {speeds.against(speedup, variant, self.plain)}."
         return self._refine(so_far, speedup.budget_to_settle_s or self.experiment.budget_s)
+
+    def _finish(self) -> Recommendation | None:
+        """A variant that ran out of time has not lost."""
+        experiment, timed = self.experiment, [variant for variant, _ in self.rivals]
+        if late := next((variant for variant in self.variants if variant.status == "timed_out"), None):
+            longer = experiment.model_copy(update={"timeout_s": min(4 * experiment.timeout_s, MAX_SECONDS)})
+            advice = f"Run again with a longer time-out, unless the model hangs. {_failure_of(late)}"
+            return _run("Run with a longer time-out", advice, longer)
+        unfinished = [v for v in self.variants if v.status == "cancelled" and not repair.has_fault(v)]
+        if all(variant in timed or variant is self.plain for variant in unfinished) and (timed or not unfinished):
+            return None
+        if self.record.state == "complete" and experiment.time_limit_s:
+            longer = experiment.model_copy(update={"time_limit_s": min(4 * experiment.time_limit_s, MAX_SECONDS)})
+            advice = "Run again with a longer time limit. The comparison reached it before it could decide."
+            return _run("Run with a longer time limit", advice, longer)
+        advice = f"Run it again. The comparison was {self.record.state} before it could decide."
+        return _run("Run it again", advice, experiment)
 
     def _stay(self) -> Recommendation | None:
         plain = self.plain
@@ -160,11 +201,15 @@ class _Decision:
         if plain is None or not (self.rivals or faulty):
             return None
         advice = "Stay with plain PyTorch." if self._is_plain(plain) else f"Use {plain.name}."
-        if self.rivals:
+        search = self.record.search
+        if self.rivals and search and (search.goal == "memory" or not all(self._fits(v) for v, _ in self.rivals)):
+            cap = search.memory_cap_bytes
+            better = "smaller" if search.goal == "memory" else "faster"
+            advice += f" Nothing else is clearly {better}{f' within {words.size(cap)}' if cap else ''}."
+        elif self.rivals:
             variant, speedup = max(self.rivals, key=lambda rival: rival[1].ratio)
             subject = f"The fastest of the others, {variant.name}," if len(self.rivals) > 1 else variant.name
-            advice += f" {subject} is {speeds.against(speedup, variant, plain)}"
-            advice += f", and uses {used}." if (used := memory.use(variant, plain)) else "."
+            advice += f" {subject} is {_speed_and_memory(variant, plain, speedup)}"
             small = min(self.checked, key=lambda rival: rival[0].memory.peak_bytes or math.inf, default=None)
             if small and small[0] is not variant and memory.peak_change(small[0], plain) < _WORTH_SAVING:
                 advice += f" If memory is short, {small[0].name} uses {memory.use(small[0], plain)}."
@@ -189,16 +234,8 @@ class _Decision:
         if any(variant.status == "out_of_memory" for variant in faulty):
             advice = "Run again with a smaller batch. Gradient accumulation gives a large batch in parts."
             return Recommendation(advice=advice)
-        if any(variant.status == "timed_out" for variant in faulty):
-            longer = experiment.model_copy(update={"timeout_s": min(4 * experiment.timeout_s, MAX_SECONDS)})
-            return _run(
-                "Run with a longer time-out", "Run again with a longer time-out, unless the model hangs.", longer
-            )
         if eager := next((v for v in faulty if self._is_plain(v) and v.status in repair.OUTCOMES), None):
             return Recommendation(advice=f"Get the model to train in plain PyTorch first. {_failure_of(eager)}")
-        if self.record.state != "complete":
-            advice = f"Run it again. The comparison was {self.record.state} before it could decide."
-            return _run("Run it again", advice, experiment)
         if not any(map(self._is_plain, self.variants)):
             added = name_variants(["eager", *experiment.variants[: MAX_VARIANTS - 1]])
             advice = "Run it beside eager, to see what it changes."
@@ -210,13 +247,17 @@ class _Decision:
         return self._refine("Too few steps were timed for a verdict.", max(self.experiment.budget_s, DEFAULT_BUDGET_S))
 
     def _refine(self, why: str, seconds: float) -> Recommendation:
-        record, advice, seconds = self.record, f"Measure more. {why}", min(seconds, MAX_SECONDS)
+        record, advice, seconds = self.record, f"Not settled yet: measure more. {why}", min(seconds, MAX_SECONDS)
         if not (record.fingerprint and record.stored):  # Nothing can be added to it.
             return Recommendation(advice=advice, paste=one_line_to_run(with_more_time(self.experiment, seconds)))
         paste = f"ort-workbench refine {record.id} --budget {seconds:g}"
         if catalog.model_kind(self.experiment.workload.model) == "callable":
             paste = f"workbench.refine({record.id!r}, budget={seconds:g})"
         return Recommendation(advice=advice, paste=paste, next_step="refine")
+
+    def _fits(self, variant: VariantResult) -> bool:
+        cap = self.record.search.memory_cap_bytes if self.record.search else None
+        return cap is None or (variant.memory.peak_bytes or 0) <= cap
 
     def _is_plain(self, variant: VariantResult) -> bool:
         return self.asked[variant.name].is_plain
@@ -225,19 +266,29 @@ class _Decision:
         found = speeds.between(self.pairs, fastest, variant)
         return variant is fastest or (found is not None and found.verdict == "same")
 
-    def _is_twin(self, one: VariantResult, other: VariantResult) -> bool:
+    def _is_alike(self, one: VariantResult, other: VariantResult) -> bool:
         return (one.backend, self.asked[one.name].switches) == (other.backend, self.asked[other.name].switches)
 
 
-def _use(experiment: Experiment, variant: VariantResult, advice: str) -> Recommendation:
+def _use(experiment: Experiment, variant: VariantResult, advice: str, check_every: int | None = None) -> Recommendation:
     line = _line_for_a_trainer if experiment.workload.model.startswith("trainer:") else _line_to_use
     asked = next(asked for asked in experiment.variants if asked.name == variant.name)
-    return Recommendation(variant=variant.name, advice=advice, paste=line(asked))
+    return Recommendation(variant=variant.name, advice=advice, paste=line(asked, check_every))
 
 
 def _run(label: str, advice: str, experiment: Experiment, *, tune: bool = False) -> Recommendation:
     paste = one_line_to_run(experiment, tune=tune)
     return RunNext(advice=advice, paste=paste, label=label, experiment=experiment, tune=tune)
+
+
+def _check_broke(record: Record, index: int) -> bool:
+    measured = record.variants[index]
+    return measured.status == "ok" and not (measured.check and measured.check.complete and not measured.check.failure)
+
+
+def _speed_and_memory(variant: VariantResult, baseline: VariantResult, speedup: Speedup) -> str:
+    used = memory.use(variant, baseline)
+    return f"{speeds.against(speedup, variant, baseline)}{used and f', and uses {used}'}."
 
 
 def _training_of(variant: VariantResult) -> str:
@@ -252,16 +303,17 @@ def _failure_of(variant: VariantResult) -> str:
     return f"{variant.name} {repair.OUTCOMES[variant.status]}. {variant.message}"
 
 
-def _line_to_use(variant: Variant) -> str:
+def _line_to_use(variant: Variant, check_every: int | None) -> str:
     if variant.backend == "ort":
         with contextlib.suppress(InputError):  # Stored by a release that had other switches.
-            return f"model = workbench.wrap({', '.join(wrap_arguments(variant.switches))})"
+            arguments = wrap_arguments(variant.switches) + [f"check_every={check_every}"] * bool(check_every)
+            return f"model = workbench.wrap({', '.join(arguments)})"
     if variant.checkpoints:
         return "model.activation_checkpointing_enable()  # A timm model: model.set_grad_checkpointing()"
     return "model = torch.compile(model)" if variant.backend == "compile" else ""
 
 
-def _line_for_a_trainer(variant: Variant) -> str:
+def _line_for_a_trainer(variant: Variant, check_every: int | None) -> str:
     if variant.backend == "ort":
         switches = variant_text(variant).partition(":")[2]
         arguments = f"..., ort=True, ort_switches={switches!r}" if switches else "..., ort=True"

@@ -49,9 +49,9 @@ def cure(record: Record, variants: list[VariantResult], index: int) -> str:
         return f"Leave out `{found[1]}`: {asked[found[0]].name} trains correctly."
     if not _is_repairable(record, variants, index):
         return ""
-    if (tried := _place_of_repair(record, index)) is not None:
-        works = variants[tried].status == "ok" and variants[tried].parity.verdict == "match"
-        return f"`recipe=safe` cures it: {asked[tried].name} trains correctly." if works else ""
+    if (tried := _place_of_repair(record, variants, index)) is not None:
+        recipe = asked[tried].switches.get("recipe", "safe")
+        return f"`recipe={recipe}` cures it: {asked[tried].name} trains correctly." if _works(variants[tried]) else ""
     if variants[index].message.startswith(MISSING_OPERATOR) and not asked[index].switches.get("torch_fallback"):
         return "`torch_fallback=true` has PyTorch run that operator, and `recipe=safe` includes it."
     return "`recipe=safe` should cure it: it leaves to PyTorch what ORT cannot run as written."
@@ -63,7 +63,7 @@ def to_repair(record: Record, variants: list[VariantResult]) -> list[int]:
         index
         for index in range(len(variants))
         if _is_repairable(record, variants, index)
-        and _place_of_repair(record, index) is None
+        and _place_of_repair(record, variants, index) is None
         and not _spoiling_switches(record, variants, index)
     ]
 
@@ -85,16 +85,26 @@ def _is_safe(switches: Mapping[str, Value]) -> bool:
     return _SAFE.items() <= {**RECIPES.get(str(switches.get("recipe")), {}), **switches}.items()
 
 
-def _place_of_repair(record: Record, index: int) -> int | None:
-    """The simplest variant that has this one's switches and the repair. One that has it already is its own."""
+def _place_of_repair(record: Record, variants: list[VariantResult], index: int) -> int | None:
+    """A variant that has this one's switches and the repair, which `recipe=fast` includes. One that works goes first.
+
+    A variant that has the repair already is its own.
+    """
     asked = record.experiment.variants
-    wanted = _repaired(asked[index].switches).items()
+    wanted = {name: value for name, value in _repaired(asked[index].switches).items() if name != "recipe"}
     places = [
         place
         for place, other in enumerate(asked)
-        if _is_safe(other.switches) and wanted <= _repaired(other.switches).items()
+        if other.backend == asked[index].backend and _is_safe(other.switches)
+        if wanted.items() <= _repaired(other.switches).items()
     ]
-    return min(places, key=lambda place: len(asked[place].switches), default=None)
+    if index in places:
+        return index
+    return min(places, key=lambda place: (not _works(variants[place]), len(asked[place].switches)), default=None)
+
+
+def _works(variant: VariantResult) -> bool:
+    return variant.status == "ok" and variant.parity.verdict == "match"
 
 
 def _is_repairable(record: Record, variants: list[VariantResult], index: int) -> bool:
@@ -112,9 +122,7 @@ def _is_repairable(record: Record, variants: list[VariantResult], index: int) ->
 
 def _spoiling_switches(record: Record, variants: list[VariantResult], index: int) -> tuple[int, str] | None:
     found = lacking(record.experiment.variants, index)
-    without = variants[found[0]] if found else None
-    sound = without is not None and without.status == "ok" and without.parity.verdict == "match"
-    return found if sound and has_fault(variants[index]) else None
+    return found if found and _works(variants[found[0]]) and has_fault(variants[index]) else None
 
 
 def _frozen(record: Record, index: int) -> str:

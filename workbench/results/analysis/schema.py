@@ -1,6 +1,7 @@
 """The derived figures. Their fields are the keys of `compare --json`, so none may be renamed or removed."""
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Literal, Self
 
 from pydantic import Field, computed_field
 
@@ -154,6 +155,18 @@ class Finding(Frozen):
     text: str
     kind: FindingKind
     variant: str | None = None
+    folded: bool = False
+    """Whether a result shows it only when asked: the table or the recommendation holds it, or others matter more."""
+    suggests: str = Field("", exclude=True)
+    """The variant that it advises adding, as `-v` takes it."""
+
+    @classmethod
+    def grouped(cls, kind: FindingKind, said: dict[str, tuple[str, str]], folded: bool = False) -> Iterator[Self]:
+        """One for all variants of which the same is said. `said` has the words before each name, and after it."""
+        for before, after in dict.fromkeys(said.values()):
+            names = [name for name in said if said[name] == (before, after)]
+            text = f"{before}{words.listing(names, most=8)}{after}"
+            yield cls(kind=kind, variant=names[0] if len(names) == 1 else None, text=text, folded=folded)
 
 
 class Recommendation(Frozen):
@@ -161,6 +174,8 @@ class Recommendation(Frozen):
 
     variant: str | None = None
     """The variant to use. Missing where it only says what to run next."""
+    warning: str = Field("", exclude=True)
+    """Which variants train something else than PyTorch, and why. It comes before the advice."""
     advice: str = Field(exclude=True)
     paste: str = ""
     """A line for the training script, or the command to run."""
@@ -170,5 +185,9 @@ class Recommendation(Frozen):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def text(self) -> str:
-        """The advice, ending in the line to paste."""
-        return f"{self.advice} `{self.paste}`" if self.paste else self.advice
+        """The warning and the advice, ending in the line to paste."""
+        return " ".join(filter(None, [self.warning, self.advice, self.paste and f"`{self.paste}`"]))
+
+    def for_others(self) -> Self:
+        """For a report, whose reader does not have the store that `refine` adds to."""
+        return self.model_copy(update={"paste": ""}) if self.next_step == "refine" else self

@@ -1,18 +1,18 @@
 """The findings on whether each variant ran, and trained the same model as PyTorch."""
 
+import re
 from collections.abc import Iterator
 
 from workbench.experiment.record import Record
 from workbench.results.analysis import repair
-from workbench.results.analysis.grouping import grouped
-from workbench.results.analysis.schema import Finding, VariantResult
+from workbench.results.analysis.schema import Finding, Parity, VariantResult
 from workbench.words import count, listing, percent
 
 
 def problems(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
     for text in record.unsaved:
         yield Finding(kind="problem", text=text)
-    yield from grouped(
+    yield from Finding.grouped(
         "problem",
         {v.name: ("", f" {repair.OUTCOMES[v.status]}. {v.message}") for v in variants if v.status in repair.OUTCOMES},
     )
@@ -27,7 +27,29 @@ def problems(record: Record, variants: list[VariantResult]) -> Iterator[Finding]
         for index, variant in enumerate(variants)
         if variant.parity.verdict == "mismatch"
     }
-    yield from grouped("problem", mismatches)
+    yield from Finding.grouped("problem", mismatches, folded=True)
+
+
+def warning(variants: list[VariantResult]) -> str:
+    """What a result opens with if there is a mismatch."""
+    wrong = [variant for variant in variants if variant.parity.verdict == "mismatch"]
+    if not wrong:
+        return ""
+    told = max(wrong, key=lambda variant: bool(variant.parity.causes))
+    subject, under = ("it does", "") if len(wrong) == 1 else ("they do", f"Under {told.name}: ")
+    names = listing([variant.name for variant in wrong])
+    return f"Do not use {names}: {subject} not train the same model as PyTorch. {under}{cause(told.parity)}"
+
+
+def cause(found: Parity) -> str:
+    """Of a mismatch: its line, where one was shown, and else what differed."""
+    return f"{found.causes[0].removesuffix('.')}." if found.causes else found.reason
+
+
+def line(found: Parity) -> str:
+    """Just `model.py:12`, if the cause of a mismatch has a line."""
+    place = re.match(r".*?([^/]+:\d+)\b", found.causes[0]) if found.causes else None
+    return place[1] if place else ""
 
 
 def parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
@@ -42,11 +64,13 @@ def parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
         for v in matching
         if not v.parity.buffers
     }
-    yield from grouped("result", same)
-    unchecked = [v for v in checked if v.parity.verdict == "unchecked"]
-    yield from grouped(
-        "warning", {v.name: ("Parity with PyTorch is unchecked for ", f". {v.parity.reason}") for v in unchecked}
-    )
+    yield from Finding.grouped("result", same, folded=True)
+    unchecked = {
+        v.name: ("Parity with PyTorch is unchecked for ", f". {v.parity.reason}")
+        for v in checked
+        if v.parity.verdict == "unchecked"
+    }
+    yield from Finding.grouped("warning", unchecked, folded=True)
     drifts = {
         v.name: (
             "Under ",
@@ -56,7 +80,7 @@ def parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
         for v in matching
         if v.parity.buffers
     }
-    yield from grouped("warning", drifts)
+    yield from Finding.grouped("warning", drifts)
     unused = {
         v.name: (
             f"The loss does not depend on {listing(v.parity.unused_parameters)}. PyTorch's optimizers skip such "
@@ -66,7 +90,7 @@ def parity(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
         for v in checked
         if v.parity.unused_parameters
     }
-    yield from grouped("warning", unused)
+    yield from Finding.grouped("warning", unused)
 
 
 def evaluation(variants: list[VariantResult]) -> Iterator[Finding]:
@@ -76,11 +100,12 @@ def evaluation(variants: list[VariantResult]) -> Iterator[Finding]:
         batches = count(first.batches, *(("unseen batch", "unseen batches") if first.unseen else ("batch", "batches")))
         listed = listing([f"{found.loss:.4g} for {name}" for name, found in losses.items()], most=8)
         seen = "" if first.unseen else " Training had been through those samples already."
-        yield Finding(kind="result", text=f"In plain PyTorch, on {batches}, the final loss is {listed}.{seen}")
+        text = f"In plain PyTorch, on {batches}, the final loss is {listed}.{seen}"
+        yield Finding(kind="result", text=text, folded=True)
     failures = {
         name: ("The weights of ", f" could not be evaluated. {f.failure}") for name, f in results.items() if f.failure
     }
-    yield from grouped("warning", failures)
+    yield from Finding.grouped("warning", failures)
 
 
 def mends(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
@@ -92,7 +117,7 @@ def mends(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
         for variant, measured in zip(variants, record.variants, strict=True)
         if measured.ort and measured.ort.mends and variant.status == "ok"
     }
-    yield from grouped("warning", needed)
+    yield from Finding.grouped("warning", needed)
 
 
 def _mismatch(variant: VariantResult) -> str:
@@ -102,4 +127,4 @@ def _mismatch(variant: VariantResult) -> str:
         errors = [d.error for d in found.gradients if d.name in found.parameters and d.error is not None]
         most = f", by up to {percent(max(errors))}" if errors else ""
         text += f" It affects {listing(found.parameters)}{most}."
-    return f"{text} Cause: {found.causes[0].removesuffix('.')}." if found.causes else text
+    return f"{text} Cause: {cause(found)}" if found.causes else text

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from workbench import words
 from workbench.experiment.spec import Variant
-from workbench.experiment.switches import value_text
+from workbench.experiment.switches import parse_variant, value_text
 from workbench.results.analysis.schema import Pair, Speedup, VariantResult, Verdict
 
 _OPPOSITES: dict[Verdict, Verdict] = {"faster": "slower", "slower": "faster"}
@@ -18,14 +18,12 @@ def is_unchecked(variant: VariantResult) -> bool:
 
 
 def factor(speedup: Speedup) -> str:
-    """To stand before the verdict: a ratio of 0.77 is 1.30× slower."""
-    return f"{_as_said(speedup).ratio:.2f}×"
+    """Always a speed, never a time: over 1 is faster, and under 1 is slower."""
+    return f"{speedup.ratio:.2f}×"
 
 
 def interval(speedup: Speedup) -> str:
-    """That of `factor`."""
-    said = _as_said(speedup)
-    return words.interval(said.low, said.high, "×")
+    return words.interval(speedup.low, speedup.high, "×")
 
 
 def verdict(speedup: Speedup, *sides: VariantResult) -> str:
@@ -33,7 +31,7 @@ def verdict(speedup: Speedup, *sides: VariantResult) -> str:
 
 
 def label(speedup: Speedup, *sides: VariantResult) -> str:
-    return f"{factor(speedup)} {verdict(speedup, *sides)}"
+    return f"{factor(speedup)}, {verdict(speedup, *sides)}"
 
 
 def roughly(ratio: float) -> str:
@@ -47,14 +45,13 @@ def provisional(*sides: VariantResult) -> str:
 
 def against(speedup: Speedup, variant: VariantResult, baseline: VariantResult, called: str = "") -> str:
     """What follows "X is"."""
-    name, leaning = called or baseline.name, "faster" if speedup.ratio > 1 else "slower"
-    said = {
-        "faster": f"{factor(speedup)} as fast as {name}",
-        "slower": f"{factor(speedup)} slower than {name}",
-        "same": f"as fast as {name}, to within 5%",
-        "inconclusive": f"not clearly {leaning} than {name}, at {factor(speedup)} the speed",
-    }
-    return f"{said[speedup.verdict]} ({interval(speedup)}{_caveat((variant, baseline))})"
+    name = called or baseline.name
+    said = f"as fast as {name}, to within 5%" if speedup.verdict == "same" else f"{factor(speedup)} as fast as {name}"
+    return f"{'only ' * (speedup.verdict == 'slower')}{said} ({certainty(speedup, variant, baseline)})"
+
+
+def certainty(speedup: Speedup, *sides: VariantResult) -> str:
+    return interval(speedup) + ", not yet settled" * (speedup.verdict == "inconclusive") + _caveat(sides)
 
 
 def between(pairs: Sequence[Pair], baseline: VariantResult, variant: VariantResult) -> Speedup | None:
@@ -84,12 +81,14 @@ def lacking(variants: Sequence[Variant], index: int) -> tuple[int, str] | None:
     return nearest, ",".join(added)
 
 
+def was_tried(text: str, variants: Sequence[Variant]) -> bool:
+    """Whether one of the variants has this one's backend and switches, whatever came of it."""
+    backend, switches = parse_variant(text) if text else ("", {})
+    return any(other.backend == backend and switches.items() <= other.switches.items() for other in variants)
+
+
 def _caveat(sides: Sequence[VariantResult]) -> str:
     return ", unchecked" if any(map(is_unchecked, sides)) else ""
-
-
-def _as_said(speedup: Speedup) -> Speedup:
-    return _inverse(speedup) if speedup.verdict == "slower" else speedup
 
 
 def _inverse(speedup: Speedup) -> Speedup:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from workbench.experiment.record import Record
-from workbench.results.analysis.schema import Finding, VariantResult
+from workbench.results.analysis.schema import Finding, Recommendation, VariantResult
 from workbench.results.analysis.speeds import is_unchecked
 from workbench.results.analysis.timing import Rounds
 from workbench.words import count, size
@@ -32,16 +32,18 @@ def winner(record: Record, variants: list[VariantResult]) -> VariantResult | Non
     return variants[leader]
 
 
-def search_findings(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
+def search_findings(record: Record, variants: list[VariantResult], advised: Recommendation) -> Iterator[Finding]:
     search, best = record.search, winner(record, variants)
     if search is None or best is None:
         return
-    tried = f"Of {count(len(search.candidates), 'set')} of switches tried"
+    tried = f"Of {count(len(search.candidates), 'variant')} tried"
     peak, cap = best.memory.peak_bytes or 0, search.memory_cap_bytes
     within = f" within {size(cap)}" if cap else ""
     if cap and peak > cap:
         text = f"Nothing fits in {size(cap)}. The smallest is {best.name}, at {size(peak)}; try a smaller batch."
-    elif best.backend == "eager":
+    elif advised.variant != best.name:
+        text = f"{tried}, none has been confirmed as the best for {search.goal}{within} yet."
+    elif record.experiment.variants[variants.index(best)].is_plain:
         better = "faster" if search.goal == "speed" else "smaller"
         text = f"Plain PyTorch is best for {search.goal} here. {tried}, none was shown to be {better}{within}."
     else:

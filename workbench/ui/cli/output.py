@@ -21,11 +21,11 @@ def show_json(value: object) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
-def show_comparison(analysis: "Analysis", as_json: bool) -> None:
+def show_comparison(analysis: "Analysis", as_json: bool, everything: bool = False) -> None:
     if as_json:
         show_json(analysis.to_dict())
     else:
-        show(comparison(analysis))
+        show(comparison(analysis, everything))
 
 
 def refuse(message: str) -> None:

@@ -81,11 +81,15 @@ def prune(
 
 
 @app.command()
-def show(id: flags.Id, as_json: flags.Json = False) -> None:
+def show(
+    id: flags.Id,
+    everything: Annotated[bool, typer.Option("--all", help="Also every finding, figure and switch.")] = False,
+    as_json: flags.Json = False,
+) -> None:
     """Show a stored comparison."""
     from workbench.ui.cli.output import show_comparison
 
-    show_comparison(load_analysis(id), as_json)
+    show_comparison(load_analysis(id), as_json, everything)
 
 
 @app.command()

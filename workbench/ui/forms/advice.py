@@ -43,7 +43,10 @@ def advise(latest: Analysis, rows: Sequence[tuple[Badge, Measured]], baseline: D
     if chosen and (better := _better_than(chosen, earlier, baseline)):
         found, source = _use_instead(better, chosen), better.own.analysis
     badges = [replace(badge, name=own.result.name) for badge, own in rows]
-    return Advice(latest, found, sections.advice(source, found, badges), follow_ups(latest, found))
+    # The rows hold the figures, but not what disturbed them.
+    notes = [finding for finding in latest.findings if finding.text in latest.record.notes]
+    html = sections.advice(source, found, badges) + sections.findings(notes, badges)
+    return Advice(latest, found, html, follow_ups(latest, found))
 
 
 def _better_than(chosen: Measured, earlier: Sequence[Measured], baseline: DraftVariant) -> _Rival | None:

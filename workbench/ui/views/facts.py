@@ -1,12 +1,14 @@
 """The circumstances of a comparison in words, for pages and Markdown alike. An empty value does not apply."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 
 from workbench import words
 from workbench.experiment.record import Record
 from workbench.inputs import catalog
 from workbench.results.analysis import Analysis
+from workbench.results.analysis.schema import Finding
 from workbench.results.analysis.timing import CONFIDENCE, SAME_BAND
 
 
@@ -54,6 +56,13 @@ def reuse(analysis: Analysis) -> str:
         for reused, names in alike.items()
     ]
     return f"Reused from an earlier comparison: {'; '.join(parts)}. All timings are new." if parts else ""
+
+
+def more_findings(folded: Sequence[Finding]) -> str:
+    """The title of those that are folded."""
+    cautions = sum(finding.kind == "warning" for finding in folded)
+    among = f", with {words.count(cautions, 'caution')}" if cautions else ""
+    return words.count(len(folded), "more finding") + among
 
 
 def workload(record: Record) -> dict[str, str]:

@@ -11,6 +11,7 @@ from workbench.ui.views import facts, sections
 from workbench.ui.views.chapters import EVIDENCE
 from workbench.ui.views.graph_choices import telling_pairs
 from workbench.ui.views.markup import asset, render
+from workbench.ui.views.palette import badges
 
 _DRAWN_REGIONS = 36
 """For all the diffs of a report together."""
@@ -33,13 +34,15 @@ def page(analysis: Analysis) -> str:
     }
     chapters += [(title, [], text) for title, text in texts.items()]
     chapters = [chapter for chapter in chapters if any(chapter[1:])]
-    scripts = [get_plotlyjs(), asset("report.js")] if any(plots for _, plots, _ in chapters) else [asset("report.js")]
+    scripts = [get_plotlyjs()] if any(plots for _, plots, _ in chapters) else []
+    scripts += [asset("report.js"), asset("copy.js")]
+    advice = sections.advice(analysis, analysis.recommendation.for_others(), badges(analysis))
     return render(
         "report.html",
         title=analysis.label or facts.title(analysis.record),
         css=asset("report.css") + sections.CSS,
         header=sections.header(analysis),
-        verdict=sections.recommendation(analysis) + sections.grounds(analysis),
+        verdict=advice + sections.grounds(analysis),
         chapters=chapters,
         scripts=scripts,
         digests=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],

@@ -1,12 +1,13 @@
-"""A comparison as Markdown for a pull request: the decision, the findings, the table, and the rest folded away."""
+"""A comparison as Markdown for a pull request: the decision, the table, the main findings, and the rest folded away."""
 
 import re
 
 from workbench.inputs.reproduce import command, python_call
 from workbench.results.analysis import Analysis
+from workbench.results.analysis.schema import Finding
 from workbench.ui.views import facts, pairs_table
 from workbench.ui.views.palette import Badge
-from workbench.ui.views.summary_table import summary_table
+from workbench.ui.views.summary_table import DETAILS, details_table, summary_table
 from workbench.ui.views.tables import Cell, Table
 
 _LEADS = {"problem": "**Problem:** ", "warning": "**Caution:** ", "insight": "**Why:** ", "next": "**Try next:** "}
@@ -15,23 +16,26 @@ _SPECIAL = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|
 
 
 def markdown(analysis: Analysis) -> str:
-    record, advised, pairs = analysis.record, analysis.recommendation, pairs_table.pairs_table(analysis)
+    record, advised, pairs = analysis.record, analysis.recommendation.for_others(), pairs_table.pairs_table(analysis)
     shell = command(record.experiment)
     about = [facts.title(record)] * bool(analysis.label) + [*facts.chips(record), facts.stamp(analysis)]
+    folded = [finding for finding in analysis.findings if finding.folded]
     blocks = [
         f"## {_text(analysis.label or facts.title(record))}",
         _text(" · ".join(about)),
+        advised.warning and _LEADS["problem"] + _prose(advised.warning),
         f"**Recommendation:** {_prose(advised.advice)}",
         advised.paste and _fenced(advised.paste, "sh" if advised.paste.startswith("ort-workbench") else "python"),
-        "\n".join(f"- {_LEADS.get(finding.kind, '')}{_prose(finding.text)}" for finding in analysis.findings),
         *map(_table, summary_table(analysis).parts()),
-        _text(facts.reuse(analysis)),
-        *([f"**{pairs_table.TITLE}.** {pairs_table.CAPTION}", *map(_table, pairs.parts())] if pairs else []),
+        _findings([finding for finding in analysis.findings if not finding.folded]),
+        _folded(facts.more_findings(folded), _findings(folded)),
+        _folded(DETAILS, *map(_table, details_table(analysis).parts()), _text(facts.reuse(analysis))),
+        _folded(pairs_table.TITLE, pairs_table.CAPTION, *map(_table, pairs.parts())) if pairs else "",
         "Reproduce it:",
         _fenced(shell, "sh") if shell else _fenced(python_call(record.experiment), "python"),
-        _folded("Workload", facts.workload(record)),
-        _folded("Environment", facts.environment(record)),
-        _folded("Method", facts.method(analysis)),
+        _folded("Workload", _facts(facts.workload(record))),
+        _folded("Environment", _facts(facts.environment(record))),
+        _folded("Method", _facts(facts.method(analysis))),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -69,6 +73,14 @@ def _fenced(code: str, language: str) -> str:
     return f"{fence}{language}\n{code}\n{fence}"
 
 
-def _folded(title: str, pairs: dict[str, str]) -> str:
-    lines = "\n".join(f"- **{_text(name)}:** {_text(value)}" for name, value in pairs.items() if value)
-    return f"<details><summary>{title}</summary>\n\n{lines}\n\n</details>"
+def _findings(findings: list[Finding]) -> str:
+    return "\n".join(f"- {_LEADS.get(finding.kind, '')}{_prose(finding.text)}" for finding in findings)
+
+
+def _facts(pairs: dict[str, str]) -> str:
+    return "\n".join(f"- **{_text(name)}:** {_text(value)}" for name, value in pairs.items() if value)
+
+
+def _folded(title: str, *blocks: str) -> str:
+    body = "\n\n".join(filter(None, blocks))
+    return body and f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"

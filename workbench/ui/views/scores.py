@@ -115,11 +115,13 @@ def memory(own: Measured, base: Measured | None) -> Cell:
     if not (peak := own.result.memory.peak_bytes):
         return Cell()
     cell = Cell(words.size(peak), style="faint" if own.has_fault else "")
-    if own.has_fault or base is None or not base.result.memory.peak_bytes:
-        return cell
-    change = peak_change(own.result, base.result)
-    said = f"{words.percent(abs(change))} {'more' if change > 0 else 'less'}" if change else "about the same"
-    return replace(cell, note=said)
+    notes = []
+    if not own.has_fault and base and base.result.memory.peak_bytes:
+        change = peak_change(own.result, base.result)
+        notes.append(f"{words.percent(abs(change))} {'more' if change > 0 else 'less'}" if change else "about the same")
+    if held := own.result.memory.activation_bytes:
+        notes.append(f"activations {words.size(held)}")
+    return replace(cell, note="; ".join(notes))
 
 
 def graph(own: Measured, origin: Measured | None) -> Cell:

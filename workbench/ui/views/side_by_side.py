@@ -9,7 +9,7 @@ from workbench.experiment.spec import MAX_VARIANTS
 from workbench.results.analysis import Analysis, speeds
 from workbench.ui.views import facts
 from workbench.ui.views.markup import fragment
-from workbench.ui.views.summary_table import Column, figure_rows, speed_cell, switch_groups, verdict_rows
+from workbench.ui.views.summary_table import Column, detail_rows, figure_rows, speed_cell, switch_groups, verdict_rows
 from workbench.ui.views.tables import Cell, Row, Table
 
 
@@ -38,12 +38,17 @@ def side_by_side(picks: Sequence[tuple[Analysis, int]]) -> str:
     source = Row("Comparison", [Cell(a.label or facts.title(a.record), note=a.record.id) for a, _ in picks])
     speedups = Row("Speed-up", [_speedup(picks, columns, place) for place in range(len(picks))])
     groups = [
-        ("", [source, *verdict_rows(columns), speedups, *figure_rows(columns, together=together)]),
+        (
+            "",
+            [source, *verdict_rows(columns), speedups, *figure_rows(columns, together=together), *detail_rows(columns)],
+        ),
         *switch_groups(columns),
         ("Workloads that differ", workloads),
         ("Hardware and versions that differ", environments),
     ]
-    return fragment("side_by_side", warnings, Table([column.badge for column in columns], groups))
+    return fragment(
+        "side_by_side", warnings, Table([column.badge for column in columns], groups, most_columns=MAX_VARIANTS)
+    )
 
 
 def _speedup(picks: Sequence[tuple[Analysis, int]], columns: Sequence[Column], place: int) -> Cell:

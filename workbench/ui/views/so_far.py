@@ -34,6 +34,14 @@ def so_far(progress: Progress) -> list[SoFar]:
     return [found.get(variant.name, SoFar(Cell(), Cell())) for variant in progress.variants]
 
 
+def time_left(progress: Progress) -> str:
+    if (seconds := progress.seconds_left) is None:
+        return ""
+    if seconds < 100:
+        return f"up to about {max(seconds, 1):.0f} s left"
+    return f"up to about {seconds / 60:.0f} min left" if seconds < 6000 else f"up to about {seconds / 3600:.1f} h left"
+
+
 def _training(variant: VariantResult, is_reference: bool, is_checked: bool) -> Cell:
     if variant.status in repair.OUTCOMES:
         return tagged(variant.status, note=variant.message)

@@ -1,4 +1,4 @@
-"""The side-by-side table: a column for each variant, and only the switches that differ."""
+"""A result's tables, with a column for each variant: the figures that decide, and the details with the switches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,11 +7,12 @@ from workbench import words
 from workbench.experiment.spec import Variant
 from workbench.experiment.switches import Effective, implied_by, value_text
 from workbench.experiment.switches.table import ALL_SWITCHES, switches_of
-from workbench.results.analysis import Analysis, repair, speeds
+from workbench.results.analysis import Analysis, repair, soundness, speeds
 from workbench.results.analysis.schema import Speedup, VariantResult
 from workbench.ui.views.palette import Badge, fault_of
 from workbench.ui.views.tables import Cell, Row, Table, Tone, cells
 
+DETAILS = "More figures, and the switches"
 TONES: dict[str, Tone] = {
     **dict.fromkeys(("faster", "match", "applied"), "good"),
     **dict.fromkeys(("mismatch", "failed", "timed_out", "out_of_memory"), "bad"),
@@ -42,6 +43,8 @@ def tagged(word: str, text: str = "", note: str = "") -> Cell:
 
 def parity_cell(result: VariantResult) -> Cell:
     parity = result.parity
+    if parity.verdict == "mismatch":
+        return tagged(parity.verdict, note=soundness.cause(parity))
     if parity.verdict != "match":
         return tagged(parity.verdict, note=parity.reason)
     if parity.buffers:
@@ -56,12 +59,27 @@ def speed_cell(speedup: Speedup, variant: VariantResult, baseline: VariantResult
 
 
 def summary_table(analysis: Analysis) -> Table:
-    columns = [Column.of(analysis, index, index) for index in range(len(analysis.variants))]
-    verdicts = verdict_rows(columns)
+    """Its messages are short, since the recommendation and the findings give them whole."""
+    columns, advised = _columns(analysis), analysis.recommendation.variant
+    status, parity = verdict_rows(columns)
+    lines = [
+        replace(cell, note=soundness.line(result.parity)) if result.parity.verdict == "mismatch" else cell
+        for cell, result in zip(parity.cells, analysis.variants, strict=True)
+    ]
+    rows = [replace(status, cells=[replace(cell, note="") for cell in status.cells]), replace(parity, cells=lines)]
     if len(columns) > 1:
-        verdicts.append(Row("Speed-up", [_speedup(column, analysis.variants[0], analysis.best) for column in columns]))
-    groups = [("", [*verdicts, *figure_rows(columns)]), *switch_groups(columns)]
-    return Table([column.badge for column in columns], groups).filled()
+        chosen = advised if advised == analysis.best else None
+        rows.append(Row("Speed-up", [_speedup(column, analysis.variants[0], chosen) for column in columns]))
+    return Table([column.badge for column in columns], [("", [*rows, *figure_rows(columns)])]).filled()
+
+
+def details_table(analysis: Analysis) -> Table:
+    columns = _columns(analysis)
+    return Table([column.badge for column in columns], [("", detail_rows(columns)), *switch_groups(columns)]).filled()
+
+
+def _columns(analysis: Analysis) -> list[Column]:
+    return [Column.of(analysis, index, index) for index in range(len(analysis.variants))]
 
 
 def verdict_rows(columns: Sequence[Column]) -> list[Row]:
@@ -76,23 +94,38 @@ def verdict_rows(columns: Sequence[Column]) -> list[Row]:
 def figure_rows(columns: Sequence[Column], *, together: bool = True) -> list[Row]:
     """Bars invite a comparison, so only variants that ran `together`, and soundly, get them."""
     results = [column.result for column in columns]
+    compared = together and any(result.speedup for result in results)
 
-    def row(label: str, get: Callable[[VariantResult], float | None], form: Callable[[float], str], bars: bool) -> Row:
-        longest = max((get(r) or 0 for r in results if not fault_of(r)), default=0) if bars and together else None
-        pairs = zip(results, cells(map(get, results), form, longest), strict=True)
+    def row(label: str, get: Callable[[VariantResult], float | None]) -> Row:
+        longest = max((get(r) or 0 for r in results if not fault_of(r)), default=0) if together else None
+        pairs = zip(results, cells(map(get, results), words.size, longest), strict=True)
         return Row(label, [replace(cell, bar=None, style="faint") if fault_of(r) else cell for r, cell in pairs])
 
-    rates = row("Samples a second", lambda r: r.samples_per_s, words.number, True)
-    flagged = [replace(cell, note="not comparable") if cell.style == "faint" and cell else cell for cell in rates.cells]
     return [
-        replace(rates, cells=flagged),
-        row("Tokens a second", lambda r: r.tokens_per_s, words.number, False),
-        Row("Step time", [_step(result) for result in results]),
+        Row("Step time", [_step(result, compared) for result in results]),
+        row("Peak memory", lambda r: r.memory.peak_bytes),
+        row("Activations", lambda r: r.memory.activation_bytes),
         Row("Set-up", [_setup(result, together) for result in results]),
-        row("Peak memory", lambda r: r.memory.peak_bytes, words.size, True),
-        row("Activations", lambda r: r.memory.activation_bytes, words.size, True),
-        Row("Loss", [_loss(result) for result in results]),
         Row("Evaluation loss", [_evaluation(result) for result in results], "the final weights, in plain PyTorch"),
+    ]
+
+
+def detail_rows(columns: Sequence[Column]) -> list[Row]:
+    results = [column.result for column in columns]
+
+    def row(label: str, get: Callable[[VariantResult], float | None], form: Callable[[float], str]) -> Row:
+        pairs = zip(results, cells(map(get, results), form), strict=True)
+        return Row(label, [replace(cell, style="faint") if fault_of(r) else cell for r, cell in pairs])
+
+    return [
+        row("Samples a second", lambda r: r.samples_per_s, words.number),
+        row("Tokens a second", lambda r: r.tokens_per_s, words.number),
+        row("Forward", lambda r: r.timing.forward_ms if r.timing else None, words.milliseconds),
+        row("Backward", lambda r: r.timing.backward_ms if r.timing else None, words.milliseconds),
+        row("Optimizer", lambda r: r.timing.optimizer_ms if r.timing else None, words.milliseconds),
+        row("Peak in set-up", lambda r: r.memory.setup_peak_bytes, words.size),
+        Row("Peak by rank", [_ranks(result) for result in results]),
+        Row("Loss", [_loss(result) for result in results]),
         Row("Run by ORT", [_ort_share(result, results) for result in results], "of the matrix arithmetic"),
         Row("On ORT's kernels", [_device_share(result) for result in results]),
     ]
@@ -158,12 +191,20 @@ def _speedup(column: Column, baseline: VariantResult, best: str | None) -> Cell:
     return Cell(note=f"not shown: {column.badge.fault}" if column.badge.fault else "")
 
 
-def _step(result: VariantResult) -> Cell:
+def _step(result: VariantResult, compared: bool) -> Cell:
+    """A time's own interval holds the machine's drift, which cancels in a ratio. Beside one, it would mislead."""
     if (timing := result.timing) is None:
         return Cell()
+    if fault_of(result):
+        return Cell(words.milliseconds(timing.step_ms), note="not comparable", style="faint")
     low, high = timing.step_low_ms, timing.step_high_ms
-    note = words.interval(low, high, " ms") if low and high else ""
-    return Cell(words.milliseconds(timing.step_ms), note=note, style="faint" if fault_of(result) else "")
+    note = words.interval(low, high, " ms") if low and high and not compared else ""
+    return Cell(words.milliseconds(timing.step_ms), note=note)
+
+
+def _ranks(result: VariantResult) -> Cell:
+    peaks = result.memory.peak_bytes_by_rank
+    return Cell(", ".join(map(words.size, peaks))) if len(peaks) > 1 else Cell()
 
 
 def _setup(result: VariantResult, together: bool) -> Cell:

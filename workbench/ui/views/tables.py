@@ -8,7 +8,6 @@ from typing import Literal
 from workbench.ui.views.palette import Badge
 
 Tone = Literal["", "good", "bad", "warn"]
-MAX_COLUMNS = 5
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,8 @@ class Cell:
     style: Literal["", "code", "faint", "large"] = ""
 
     def __str__(self) -> str:
-        return " ".join(filter(None, [self.text, self.tag, self.note and f"({self.note})"]))
+        said = ", ".join(filter(None, [self.text, self.tag]))
+        return " ".join(filter(None, [said, self.note and f"({self.note})"]))
 
     def __bool__(self) -> bool:
         return bool(self.text or self.tag or self.note)
@@ -45,6 +45,8 @@ class Table:
     columns: Sequence[Badge | str]
     groups: Sequence[tuple[str, Sequence[Row]]]
     corner: str = ""
+    most_columns: int = 5
+    """So many fit on a sheet of paper."""
 
     def filled(self) -> "Table":
         """Without the rows and groups that say nothing."""
@@ -52,10 +54,10 @@ class Table:
         return replace(self, groups=[(title, rows) for title, rows in groups if rows])
 
     def parts(self) -> list["Table"]:
-        """Cut into tables of about equal width, each narrow enough for a sheet of paper."""
+        """Cut into tables of about equal width."""
         if not self.columns:
             return []
-        width = math.ceil(len(self.columns) / math.ceil(len(self.columns) / MAX_COLUMNS))
+        width = math.ceil(len(self.columns) / math.ceil(len(self.columns) / self.most_columns))
         parts = [self._columns(slice(start, start + width)).filled() for start in range(0, len(self.columns), width)]
         return [part for part in parts if part.groups]
 

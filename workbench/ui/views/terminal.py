@@ -1,7 +1,8 @@
 """Comparisons as a terminal shows them. Users' text goes in as `Text`, never as markup."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -11,13 +12,14 @@ from rich.table import Table
 from rich.text import Text
 
 from workbench import words
-from workbench.results.analysis import Analysis, speeds
-from workbench.results.analysis.schema import VariantResult
+from workbench.results.analysis import Analysis
+from workbench.results.analysis.schema import Finding
 from workbench.results.store import Summary
-from workbench.ui.views import facts
+from workbench.ui.views import facts, tables
 from workbench.ui.views.pairs_table import pairs_table
-from workbench.ui.views.summary_table import parity_cell
+from workbench.ui.views.summary_table import details_table, summary_table
 
+TONE_STYLES: dict[tables.Tone, str] = {"": "", "good": "green", "bad": "red", "warn": "yellow"}
 _STYLES = {"problem": "red", "result": "", "warning": "yellow", "insight": "", "next": "cyan"}
 _MARKS = {"problem": "✗", "result": "•", "warning": "!", "insight": "•", "next": "→"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -38,32 +40,56 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[object]], *, keep_whol
     return result
 
 
-def comparison(analysis: Analysis) -> RenderableType:
-    """The decision first, and the findings; then the figures, a column for each variant."""
+def comparison(analysis: Analysis, everything: bool = False) -> RenderableType:
+    """The decision, the table and the main findings. `everything` adds what a page would fold."""
     record = analysis.record
-    what = record.workload.description if record.workload else record.experiment.workload.model
-    findings = Table.grid(padding=(0, 1))
-    findings.add_column()
-    findings.add_column(overflow="fold")
-    for finding in analysis.findings:
-        findings.add_row(Text(_MARKS[finding.kind], _STYLES[finding.kind]), plain(finding.text, _STYLES[finding.kind]))
+    shown = [finding for finding in analysis.findings if everything or not finding.folded]
     parts: list[RenderableType] = [
-        plain(f"{what}, on {record.experiment.device}", "dim"),
+        plain(f"{facts.title(record)}, on {record.experiment.device}", "dim"),
         *_recommendation(analysis),
+        *_tables(summary_table(analysis)),
+        *(["", _findings(shown)] if shown else []),
+        *(_details(analysis) if everything else []),
         "",
-        findings,
+        *(plain(f"Log of {v.name}: {v.log}", "dim") for v in analysis.variants if v.log and v.status != "ok"),
     ]
-    for start in range(0, len(analysis.variants), 4):
-        variants = analysis.variants[start : start + 4]
-        columns = [_figures(variant, analysis.variants[0]) for variant in variants]
-        rows = [
-            [name, *(column[name] or "–" for column in columns)] for name in columns[0] if any(c[name] for c in columns)
-        ]
-        parts += ["", table(["", *(variant.name for variant in variants)], rows)]
-    if pairs_table(analysis):
-        parts += ["", _pairs(analysis)]
-    if effects := [(v.name, name, e.effect, e.reason) for v in analysis.variants for name, e in v.switches.items()]:
-        parts += ["", table(["variant", "switch", "effect", "evidence"], effects, keep_whole=0)]
+    if said := facts.reuse(analysis):
+        parts.append(plain(f"{said} --fresh reuses nothing.", "dim"))
+    if not record.stored:
+        return Group(*parts, plain("This result was not stored.", "red"))
+    if not everything:
+        more = facts.more_findings([finding for finding in analysis.findings if finding.folded])
+        parts.append(plain(f"For all figures and {more}: ort-workbench show {record.id} --all", "dim"))
+    stored = f"Stored as {record.id}. For a report: ort-workbench report {record.id} -o report.html"
+    return Group(*parts, plain(stored, "dim"))
+
+
+def _findings(findings: Sequence[Finding]) -> RenderableType:
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column()
+    grid.add_column(overflow="fold")
+    for finding in findings:
+        grid.add_row(Text(_MARKS[finding.kind], _STYLES[finding.kind]), plain(finding.text, _STYLES[finding.kind]))
+    return grid
+
+
+def _tables(whole: tables.Table) -> list[RenderableType]:
+    def text(cell: tables.Cell) -> Text:
+        main = plain(replace(cell, note="") or ("" if cell.note else "–"), TONE_STYLES[cell.tone])
+        return Text("\n").join(filter(None, [main, plain(cell.note, "dim")]))
+
+    parts: list[RenderableType] = []
+    for part in replace(whole, most_columns=4).parts():
+        headers = [column if isinstance(column, str) else column.name for column in part.columns]
+        rows = [[row.label, *map(text, row.cells)] for _, group in part.groups for row in group]
+        parts += ["", table([part.corner, *headers], rows)]
+    return parts
+
+
+def _details(analysis: Analysis) -> list[RenderableType]:
+    record, parts = analysis.record, _tables(details_table(analysis))
+    if pairs := pairs_table(analysis):
+        parts += _tables(pairs)
     if record.search:
         tried = [
             (
@@ -76,10 +102,7 @@ def comparison(analysis: Analysis) -> RenderableType:
             for c in record.search.candidates
         ]
         parts += ["", table(["tried", "outcome", "step", "peak memory", ""], tried, keep_whole=0)]
-    parts += [plain(f"Log of {v.name}: {v.log}", "dim") for v in analysis.variants if v.log and v.status != "ok"]
-    stored = plain(f"Stored as {record.id}. For a report: ort-workbench report {record.id} -o report.html", "dim")
-    reuse = [plain(f"{said} --fresh reuses nothing.", "dim")] if (said := facts.reuse(analysis)) else []
-    return Group(*parts, "", *reuse, stored if record.stored else plain("This result was not stored.", "red"))
+    return parts
 
 
 def history_table(summaries: Sequence[Summary]) -> RenderableType:
@@ -114,47 +137,5 @@ def _recommendation(analysis: Analysis) -> list[RenderableType]:
     advised = analysis.recommendation
     # Left for the terminal to fold, since a line break would spoil it for pasting.
     paste = Segments([Segment(f"    {plain(advised.paste)}", Style(color="cyan")), Segment.line()])
-    return ["", plain(advised.advice, "bold"), *([paste] if advised.paste else [])]
-
-
-def _pairs(analysis: Analysis) -> RenderableType:
-    named = {variant.name: variant for variant in analysis.variants}
-    rows = [
-        (p.variant, p.baseline, speeds.label(p, named[p.variant], named[p.baseline]), speeds.interval(p))
-        for p in analysis.pairs
-    ]
-    return table(["variant", "against", "speed", ""], rows, keep_whole=0)
-
-
-def _figures(variant: VariantResult, baseline: VariantResult) -> dict[str, str]:
-    timing, speedup, memory = variant.timing, variant.speedup, variant.memory
-
-    def shown(value: float | None, form: Callable[[float], str]) -> str:
-        return "" if value is None else form(value)
-
-    phases = (timing.forward_ms, timing.backward_ms, timing.optimizer_ms) if timing else (None, None, None)
-    return {
-        "status": variant.status,
-        "parity": str(parity_cell(variant)) if variant.parity.verdict == "match" else variant.parity.verdict,
-        "speed-up": speeds.label(speedup, variant, baseline) if speedup else "",
-        "  99% interval": speeds.interval(speedup).removeprefix("99% interval ") if speedup else "",
-        "step": shown(variant.step_ms, words.milliseconds),
-        "  forward": shown(phases[0], words.milliseconds),
-        "  backward": shown(phases[1], words.milliseconds),
-        "  optimizer": shown(phases[2], words.milliseconds),
-        "samples/s": shown(variant.samples_per_s, words.number),
-        "tokens/s": shown(variant.tokens_per_s, words.number),
-        "set-up": shown(variant.setup_s, lambda seconds: f"{seconds:.1f} s"),
-        "paid back at step": shown(variant.break_even_steps, "{:,}".format),
-        "peak memory": shown(memory.peak_bytes, words.size),
-        "  by rank": ", ".join(map(words.size, memory.peak_bytes_by_rank))
-        if len(memory.peak_bytes_by_rank) > 1
-        else "",
-        "  during set-up": shown(memory.setup_peak_bytes, words.size),
-        "activations": shown(memory.activation_bytes, words.size),
-        "run by ORT": shown(variant.ort_share, words.percent),
-        "loss": f"{variant.losses[0]:.4g} → {variant.losses[-1]:.4g} ({len(variant.losses):,} steps)"
-        if variant.losses
-        else "",
-        "  in evaluation": shown(variant.evaluation.loss if variant.evaluation else None, "{:.4g}".format),
-    }
+    warning = ["", plain(advised.warning, "bold red")] if advised.warning else []
+    return [*warning, "", plain(advised.advice, "bold"), *([paste] if advised.paste else [])]

@@ -9,11 +9,10 @@ from rich.live import Live
 
 from workbench import words
 from workbench.runner import Progress
-from workbench.ui.views.so_far import TEXT_EVERY_S, so_far
-from workbench.ui.views.tables import Cell, Tone
-from workbench.ui.views.terminal import plain, table
+from workbench.ui.views.so_far import TEXT_EVERY_S, so_far, time_left
+from workbench.ui.views.tables import Cell
+from workbench.ui.views.terminal import TONE_STYLES, plain, table
 
-_STYLES: dict[Tone, str] = {"": "", "good": "green", "bad": "red", "warn": "yellow"}
 _NARROWER_EVERY_S = 5.0
 
 
@@ -57,19 +56,23 @@ def _cell_output() -> Iterator[Callable[[Progress], None]]:
         output.update({"text/plain": ""}, raw=True)
 
 
+def _heading(progress: Progress) -> str:
+    left = time_left(progress)
+    return f"{progress.activity} ({left})" if left else progress.activity
+
+
 def _board(progress: Progress) -> RenderableType:
-    left = "" if progress.seconds_left is None else f" (up to about {progress.seconds_left:.0f} s left)"
     rows = [
         (
             variant.name,
-            *(plain(cell, _STYLES[cell.tone]) for cell in (known.training, known.speed)),
+            *(plain(cell, TONE_STYLES[cell.tone]) for cell in (known.training, known.speed)),
             variant.stage,
             f"{variant.losses[-1]:.4g} at step {len(variant.losses) - 1:,}" if variant.losses else "",
             words.number(variant.samples_per_s) if variant.samples_per_s else "",
         )
         for variant, known in zip(progress.variants, so_far(progress), strict=True)
     ]
-    heading = plain(progress.activity + left, "bold")
+    heading = plain(_heading(progress), "bold")
     headers = ["variant", "same training?", "speed-up so far", "stage", "loss", "samples/s"]
     return Group(heading, table(headers, rows, keep_whole=0)) if rows else heading
 
@@ -84,7 +87,7 @@ class _Log:
     def show(self, progress: Progress) -> None:
         if progress.activity != self._activity:
             self._activity = progress.activity
-            self._print(progress.activity)
+            self._print(_heading(progress))
         now = time.monotonic()
         for variant, known in zip(progress.variants, so_far(progress), strict=True):
             for place, cell in enumerate((known.training, known.speed)):

@@ -5,6 +5,7 @@ from importlib import resources
 import gradio as gr
 
 from workbench.ui.views import sections
+from workbench.ui.views.markup import asset
 
 THEME = gr.themes.Base(
     primary_hue="blue",
@@ -56,4 +57,4 @@ def head() -> str:
     names = sorted(file.name for file in resources.files("workbench.ui.web").joinpath("static").iterdir())
     sheets = sections.CSS + "".join(static(name) for name in names if name.endswith(".css"))
     scripts = "".join(f"<script>{static(name)}</script>" for name in names if name.endswith(".js"))  # app.js is first.
-    return f"<style>{sheets}</style>{scripts}"
+    return f"<style>{sheets}</style>{scripts}<script>{asset('copy.js')}</script>"

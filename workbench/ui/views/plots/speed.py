@@ -42,14 +42,19 @@ def throughput_interval(timing: Timing) -> tuple[float, float] | None:
 def throughput(analysis: Analysis, dark: bool = False) -> go.Figure | None:
     if not (timed := ranked_timings(analysis)):
         return None
-    note = "Higher is better. Whiskers are 99% intervals."
+    # A rate's own interval holds the machine's drift, which cancels between variants that took turns.
+    paired = any(variant.speedup for variant in analysis.variants)
+    note = f"Higher is better. Whiskers are 99% intervals{' against the baseline' * paired}."
     figure = rows_frame("Throughput", dark, badges(analysis), note=note, x="samples a second")
     # An interval from two processes can be many times its estimate, and must not squeeze every bar to nothing.
     limit, widest = 2 * max(timing.samples_per_s for _, timing in timed), 0.0
     for badge, timing in timed:
-        rate, interval = timing.samples_per_s, throughput_interval(timing)
+        variant, rate, interval = analysis.variants[badge.index], timing.samples_per_s, throughput_interval(timing)
+        speedup = variant.speedup
+        if paired:
+            interval = (rate * speedup.low / speedup.ratio, rate * speedup.high / speedup.ratio) if speedup else None
         low, high = interval or (rate, rate)
-        said = words.interval(low, high) if interval else "one process: no interval"
+        said = words.interval(low, high) if interval else "no interval"
         figure.add_bar(
             x=[rate],
             y=[badge.index],
@@ -60,8 +65,8 @@ def throughput(analysis: Analysis, dark: bool = False) -> go.Figure | None:
             hovertemplate=hover(badge, f"{words.number(rate)} samples/s<br>{said}"),
         )
         lines = [words.number(rate)]
-        if speedup := (variant := analysis.variants[badge.index]).speedup:
-            lines += speeds.label(speedup, variant, analysis.variants[0]).split(", ")
+        if speedup:
+            lines = [f"{lines[0]} · {speeds.factor(speedup)}", speeds.verdict(speedup, variant, analysis.variants[0])]
         row_figure(figure, badge, *lines)
         widest = max(widest, min(high, limit))
     return figure.update_xaxes(range=[0, 1.02 * widest])
@@ -99,7 +104,7 @@ def step_times(analysis: Analysis, dark: bool = False) -> go.Figure | None:
 def step_split(analysis: Analysis, dark: bool = False) -> go.Figure | None:
     if not (timed := ranked_timings(analysis)):
         return None
-    least_ms = least_step_ms(analysis.record)
+    least_ms = least_step_ms(analysis.record, analysis.variants)
     note = "Shorter is better." + (" Dashed: the matrix arithmetic at the machine's best rate." if least_ms else "")
     figure = rows_frame("The phases of a step", dark, badges(analysis), note=note, x="milliseconds")
     if least_ms:

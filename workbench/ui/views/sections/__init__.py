@@ -10,6 +10,7 @@ from workbench.ui.views.sections.graph_tables import graph_diff, graphs, recompu
 from workbench.ui.views.sections.profiles import operators
 from workbench.ui.views.sections.verdict import (
     advice,
+    findings,
     grounds,
     header,
     notice,
@@ -24,6 +25,7 @@ __all__ = [
     "advice",
     "candidates",
     "environment",
+    "findings",
     "graph_diff",
     "graphs",
     "grounds",

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from workbench.results.analysis import Analysis, repair
+from workbench.results.analysis import Analysis, repair, speeds
 from workbench.results.analysis.schema import Finding, Recommendation
 from workbench.runner import Progress
 from workbench.ui.views import facts, pairs_table
 from workbench.ui.views.markup import fragment
 from workbench.ui.views.palette import Badge, badges
-from workbench.ui.views.so_far import so_far
-from workbench.ui.views.summary_table import summary_table
+from workbench.ui.views.so_far import so_far, time_left
+from workbench.ui.views.summary_table import DETAILS, details_table, summary_table
 from workbench.ui.views.tables import Tone
 
 _KINDS: dict[str, tuple[str, Tone]] = {
@@ -29,10 +29,18 @@ def header(analysis: Analysis) -> str:
 
 
 def grounds(analysis: Analysis) -> str:
-    """What follows the recommendation: any problems, the figures, and then what they mean."""
-    problems = [finding for finding in analysis.findings if finding.kind == "problem"]
-    others = analysis.findings[len(problems) :]
-    return _listed(analysis, problems) + summary(analysis) + _listed(analysis, others) + pairs(analysis)
+    """What follows the recommendation: any problems, the figures and what they mean. All else is folded."""
+    shown = [finding for finding in analysis.findings if not finding.folded]
+    folded = [finding for finding in analysis.findings if finding.folded]
+    problems = [finding for finding in shown if finding.kind == "problem"]
+    named = badges(analysis)
+    rest = {
+        facts.more_findings(folded): findings(folded, named),
+        DETAILS: fragment("tables", [details_table(analysis)], facts.reuse(analysis)),
+        pairs_table.TITLE: pairs(analysis),
+    }
+    others = findings(shown[len(problems) :], named)
+    return findings(problems, named) + summary(analysis) + others + fragment("folded", rest)
 
 
 def recommendation(analysis: Analysis) -> str:
@@ -41,20 +49,28 @@ def recommendation(analysis: Analysis) -> str:
 
 def advice(analysis: Analysis, found: Recommendation, named: Sequence[Badge]) -> str:
     """A recommendation that rests on this comparison. The variants that it names take their colours from `named`."""
-    tone: Tone = "bad" if any(map(repair.has_fault, analysis.variants)) else ""
+    tone: Tone = "bad" if any(variant.status in repair.OUTCOMES for variant in analysis.variants) else ""
     if found.variant and not analysis.record.experiment.variants[analysis.index(found.variant)].is_plain:
-        tone = "good"
-    decision, stop, rest = found.advice.partition(". ")
-    return fragment("recommendation", decision + stop.strip(), rest, found.paste, tone, named)
+        tone = "warn" if speeds.is_unchecked(analysis.variants[analysis.index(found.variant)]) else "good"
+    return _lead(found.warning, "", "bad", named) + _lead(found.advice, found.paste, tone, named)
+
+
+def _lead(text: str, paste: str, tone: Tone, named: Sequence[Badge]) -> str:
+    first, stop, rest = text.partition(". ")
+    return fragment("lead", first + stop.strip(), rest, paste, tone, named) if text else ""
+
+
+def findings(found: Sequence[Finding], named: Sequence[Badge]) -> str:
+    return fragment("findings", [(finding.text, _KINDS[finding.kind]) for finding in found], named) if found else ""
 
 
 def summary(analysis: Analysis) -> str:
-    return fragment("tables", [summary_table(analysis)], facts.reuse(analysis))
+    return fragment("tables", [summary_table(analysis)])
 
 
 def pairs(analysis: Analysis) -> str:
     table = pairs_table.pairs_table(analysis)
-    return fragment("titled", pairs_table.TITLE, pairs_table.CAPTION, table) if table else ""
+    return fragment("tables", [table], pairs_table.CAPTION) if table else ""
 
 
 def notice(text: str, tone: Tone = "bad") -> str:
@@ -62,8 +78,6 @@ def notice(text: str, tone: Tone = "bad") -> str:
 
 
 def progress(progress: Progress) -> str:
-    seconds = progress.seconds_left
-    left = "" if seconds is None else f"up to about {_duration(seconds)} left"
     rows = [
         (Badge(index, variant.name), variant, known)
         for index, (variant, known) in enumerate(zip(progress.variants, so_far(progress), strict=True))
@@ -71,19 +85,8 @@ def progress(progress: Progress) -> str:
     return fragment(
         "progress",
         progress.activity,
-        left,
+        time_left(progress),
         min(max(progress.fraction, 0), 1),
         rows,
         progress.analysis and facts.reuse(progress.analysis),
     )
-
-
-def _listed(analysis: Analysis, findings: list[Finding]) -> str:
-    listed = [(finding.text, _KINDS[finding.kind]) for finding in findings]
-    return fragment("findings", listed, badges(analysis)) if listed else ""
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
