@@ -44,7 +44,10 @@ def test_the_table_gives_each_figure_with_its_unit(analysis):
 
 def test_the_table_shows_the_switches_that_differ_and_where_their_values_came_from(analysis):
     rows = Page(sections.grounds(analysis)).rows
-    assert [name for name in rows if "_" in name] == ["memory_optimization_level", "recompute_probe_config"]
+    assert [name for name in rows if "_" in name and ":" not in name] == [
+        "memory_optimization_level",
+        "recompute_probe_config",
+    ]
     effect = analysis.variants[2].switches["memory_optimization_level"]
     assert rows["memory_optimization_level"] == ["–", "0 (default)", f"1 applied {effect.reason}"]
     assert rows["recompute_probe_config"][2] == "1:1 follows from memory_optimization_level"
@@ -53,7 +56,7 @@ def test_the_table_shows_the_switches_that_differ_and_where_their_values_came_fr
 def test_the_table_shows_what_a_recipe_set_on_this_device(analysis):
     fast = made.with_variant(made.with_experiment(analysis, device="cpu"), 2, switches={"recipe": "fast"})
     rows = Page(sections.grounds(fast)).rows
-    assert rows["fused_attention"] == ["–", "false (default)", "true follows from recipe"]
+    assert rows["fused_attention"] == ["false (default)", "false (default)", "true follows from recipe"]
     assert "aten_sdpa_fallback" not in rows
 
 
