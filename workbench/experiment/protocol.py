@@ -24,14 +24,15 @@ class Job:
     factory: Packed | None = None
     """The function or the objects that were passed from Python."""
     environment: dict[str, str] = field(default_factory=dict)
-    export_dir: Path | None = None
-    """Where workers that start alike share the export."""
+    artifact_dir: Path | None = None
+    """The store of prepared graphs."""
     cold: bool = False
-    """Whether its set-up is measured, and must therefore take nothing from other workers."""
+    """Whether its set-up time and peak memory are measured."""
     graph_dir: Path | None = None
-    profile_prefix: Path | None = None
-    profiled: bool = False
-    """Whether a profile may be asked for. On a GPU that slows the worker, so it must not be timed."""
+    profile_dir: Path | None = None
+    """Given if a profile may be asked for. That can slow the worker, so it must not be timed."""
+    counts_memory: bool = False
+    """Whether its live tensors are counted, which a pool of the backend's own would hide."""
     float64: bool = False
     trace: Literal["timed", "same_draws", "tapped"] = "timed"
     """Other than `timed`: with dropout off and shared noise, and with that returning each module's output."""
@@ -81,7 +82,5 @@ class Started(Frozen):
     """The user's modules that have been imported by now."""
     libraries: tuple[str, ...] = ()
     """The installed modules that the first step imported."""
-    export: Literal["none", "traced", "written", "read"] = "none"
-    """Whether the export was written for other workers, or read from one."""
-    is_one_graph: bool = False
-    """Whether guarded capture took all of forward as one graph."""
+    saved_setup_s: float = 0.0
+    """How much longer the first step would have taken without the graphs that it found prepared."""

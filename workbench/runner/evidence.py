@@ -1,6 +1,5 @@
 """The passes that say why: where memory and time go, and what each switch changed. None of them is timed."""
 
-import shutil
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ from workbench.experiment.spec import Variant
 from workbench.experiment.switches import SWITCHES
 from workbench.results import graphs
 from workbench.runner.run import Run
-from workbench.runner.worker import Worker, WorkerError
+from workbench.runner.worker import WorkerError
 
 SPLIT_STEP, PROFILE_STEP = 5, 6
 """Whose batches every backend is measured on, since batches can differ in size."""
@@ -47,22 +46,10 @@ def _inspect(run: Run, index: int) -> None:
         return
     # The same for all variants, so it goes by the first.
     steps = run.cache.settled("profiled-steps", 3 if next(iter(run.step_s.values())) < 0.2 else 1)
-    if variant.backend == "ort":
-        with run.optional(index, "The memory split"):
-            _split_memory(run, index).close()
-        with run.optional(index, "The operator profile"):
-            _profile_ort(run, index, steps)
-    else:
-        worker = None
-        with run.optional(index, "The memory split"):
-            worker = _split_memory(run, index)
-        with (
-            run.optional(index, "The operator profile"),
-            worker or run.start(index, "profiling", profiled=True)[0] as worker,
-        ):
-            run.show(index, stage="profiling")
-            worker.call("skip_to", PROFILE_STEP)
-            run.update_variant(index, operators=worker.call("profile_torch", steps, trace))
+    with run.optional(index, "The memory split"):
+        _split_memory(run, index)
+    with run.optional(index, "The operator profile"):
+        _profile(run, index, steps)
     measured = run.measured(index)
     if measured.timeline and measured.operators:
         fields = {name: getattr(measured, name) for name in ("timeline", "operators", "device_usage")}
@@ -76,33 +63,23 @@ def _count_arithmetic(run: Run, index: int) -> None:
     run.update(arithmetic=Arithmetic.model_validate(kept))
 
 
-def _split_memory(run: Run, index: int) -> Worker:
-    variant = run.variant(index)
-    if variant.backend == "ort":  # A pool of ORT's own would hide its tensors from malloc's count, or from torch's.
-        on_cuda = run.experiment.device.startswith("cuda")
-        counted = {"use_external_gpu_allocator": True} if on_cuda else {"enable_cpu_mem_arena": False}
-        variant = variant.model_copy(update={"switches": variant.switches | counted})
-    worker, _ = run.start(index, "splitting memory", variant, profiled=True)
-    if run.experiment.device == "ort":
-        run.update_variant(index, device_usage=worker.call("device_usage"))
-    else:
-        worker.call("train", 1)
-    worker.call("skip_to", SPLIT_STEP)
-    run.update_variant(index, timeline=worker.call("timeline"))
-    return worker
+def _split_memory(run: Run, index: int) -> None:
+    with run.start(index, "splitting memory", counts_memory=True)[0] as worker:
+        if run.experiment.device == "ort":
+            run.update_variant(index, device_usage=worker.call("device_usage"))
+        else:
+            worker.call("train", 1)
+        worker.call("skip_to", SPLIT_STEP)
+        run.update_variant(index, timeline=worker.call("timeline"))
 
 
-def _profile_ort(run: Run, index: int, steps: int) -> None:
-    folder = Path(tempfile.mkdtemp(dir=run.scratch))
-    worker, _ = run.start(index, "profiling", graph_dir=folder, profile_prefix=folder / "profile", profiled=True)
-    with worker:
+def _profile(run: Run, index: int, steps: int) -> None:
+    with (
+        tempfile.TemporaryDirectory(dir=run.scratch) as folder,
+        run.start(index, "profiling", graph_dir=Path(folder), profile_dir=Path(folder))[0] as worker,
+    ):
         worker.call("skip_to", PROFILE_STEP)
-        worker.call("passes", steps + 1)
-        execution = graphs.load(worker.call("graph_files")["execution"])
-        profile = worker.call("end_ort_profile")
-    operators = graphs.read_ort_profile(profile, execution, steps, run.folder.trace(index))
-    run.update_variant(index, operators=tuple(operators))
-    shutil.rmtree(folder)
+        run.update_variant(index, operators=worker.call("profile", steps, run.folder.trace(index)))
 
 
 def _leave_out(run: Run, index: int, name: str) -> None:

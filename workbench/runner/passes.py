@@ -50,8 +50,7 @@ def check(run: Run, training: Lineup) -> None:
         run.expect(1.5 * run.experiment.budget_s + 3 * sum(run.launch_s[index] for index in run.live))
     if unchecked and not run.has_room_for(_PARITY_WORKERS):
         training.close()
-    with run.rehearsing():
-        parity.check_parity(run, unchecked)
+    parity.check_parity(run, unchecked)
     _keep_parity(run, unchecked)
 
 

@@ -178,13 +178,8 @@ class Run:
             )
             self.update(stored=False, unsaved=(*self.record.unsaved, text))
 
-    def spawn(
-        self, index: int | None, purpose: str, variant: Variant | None = None, *, rehearsed: bool = True, **job: Any
-    ) -> Worker:
-        """A worker with its workload built. Its output goes to the log of variant `index`.
-
-        One that changes the model or patches torch has no use for a `rehearsed` capture.
-        """
+    def spawn(self, index: int | None, purpose: str, variant: Variant | None = None, **job: Any) -> Worker:
+        """A worker with its workload built. Its output goes to the log of variant `index`."""
         if variant is None:
             assert index is not None
             variant = self.variant(index)
@@ -193,15 +188,16 @@ class Run:
         if full_job.cold:  # The first compilation is as cold as a user's, and later workers do not repeat it.
             shutil.rmtree(compiled, ignore_errors=True)
         full_job.environment["TORCHINDUCTOR_CACHE_DIR"] = str(compiled)
-        if full_job.trace != "tapped":
-            full_job = dataclasses.replace(full_job, export_dir=self.cache.folder / "exports")
+        if full_job.trace == "timed":  # The others change what the model's operators do, which no captured graph shows.
+            artifacts = self.scratch / "artifacts" if self._prepared.fresh else self.store.home / "artifacts"
+            full_job = dataclasses.replace(full_job, artifact_dir=artifacts)
 
         def closed(worker: Worker) -> None:
             self._workers.discard(worker)
             if index is not None:
                 self._logs[index].add(purpose, worker.output.text(wait_s=0.1))
 
-        worker = Worker(self.source.server(full_job, rehearsed), full_job, self.cancel, closed)
+        worker = Worker(self.source.server(full_job), full_job, self.cancel, closed)
         self._workers.add(worker)
         try:
             worker.call("build")
@@ -213,7 +209,7 @@ class Run:
         """A worker that has taken its first step. Starting several at once is slower, since their idle threads spin."""
         self.show(index, stage=purpose)
         began = time.monotonic()
-        jit = self.experiment.device.startswith("cuda") and self.variant(index).backend == "ort"
+        jit = self.experiment.device.startswith("cuda")
         try:
             worker = self.spawn(index, purpose, variant, **job)
             started: Started = worker.call("start", extra_s=CUDA_JIT_S if jit else 0.0)
@@ -229,14 +225,6 @@ class Run:
         self.update(workload=self.record.workload or started.workload, sources=self.record.sources | self.source.files)
         self.launch_s[index] = time.monotonic() - began
         return worker, started
-
-    @contextlib.contextmanager
-    def rehearsing(self) -> Iterator[None]:
-        """Capture the guarded variants for their later workers, beside a block in which nothing is timed."""
-        for index in self.live:
-            self.source.rehearse(self._job(self.variant(index)))
-        yield
-        self.source.rehearsals.wait()
 
     def _job(self, variant: Variant) -> Job:
         # The variant's name lets the benchmarks plant a difference in one of two that are alike.

@@ -16,9 +16,7 @@ from workbench.runner.cancel import Cancel
 from workbench.runner.fork_server import ForkServer
 from workbench.runner.pool import Imports, Pool, load
 from workbench.runner.process import WorkerError
-from workbench.runner.rehearsals import Rehearsals
 
-_ORTMODULE = ("workbench.engine.backends.ort:install", "workbench.engine.backends.ort.wrapping")
 _WORTH_A_SERVER = 100
 
 
@@ -34,10 +32,7 @@ class Source:
         self._experiment = job.experiment
         self._servers: list[ForkServer] = []
         self._branches: dict[Imports, ForkServer] = {}
-        self._first_step_imports: dict[object, Imports] = {}
-        self.rehearsals = Rehearsals(cancel, job.experiment.timeout_s)
-        self._may_rehearse = self._experiment.device == "cpu"
-        self._in_one_graph: set[object] = set()
+        self._first_step_imports: dict[str, Imports] = {}
         self._began_ns = 0
         self.files: dict[str, str] = {}
         """The hash of each of the user's files that the workload has read."""
@@ -61,7 +56,7 @@ class Source:
         except WorkerError:
             if not several:
                 raise
-            self._plain, self._may_rehearse = self._enter(), False
+            self._plain = self._enter()
             return
         data = self._experiment.workload.data
         self.files = fingerprint.hash_files({*built.code, *built.data, *([data] if data else [])}, self._began_ns)
@@ -69,30 +64,20 @@ class Source:
         self._watch([data] if data else [])
         if several or not built.can_fork:
             self.close()
-            self._plain, self._may_rehearse = self._enter(), False
+            self._plain = self._enter()
             # What the build itself wrote, it will write again.
             self._watch({*built.code, *(path for path in built.data if (_saved_ns(path) or 0) < self._began_ns)})
 
-    def server(self, job: Job, rehearsed: bool) -> ForkServer:
-        """Eager's workers never see ORTModule, which patches torch on import."""
-        if job.variant.backend != "ort":
-            return self._plain
-        if rehearsed and not job.cold and self.rehearse(job):
-            return self.rehearsals.server(_capture(job.variant)) or self._with_imports(job)
-        return self._with_imports(job)
-
-    def rehearse(self, job: Job) -> bool:
-        """Begin to capture the model once for all later workers of the job's kind, if that can be done."""
-        if is_possible := self._may_rehearse and _capture(job.variant) in self._in_one_graph:
-            self.rehearsals.begin(_capture(job.variant), self._with_imports(job), job)
-        return is_possible
+    def server(self, job: Job) -> ForkServer:
+        """Each backend has its own, since ORTModule patches torch on import."""
+        backend = job.variant.backend
+        server = self._branch(self._plain, (f"workbench.engine.backends:install:{backend}",))
+        later = () if job.cold else self._first_step_imports.get(backend, ())
+        return self._branch(server, later) if len(later) >= _WORTH_A_SERVER else server
 
     def learn(self, variant: Variant, started: Started) -> None:
-        """Take note of what a first step imported and captured. Either can take longer than the step itself."""
-        if variant.backend == "ort":
-            self._first_step_imports.setdefault(_capture(variant), started.libraries)
-        if started.is_one_graph:
-            self._in_one_graph.add(_capture(variant))
+        """Take note of what a first step imported, which can take longer than the step itself."""
+        self._first_step_imports.setdefault(variant.backend, started.libraries)
 
     def add_code(self, files: frozenset[str]) -> None:
         """Take note of the modules that a worker has imported."""
@@ -112,14 +97,8 @@ class Source:
         self._unfrozen = now
 
     def close(self) -> None:
-        self.rehearsals.close()
         while self._servers:
             self._servers.pop().close()
-
-    def _with_imports(self, job: Job) -> ForkServer:
-        ort = self._branch(self._plain, _ORTMODULE)
-        later = () if job.cold else self._first_step_imports.get(_capture(job.variant), ())
-        return self._branch(ort, later) if len(later) >= _WORTH_A_SERVER else ort
 
     def _branch(self, parent: ForkServer, names: Imports) -> ForkServer:
         if names not in self._branches:
@@ -168,11 +147,6 @@ class Source:
 
     def _ask(self, server: ForkServer, method: str, *arguments: object) -> Any:
         return server.ask(method, *arguments, cancel=self._cancel, timeout_s=self._experiment.timeout_s)
-
-
-def _capture(variant: Variant) -> object:
-    """Variants that are equal in this give TorchDynamo the same work."""
-    return tuple(map(variant.switches.get, ("capture", "recipe", "use_static_shape", "loss_as_submodule")))
 
 
 def _saved_ns(path: str) -> int | None:

@@ -72,12 +72,13 @@ class _Survey:
 
     def _start(self, index: int) -> None:
         run, kept = self._run, self._kept[index]
-        is_ort = run.variant(index).backend == "ort"
-        folder = Path(tempfile.mkdtemp(dir=run.scratch)) if is_ort and not kept else None
+        folder = None if kept else Path(tempfile.mkdtemp(dir=run.scratch))
         worker, started = run.start(index, "setting up", cold=not kept, graph_dir=folder)
-        run.update_variant(index, threads=started.threads, first_step_s=started.first_step_s)
+        run.update_variant(index, threads=started.threads, first_step_s=started.first_step_s + started.saved_setup_s)
         if kept:
-            run.reuse(index, kept, "setup", "memory", *["graphs"] * is_ort, *["export"] * (started.export == "read"))
+            run.reuse(index, kept, "setup", "memory", *["graphs"] * bool(kept["graphs"]))
+        if started.saved_setup_s:
+            run.reuse(index, {}, "export")
         if folder:
             self._keep_graph_files(index, worker)  # Before further steps: a new input shape makes ORT export again.
         self._lineup.add(index, worker, started)
@@ -126,7 +127,9 @@ class _Survey:
             run.cache.put(run.variant(index), "setup", fields, list(files.values()))
 
     def _keep_graph_files(self, index: int, worker: Worker) -> None:
-        report: OrtReport = worker.call("report")
+        report: OrtReport | None = worker.call("report")
+        if report is None:
+            return
         self._run.update_variant(index, ort=report, recompute_plans=tuple(graphs.recompute_plans(report.recompute_log)))
         if report.fallback_reason is None:
             folder = Path(tempfile.mkdtemp(dir=self._run.scratch))

@@ -12,3 +12,7 @@ _CLASSES = {"eager": "eager:Eager", "compile": "compile:Compile", "ort": "ort.ba
 def backend_named(name: str) -> "type[Backend]":
     module, _, attribute = _CLASSES[name].partition(":")
     return getattr(import_module(f"{__name__}.{module}"), attribute)
+
+
+def install(name: str) -> None:
+    backend_named(name).install()

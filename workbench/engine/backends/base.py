@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from workbench.engine.backends.torch_profile import profile_torch
@@ -34,6 +35,11 @@ class Backend(ABC):
     @classmethod  # noqa: B027
     def install(cls) -> None:
         """Import the runtime. Starts no thread and touches no GPU, so a fork may follow."""
+
+    @classmethod
+    def without_own_pool(cls, device: torch.device) -> dict[str, Any]:
+        """The switches under which malloc, or torch on a GPU, can count every live tensor."""
+        return {}
 
     @abstractmethod
     def load(self) -> nn.Module:

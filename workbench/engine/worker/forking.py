@@ -55,15 +55,15 @@ class _Server:
         self._pages: process_memory.Pages | None = None
 
     def load(self, names: tuple[str, ...]) -> bool:
-        """Import modules, calling those given as `module:function`. Returns whether a fork may still follow."""
+        """Import modules, calling those given as `module:function[:argument]`. Returns whether it can still fork."""
         young, middle, old = gc.get_threshold()
         gc.set_threshold(young, middle, 1 << 30)  # Full collections would take an eighth of the time.
         for name in names:
-            module, _, function = name.partition(":")
+            module, *call = name.split(":")
             with contextlib.suppress(Exception):  # The worker that needs it meets the same error, and reports it.
                 imported = importlib.import_module(module)
-                if function:
-                    getattr(imported, function)()
+                if call:
+                    getattr(imported, call[0])(*call[1:])
         gc.freeze()
         gc.set_threshold(young, middle, old)
         return not _has_touched_cuda()
@@ -89,11 +89,6 @@ class _Server:
         from workbench.engine.worker import digests, snapshot
 
         return digests.of(snapshot.workload(job), job.experiment, later)
-
-    def rehearse(self, job: Job) -> bool:
-        from workbench.engine.worker.rehearsal import rehearse
-
-        return rehearse(job)
 
     def work(self, job: Job) -> NoReturn:
         """Become a worker. This request alone is not answered."""

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import torch
 
+from workbench.engine import backends
 from workbench.engine.worker import arithmetic, memory, placement, process_memory, saving, snapshot, sources
 from workbench.engine.worker.checking.state import numbers
 from workbench.engine.worker.clock import clock_for
 from workbench.engine.worker.evaluation import evaluate
 from workbench.engine.worker.training import Training, mean_loss, select_device
-from workbench.experiment.observations import DeviceUsage, OperatorTime, OrtReport
+from workbench.experiment.observations import DeviceUsage, OperatorTime, OrtReport, Stage
 from workbench.experiment.protocol import Job, Started
 from workbench.experiment.samples import Arithmetic, Curve, Evaluation, MemoryPoint, Peaks, Steps
 from workbench.words import advice_on_nan
@@ -27,14 +28,11 @@ class Measurer:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._steps_done = self._checks_made = self._setup_bytes = self._host_bytes = 0
+        self._steps_done = self._setups_made = self._setup_bytes = self._host_bytes = 0
         self._cores: set[int] | None = None
 
     def build(self) -> None:
-        if self._job.variant.backend == "ort":
-            from workbench.engine.backends import ort
-
-            ort.install()  # Importing a library is no part of a model's set-up time.
+        backends.install(self._job.variant.backend)  # Importing a library is no part of a model's set-up time.
         device = select_device(self._job.experiment)
         self._memory, self._clock = memory.memory_of(device), clock_for(device)
         self._idle_bytes = self._memory.peak_bytes() - (0 if device.type == "cuda" else snapshot.added_bytes())
@@ -43,7 +41,7 @@ class Measurer:
 
     def start(self) -> Started:
         """Wrap the model and take the first step, in which it is exported or compiled."""
-        sharing, modules = self._training.share_export(), set(sys.modules)
+        modules = set(sys.modules)
         self._memory.restart_peak()
         began = time.perf_counter()
         self._training.attach_backend()
@@ -63,8 +61,7 @@ class Measurer:
             loss=curve.losses[0],
             code=frozenset(sources.own_modules()),
             libraries=sources.libraries_since(modules),
-            export=sharing.outcome if sharing else "none",
-            is_one_graph=self._training.is_one_graph(),
+            saved_setup_s=self._training.backend.saved_setup_s(),
         )
 
     def train(self, count: int, lead_in: int = 0) -> tuple[Steps, Curve]:
@@ -83,7 +80,7 @@ class Measurer:
                 training.optimizer.zero_grad()
                 spans = clock.stop()
 
-            if self._checks_made != training.checks_made():
+            if self._setups_made != training.backend.setups_made():
                 self._end_setup()
             step_ms.append(round(sum(spans), 5))
             forward_ms += sum(spans[0:-1:2])
@@ -117,22 +114,11 @@ class Measurer:
             self._training.next_batches()
         return self._training.position
 
-    def passes(self, count: int) -> None:
-        """Forward and backward alone, on the first batch of each step, as `profile_torch` runs them."""
-        for _ in range(count):
-            self._backward(self._training.forward(self._training.next_batches()[0]))
-
     def report(self) -> OrtReport | None:
-        if self._job.variant.backend != "ort":
-            return None
-        from workbench.engine.backends import ort
+        return self._training.backend.describe()
 
-        return ort.report(self._training.backend)
-
-    def graph_files(self) -> dict[str, Path]:
-        from workbench.engine.backends import ort
-
-        return {} if self._training.rank else dict(ort.graph_files(self._training.backend).items())
+    def graph_files(self) -> dict[Stage, Path]:
+        return self._training.backend.graph_files()
 
     def peaks(self) -> tuple[Peaks, ...]:
         """The peak of set-up, and of all steps since."""
@@ -159,23 +145,15 @@ class Measurer:
     def arithmetic(self) -> Arithmetic:
         return arithmetic.measure(self._training)
 
-    def profile_torch(self, steps: int, trace: Path) -> tuple[OperatorTime, ...]:
-        from workbench.engine.backends.torch_profile import profile_torch
-
+    def profile(self, steps: int, trace: Path) -> tuple[OperatorTime, ...]:
+        """Forward and backward alone, on the first batch of each step."""
         training = self._training
         batches = iter([training.next_batches()[0] for _ in range(steps + 1)])
-        trace = trace.with_suffix(f".rank{training.rank}") if training.rank else trace
-        operators = profile_torch(
-            training.module, lambda: training.forward(next(batches)), self._backward, steps, trace
-        )
         if training.rank:
-            trace.unlink()
-        return tuple(operators)
-
-    def end_ort_profile(self) -> Path | None:
-        from workbench.engine.backends import ort
-
-        return None if self._training.rank else ort.end_profiling(self._training.backend)
+            for batch in batches:
+                self._backward(training.forward(batch))
+            return ()
+        return tuple(training.backend.profile(lambda: training.forward(next(batches)), self._backward, steps, trace))
 
     def save_weights(self, path: Path) -> tuple[int, str]:
         """Returns the steps taken so far, and why the file could not be written, if it could not."""
@@ -186,7 +164,7 @@ class Measurer:
 
     def _end_setup(self) -> None:
         """Put the peak so far down to set-up."""
-        self._checks_made = self._training.checks_made()
+        self._setups_made = self._training.backend.setups_made()
         self._setup_bytes = max(self._setup_bytes, self._memory.peak_bytes())
         self._host_bytes = max(self._host_bytes, process_memory.status_bytes("VmHWM"))
         self._memory.restart_peak()

@@ -71,7 +71,7 @@ def timeline(training: Training) -> tuple[MemoryPoint, ...]:
     weights = _bytes([*module.parameters(), *module.buffers()])
     state = _bytes(value for values in optimizer.state.values() for value in values.values())
     batch = training.next_batches()[0]
-    if training.checks_made():  # A guarded variant may need more set-up for this batch, and leaves garbage from it.
+    if training.backend.setups_made():  # It may need more set-up for this batch, which leaves garbage.
         training.backward(training.forward(batch))
         optimizer.zero_grad()
         gc.collect()

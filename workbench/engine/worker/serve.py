@@ -18,7 +18,7 @@ from workbench.experiment.protocol import Job
 
 def serve(job: Job, channel: Connection) -> None:
     snapshot.enter(job)
-    if job.profiled:  # ORT's profiler reads the host's clock, which would otherwise see only each kernel's launch.
+    if job.profile_dir:  # ORT's profiler reads the host's clock, which would otherwise see only each kernel's launch.
         os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
     _spare_the_machine(job)
     if job.experiment.nproc > 1:

@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -34,7 +34,6 @@ class _Snapshot:
     positions: dict[int, int]
     """Of the files that the build left open for reading."""
     added_bytes: int
-    held_before: "_Held"
 
 
 _taken: _Snapshot | None = None
@@ -52,7 +51,7 @@ def take(job: Job) -> Built:
         if lines := linecache.getlines(file):
             linecache.cache[file] = (0, None, lines, file)
     added_bytes = process_memory.status_bytes("VmRSS") - before_bytes
-    _taken = _Snapshot(finish, threads[-1], random.getstate(), _positions(held), added_bytes, held)
+    _taken = _Snapshot(finish, threads[-1], random.getstate(), _positions(held), added_bytes)
     return Built(
         can_fork=_survives_a_fork(held),
         code=frozenset(sources.own_modules()),
@@ -60,27 +59,6 @@ def take(job: Job) -> Built:
         libraries=sources.libraries_since(modules),
         variables_set=frozenset(name for name, value in os.environ.items() if environment.get(name) != value),
     )
-
-
-def retake(job: Job, prepare: Callable[[], bool]) -> bool:
-    """Make the snapshot one of the finished workload, once `prepare` has worked on it without training.
-
-    Returns whether that succeeded, and a fork may still follow.
-    """
-    global _taken
-    assert _taken is not None
-    enter(job)
-    held, before_bytes = _Held.now(), process_memory.status_bytes("VmRSS")
-    with _on_one_thread() as threads:
-        finished = workload(job)
-        positions = _positions(_taken.held_before)
-        _taken = replace(
-            _taken, finish=lambda: finished, threads=threads[-1], random_state=random.getstate(), positions=positions
-        )
-        with torch.random.fork_rng([]):
-            is_prepared = _survives_a_fork(held) and prepare()
-    _taken = replace(_taken, added_bytes=_taken.added_bytes + process_memory.status_bytes("VmRSS") - before_bytes)
-    return is_prepared and _survives_a_fork(held)
 
 
 def enter(job: Job) -> None:

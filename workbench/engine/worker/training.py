@@ -4,22 +4,19 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
-import psutil
 import torch
 from torch import Tensor, nn
 
+from workbench.engine.backends import backend_named
+from workbench.engine.backends.base import Folders
 from workbench.engine.worker import snapshot
 from workbench.engine.worker.balancing import balanced
 from workbench.engine.worker.checkpointing import enable_checkpointing
 from workbench.engine.worker.faults import WorkloadRefusedError, refusing
-from workbench.engine.workloads import Batch, Workload
+from workbench.engine.workloads import Batch
 from workbench.experiment.protocol import Job
 from workbench.experiment.spec import Experiment
-
-if TYPE_CHECKING:
-    from workbench.engine.backends.ort.export.reuse import Sharing
 
 _AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -56,37 +53,19 @@ class Training:
         """How many steps' batches have been drawn."""
         self.autocast = None if job.float64 else _AUTOCAST.get(experiment.precision)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.autocast is torch.float16)
-        self.backend: nn.Module = self.module
         self._call: nn.Module = self.module
 
-    def share_export(self) -> "Sharing | None":
-        """Have the next export read from, or written for, the other workers of the job's kind."""
-        if self.job.export_dir is None or self.job.variant.backend != "ort":
-            return None
-        from workbench.engine.backends.ort.export import reuse
-
-        return reuse.share(self.module, self.job.export_dir / str(self.rank), not self.job.cold, self.job.trace)
-
     def attach_backend(self) -> None:
-        self.backend = self._call = _backend(self.job, self.workload, self.rank)
-        if self.job.experiment.nproc > 1:
+        job, kind = self.job, backend_named(self.job.variant.backend)
+        switches = self.workload.switches(job.variant.switches)
+        if job.counts_memory:
+            switches |= kind.without_own_pool(self.device)
+        files = (None, None) if self.rank else (job.graph_dir, job.profile_dir)
+        self.backend = kind(self.module, switches, Folders(job.artifact_dir, *files))
+        self._call = self.backend.model
+        if job.experiment.nproc > 1:
             # Without the search, any parameter that a step leaves without a gradient is an error.
-            self._call = nn.parallel.DistributedDataParallel(self.backend, find_unused_parameters=True)
-
-    def checks_made(self) -> int:
-        """Changes in any step in which a guarded variant goes on with its set-up, as for a new size. Else 0."""
-        if self.job.variant.backend != "ort":
-            return 0
-        from workbench.engine.backends import ort
-
-        return ort.checks_made(self.backend)
-
-    def is_one_graph(self) -> bool:
-        if self.job.variant.backend != "ort":
-            return False
-        from workbench.engine.backends import ort
-
-        return ort.is_one_graph(self.backend)
+            self._call = nn.parallel.DistributedDataParallel(self._call, find_unused_parameters=True)
 
     def next_batches(self) -> list[Batch]:
         """The batches of one optimizer step, on the device."""
@@ -97,8 +76,8 @@ class Training:
 
     def forward(self, batch: Batch) -> Tensor:
         autocast = torch.autocast(self.device.type, self.autocast) if self.autocast else contextlib.nullcontext()
-        # Under ORT the refusal could be one of this variant's switches, which is no reason to stop the others.
-        with autocast, contextlib.nullcontext() if self.job.variant.backend == "ort" else refusing():
+        # Otherwise the refusal could be of this variant's switches, which is no reason to stop the others.
+        with autocast, refusing() if self.job.variant.is_plain else contextlib.nullcontext():
             return self.workload.loss(self._call, batch)
 
     def backward(self, loss: Tensor, share: float = 1.0) -> None:
@@ -167,21 +146,3 @@ def _optimizer(experiment: Experiment, parameters: list[nn.Parameter]) -> torch.
         return fused_adam(parameters, lr=experiment.lr)
     kinds = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}
     return kinds[experiment.optimizer](parameters, lr=experiment.lr)
-
-
-def _backend(job: Job, workload: Workload, rank: int) -> nn.Module:
-    module = workload.module
-    if job.variant.backend == "eager":
-        return module
-    if job.variant.backend == "compile":
-        return torch.compile(module)  # type: ignore[return-value]
-
-    from workbench.engine.backends import ort
-
-    switches = workload.switches(job.variant.switches)
-    # Both libraries start one thread a core. Where torch was told otherwise, ORT gets the same number.
-    if torch.get_num_threads() != psutil.cpu_count(logical=False):
-        switches.setdefault("intra_op_num_threads", torch.get_num_threads())
-    if rank:
-        return ort.wrap(module, switches)
-    return ort.wrap(module, switches, graph_dir=job.graph_dir, profile_prefix=job.profile_prefix)

@@ -54,11 +54,9 @@ def _check_group(run: Run, together: Lockstep, steps: list[int]) -> None:
     first = Check(steps=(together.lead(steps[0]),))
     with contextlib.closing(OwnForward(run, limits_of(first, run.experiment.device).slope)) as own_forward:
         beside = is_random(first) and workers.fit(run, 2 * len(together.open))
-        if beside and not run.source.rehearsals.under_way:  # Else it would wait for that, and hold up the followers.
-            own_forward.begin_early(together.open)
-        together.follow(first.steps[0])
         if beside:
             own_forward.begin_early(together.open)
+        together.follow(first.steps[0])
         for step in steps[1:]:
             if together.open:
                 together.follow(together.lead(step))

@@ -26,7 +26,7 @@ class OwnForward:
 
     def _begin(self, index: int) -> None:
         if index not in self._workers:
-            self._workers[index] = workers.spawn_variant(self._run, index, "timed", rehearsed=True)
+            self._workers[index] = workers.spawn_variant(self._run, index, "timed")
             self._workers[index].send("slope", SEEDS[0], self._tolerance)
 
     def measure(self, index: int) -> tuple[Slope, ...]:

@@ -20,8 +20,8 @@ def spawn_eager(run: Run, float64: bool = False) -> Worker:
     return run.spawn(None, "reference", EAGER, role="check", experiment=experiment, float64=float64)
 
 
-def spawn_variant(run: Run, index: int, trace: str, rehearsed: bool = False) -> Worker:
-    return run.spawn(index, "checking parity", rehearsed=rehearsed, role="check", trace=trace)
+def spawn_variant(run: Run, index: int, trace: str) -> Worker:
+    return run.spawn(index, "checking parity", role="check", trace=trace)
 
 
 def check_of(run: Run, index: int) -> Check:

@@ -80,7 +80,7 @@ class Searcher:
             with tempfile.TemporaryDirectory(dir=run.scratch) as folder:
                 worker, started = run.start(ORT, "searching", variant, graph_dir=Path(folder))
                 # The trace leaves memory behind, and the other candidates' peaks are without it.
-                if started.export == "written" and (self._search.goal == "memory" or self._search.memory_cap_bytes):
+                if not started.saved_setup_s and (self._search.goal == "memory" or self._search.memory_cap_bytes):
                     worker.close()
                     worker, _ = run.start(ORT, "searching", variant, graph_dir=Path(folder))
                 self._judge(variant, worker)

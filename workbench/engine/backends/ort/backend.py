@@ -18,6 +18,10 @@ class Ort(Backend):
     def install(cls) -> None:
         ort.install()
 
+    @classmethod
+    def without_own_pool(cls, device: torch.device) -> dict[str, bool]:
+        return {"use_external_gpu_allocator": True} if device.type == "cuda" else {"enable_cpu_mem_arena": False}
+
     def load(self) -> nn.Module:
         switches = dict(self.switches)
         # Both libraries start one thread a core. Where torch was told otherwise, ORT gets the same number.

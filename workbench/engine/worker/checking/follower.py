@@ -53,9 +53,8 @@ class Follower:
         return results.deviation_from(reference, step, attempt).model_copy(update={"other_noise": bool(other_noise)})
 
     def trace_notes(self) -> tuple[TraceNote, ...]:
-        from workbench.engine.backends import ort
-
-        return ort.report(self._stepper.backend).trace_notes
+        report = self._stepper.backend.describe()
+        return report.trace_notes if report else ()
 
     def module_outputs(self, step: int, path: Path) -> dict[str, list[float]]:
         """For a job whose trace is `tapped`."""

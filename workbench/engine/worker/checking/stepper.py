@@ -54,10 +54,6 @@ class Stepper(Training):
         self._noise = noise = SharedNoise(self.module, self.device)
         self.workload.after_forward = lambda: noise.begin("loss")
 
-    def attach_backend(self) -> None:
-        self.share_export()
-        super().attach_backend()
-
     def fetch(self, step: int) -> None:
         """Go on to the batches of a step. They are drawn as in every other worker, whatever this one's precision."""
         default = torch.get_default_dtype()
