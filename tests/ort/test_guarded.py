@@ -94,10 +94,10 @@ MODELS = {
 @pytest.fixture
 def exports(monkeypatch):
     """Gains an item for each export."""
-    from workbench.engine.backends.ort.export import reuse
+    from workbench.engine.backends.ort.export import stored_exports
 
-    found, export = [], reuse.exported
-    monkeypatch.setattr(reuse, "exported", lambda *args: found.append(1) or export(*args))
+    found, export = [], stored_exports.exported
+    monkeypatch.setattr(stored_exports, "exported", lambda *args: found.append(1) or export(*args))
     return found
 
 
@@ -183,23 +183,3 @@ def test_a_subgraph_is_checked_when_a_size_first_changes_and_then_no_more():
         wrapped(x)
         counts.append(ort.checks_made(wrapped))
     assert counts == [1, 1, 2, 2]
-
-
-def test_workers_share_a_subgraph_only_if_it_does_the_same(monkeypatch, tmp_path):
-    from workbench.engine.backends.ort.capture import subgraph
-    from workbench.engine.backends.ort.export import reuse
-
-    compared, compare = [], subgraph.compare
-    monkeypatch.setattr(subgraph, "compare", lambda *args: compared.append(1) or compare(*args))
-
-    def worker(shift, may_read=True):
-        net = Net(lambda net, x: net.a(x).roll(net.shift, 1) * x, shift=shift)
-        monkeypatch.setattr(reuse, "_sharing", sharing := reuse.Sharing(net, tmp_path, may_read))
-        compared.clear()
-        assert_like_eager(net, rows(3, 5))
-        return sharing.outcome, len(compared)
-
-    assert worker(1) == ("written", 2)
-    assert worker(1) == ("read", 0)
-    assert worker(1, may_read=False) == ("written", 2)
-    assert worker(2) == ("written", 2)

@@ -1,4 +1,4 @@
-"""ORT looks for recompute plans in every set-up, in a session of its own."""
+"""ORT looks for recompute plans in every set-up."""
 
 import pytest
 import torch
@@ -28,9 +28,11 @@ def test_savings_are_worked_out_without_sympys_slow_simplify(monkeypatch):
     assert plan.saved_formula == "32.0*input_dim0"
 
 
-@pytest.mark.parametrize(("cold", "level", "looks"), [(True, 0, True), (False, 0, False), (False, 1, True)])
-def test_only_the_cold_worker_looks_for_plans_unless_they_are_to_be_applied(monkeypatch, tmp_path, cold, level, looks):
-    from workbench.engine.backends.ort.export import reuse
+@pytest.mark.parametrize(("level", "sessions"), [(0, 1), (1, 2)])
+def test_the_search_takes_a_session_of_its_own_only_if_plans_are_to_be_applied(monkeypatch, level, sessions):
+    from onnxruntime.training.ortmodule import _training_manager
 
-    monkeypatch.setattr(reuse, "_sharing", reuse.Sharing(module := model(), tmp_path, may_read=not cold))
-    assert bool(plans_of(module, memory_optimization_level=level)) == looks
+    made, agent = [], _training_manager.TrainingAgent
+    monkeypatch.setattr(_training_manager, "TrainingAgent", lambda *args: made.append(1) or agent(*args))
+    plans_of(model(), memory_optimization_level=level)
+    assert len(made) == sessions

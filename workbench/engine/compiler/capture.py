@@ -5,8 +5,7 @@ import logging
 import re
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -40,11 +39,6 @@ _configure_dynamo = torch._dynamo.config._make_closure_patcher(**_DYNAMO)  # `pa
 _active: ContextVar["Capture | None"] = ContextVar("workbench_capture", default=None)
 _serial = itertools.count()
 _numbers: dict[object, int] = {}
-_rehearsed: list["Capture"] = []
-
-
-class _RehearsalEnded(BaseException):
-    """Not an Exception, which the code around the model might catch."""
 
 
 class Capture(ABC):
@@ -62,9 +56,6 @@ class Capture(ABC):
         )
         tag = str(next(_serial))
         self._layers, self._compiled = Layers(tag), torch.compile(own_copy(_call, f"call_{tag}"), backend=_backend)
-        for earlier in _rehearsed:
-            if earlier.module is module:
-                self._layers, self._compiled = earlier._layers, earlier._compiled
 
     @abstractmethod
     def run(self, captured: "Captured", args: Sequence[Any]) -> Any:
@@ -91,17 +82,6 @@ class Capture(ABC):
         if dropped and self.switches["recipe"] == "fast":
             vars(output)["logits"] = NotComputed()
         return output
-
-    def rehearse(self, call: Callable[[], object]) -> bool:
-        """Stop a call of the module before its first graph runs, and return whether that holds all of it.
-
-        The module's later captures in this process and its forks start with that graph.
-        """
-        _rehearsed.append(self)
-        with suppress(_RehearsalEnded):
-            call()
-            return False
-        return self.was_whole
 
 
 def _call(module: nn.Module, args: Any, kwargs: Any, drop_logits: bool) -> Any:
@@ -141,9 +121,6 @@ class Captured:
         capture = _active.get()
         assert capture is not None
         capture.was_whole = self._is_whole
-        if capture in _rehearsed:
-            self.number()
-            raise _RehearsalEnded
         return capture.run(self, args)
 
 

@@ -3,7 +3,7 @@
 Importing this package is cheap: torch and ORT load on the first call.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from workbench.experiment.observations import OrtReport, Stage
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["checks_made", "end_profiling", "graph_files", "install", "is_one_graph", "rehearse", "report", "wrap"]
+__all__ = ["checks_made", "end_profiling", "graph_files", "install", "report", "wrap"]
 
 
 def install() -> None:
@@ -63,20 +63,3 @@ def checks_made(wrapped: "torch.nn.Module") -> int:
     from workbench.engine.backends.ort import inspection
 
     return inspection.checks_made(wrapped)
-
-
-def is_one_graph(wrapped: "torch.nn.Module") -> bool:
-    """Return whether the module is guarded, and one graph held all of its last call."""
-    from workbench.engine.backends.ort import inspection
-
-    return bool((capture := inspection.capture_of(wrapped)) and capture.was_whole)
-
-
-def rehearse(wrapped: "torch.nn.Module", call: Callable[[], object]) -> bool:
-    """Capture a guarded module in `call` without running it, and return whether one graph holds all of it.
-
-    That uses up `wrapped`. Whatever wraps its module afterwards starts with the graph.
-    """
-    from workbench.engine.backends.ort import inspection
-
-    return bool(inspection.capture_of(wrapped).rehearse(call))

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from workbench.engine.backends import ort
 from workbench.engine.backends.base import Backend
+from workbench.engine.compiler.artifact import store_at
 from workbench.experiment.observations import OperatorTime, OrtReport, Stage
 from workbench.results import graphs
 
@@ -27,14 +28,25 @@ class Ort(Backend):
         # Both libraries start one thread a core. Where torch was told otherwise, ORT gets the same number.
         if torch.get_num_threads() != psutil.cpu_count(logical=False):
             switches.setdefault("intra_op_num_threads", torch.get_num_threads())
+        if self.folders.artifacts:
+            switches["ortmodule_cache_dir"] = switches.get("ortmodule_cache_dir") or str(self.folders.artifacts)
+        self._store = store_at(folder) if (folder := switches.get("ortmodule_cache_dir")) else None
+        if self._store:
+            self._store.restart()
         prefix = self.folders.profile and self.folders.profile / "profile"
         return ort.wrap(self.module, switches, graph_dir=self.folders.graphs, profile_prefix=prefix)
 
     def setups_made(self) -> int:
         return ort.checks_made(self.model)
 
+    def saved_setup_s(self) -> float:
+        return self._store.saved_s if self._store else 0.0
+
     def describe(self) -> OrtReport:
-        return ort.report(self.model)
+        report = ort.report(self.model)
+        # The comparison's own store is no setting of the variant.
+        asked = {"export_cache": str(bool(self.switches.get("ortmodule_cache_dir")))}
+        return report.model_copy(update={"session": report.session | asked})
 
     def graph_files(self) -> dict[Stage, Path]:
         return ort.graph_files(self.model)

@@ -30,15 +30,6 @@ class RunningStatistics(NamedTuple):
     momentum: float
 
 
-class SubgraphIdentity(NamedTuple):
-    """What the workers of one workload know the export of a subgraph by."""
-
-    digest: str
-    values: list[Any]
-    """The subgraph's own objects, to which a call in its graph may refer."""
-    drops: bool
-
-
 @dataclass
 class Setup:
     """Handed to every hook. A module has one for each of its graphs."""
@@ -54,7 +45,8 @@ class Setup:
     """With `capture=guarded`, the `Capture` that runs the module in place of ORT's own forward."""
     input_axes: Mapping[str, dict[int, str]] | None = None
     """For a subgraph of a guarded module, the only dimensions of its inputs that vary, with their names."""
-    subgraph: SubgraphIdentity | None = None
+    subgraph: str | None = None
+    """Its key in the store of artifacts, if it has one."""
 
     input_shapes: dict[str, list[int]] = field(default_factory=dict)
     """The shapes of the batch that was traced, by graph input."""

@@ -26,6 +26,7 @@ from workbench.engine.backends.ort.export import saved_graphs, static_shapes
 from workbench.engine.backends.ort.kernels import callbacks, slow_operators, threads
 from workbench.engine.backends.ort.mends import hidden_broadcast, memory_pattern, memory_stats
 from workbench.engine.backends.ort.patching import ort_environment
+from workbench.engine.overlays import replaced
 from workbench.experiment.switches import SWITCHES
 from workbench.experiment.switches.check import check_available, read_plan_file
 from workbench.experiment.switches.plans import ort_plan
@@ -168,7 +169,7 @@ class _Configured:
     def _create_execution_agent(self) -> None:
         self._write_plan_file()
         earlier_profiles = self._profiles()
-        with setting_up(self.setup):
+        with setting_up(self.setup), self._listing_plans():
             callbacks.raising_kept(self._stock._create_execution_agent)()
         saved_graphs.collect(self.setup)
         if self._device.type == "cuda":
@@ -192,6 +193,18 @@ class _Configured:
         for profile in self._profiles() - earlier_profiles:
             if profile.stat().st_size:  # from the session that ORT makes, and drops, to look for recompute plans
                 profile.unlink()
+
+    @contextmanager
+    def _listing_plans(self) -> Iterator[None]:
+        """Upstream fault: ORT lists the recompute plans in a second session, which is the same if none is applied."""
+        observer, options = self._runtime_inspector.memory_ob, self._runtime_options
+        applies_plans = options.memory_optimization_level or options.memory_optimizer_config_file_path
+        if applies_plans or not (self.setup.training and observer.is_enabled()):
+            yield
+            return
+        with replaced(observer, "_is_enabled", False):
+            yield
+        observer.find_memory_optimization_opportunity(self._execution_agent, options)
 
     def _log_feature_stats(self) -> None:
         """The last step of ORT's set-up, after which nothing reads the plan files."""

@@ -1,33 +1,65 @@
-"""Tells subgraphs apart across the workers of one workload, so that they can share exports and checks."""
+"""What the store of artifacts knows a subgraph by."""
 
-from collections.abc import Mapping
+import inspect
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch.fx.node import map_aggregate
 
-from workbench.engine.backends.ort.capture.ops import Value
+import workbench
+from workbench.engine.backends.ort.capture.ops import Size, Value
 from workbench.engine.backends.ort.capture.traceable import Layout
-from workbench.engine.backends.ort.export.reuse import name_of
+from workbench.engine.compiler.artifact import key_of
+
+_PLAIN = (bool, int, float, complex, str, type(None), type(...), Size)
+_TORCH_CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format)
+_VERSIONED = tuple(f"{Path(package.__path__[0])}/" for package in (torch, workbench))
 
 
-def digest(layout: Layout) -> str:
-    """Equal for subgraphs that run the same lines on the same weights and on tensors of the same form."""
+class _OpaqueError(Exception):
+    """The subgraph calls or holds something that its name does not pin down, such as a user's own operator."""
+
+
+def digest(layout: Layout, *facts: object) -> str | None:
+    """Equal for subgraphs that run the same operators, with the same constants, on tensors of the same form."""
     places = {value: place for place, value in enumerate(layout.values())}
     storages = {value.storage: place for value, place in places.items()}
 
-    def name(item: Any) -> Any:
-        return f"%{places[item]}" if isinstance(item, Value) else item
+    def name(item: Any) -> object:
+        if isinstance(item, Value):
+            return "value", places[item]
+        if type(item) in (*_PLAIN, *_TORCH_CONSTANTS):
+            return item
+        raise _OpaqueError
 
     values = [(v.kind, storages[v.storage], v.shape, v.dtype, v.device, v.requires_grad) for v in places]
-    ops = [
-        (op.name, op.file, op.line, op.module, layout.modules.get(op.module), op.grad_enabled, op.autocast)
-        for op in layout.part.ops
-    ]
-    arguments = map_aggregate([(op.args, op.kwargs) for op in layout.part.ops], name)
     ends: Any = (list(layout.weights.items()), layout.passed, layout.part.outputs)
-    return extended("", values=values, ops=ops, arguments=arguments, ends=map_aggregate(ends, name))
+    try:
+        ops = [
+            (
+                (_function(op.function), layout.modules.get(op.module, op.module), op.grad_enabled, op.autocast),
+                map_aggregate((op.args, op.kwargs, op.results), name),
+            )
+            for op in layout.part.ops
+        ]
+        return key_of(values, ops, map_aggregate(ends, name), *facts)
+    except _OpaqueError:
+        return None
 
 
-def extended(known: str, switches: Mapping[str, Any] | None = None, **facts: object) -> str:
-    """A digest that also depends on these."""
-    return name_of({"known": known, "switches": name_of(switches or {}), "facts": facts})
+def _function(function: Any) -> object:
+    if isinstance(function, partial) and all(type(item) is str for item in function.args) and not function.keywords:
+        return _function(function.func), function.args
+    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        if str(function).startswith(("aten.", "workbench.")):
+            return str(function)
+    elif inspect.isfunction(function):
+        if function.__code__.co_filename.startswith(_VERSIONED):
+            return function.__module__, function.__qualname__, function.__name__
+    elif inspect.isbuiltin(function) or inspect.ismethoddescriptor(function):
+        owner = getattr(function, "__objclass__", function).__module__ or ""
+        if owner.partition(".")[0] in ("torch", "_operator", "math", "builtins"):
+            return owner, function.__qualname__
+    raise _OpaqueError

@@ -18,9 +18,8 @@ from workbench.engine.backends.ort.capture.checking import FaultError, Outcome, 
 from workbench.engine.backends.ort.capture.ops import Value, Values
 from workbench.engine.backends.ort.capture.share import Counting
 from workbench.engine.backends.ort.capture.traceable import Layout, Traceable
-from workbench.engine.backends.ort.context import Setup, SubgraphIdentity
+from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.cuda import provider
-from workbench.engine.backends.ort.export import reuse
 from workbench.engine.backends.ort.shortcuts.needs import Plan
 from workbench.engine.backends.ort.shortcuts.packed import Packed
 from workbench.engine.backends.ort.wrapped import build
@@ -51,7 +50,7 @@ class _Session:
         self,
         module: Traceable,
         layout: Layout,
-        known_as: SubgraphIdentity,
+        known_as: str | None,
         switches: Mapping[str, Any],
         trains: bool,
         *paths: Any,
@@ -95,8 +94,6 @@ class Subgraph:
         self._differentiable = any(value.requires_grad for value in part.outputs)
         # ORT's graphs for evaluation leave out dropout and the running statistics.
         self._trains = in_training or self._differentiable or self._drops or any(op.updates for op in part.ops)
-        shortcuts = {name: switches[name] for name in REWRITES if self.plan}
-        self._digest = identity.extended(identity.digest(layout), shortcuts, trains=self._trains)
         self._overwritten = [name for name, item in layout.passed.items() if getattr(item, "storage", None) in written]
         makers = [value.op.name if value.op else "" for value in part.outputs]
         self._copied = [v.storage in written or name == "clone" for v, name in zip(part.outputs, makers, strict=True)]
@@ -141,30 +138,23 @@ class Subgraph:
     def check(self, values: Values) -> None:
         """Raise `FaultError` unless ORT builds and runs the subgraph, with PyTorch's results and gradients.
 
-        In a comparison, a worker that is not cold takes another's word for the results and gradients.
+        The outcome depends on the weights and the batch, so it is never stored.
         """
         began, is_first, device = time.time_ns(), self._session is None, self.layout.device
         arguments, weights = self.layout.arguments(values), {value: values[value] for value in self.layout.weights}
         has_hooks = any(weight._backward_hooks for weight in weights.values())
         backward_shows = has_hooks or any(self._switches[name] for name in _STATEFUL)
         needs_twin = self._drops or backward_shows
-        switches, shapes = {**self._switches, **FOR_CHECKS}, self.layout.shapes(values)
-        name = identity.extended(self._digest, switches, shapes=shapes, is_first=is_first)
         with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad(), _faults(self.plan):
             session = self._session or self._build(weights, self._switches, True, *self._paths)
-            if known := reuse.recall(name):
-                forms, self.whole_flops = known
-            else:
-                forms = self._compare(None if needs_twin else session, arguments, weights)
+            forms = self._compare(None if needs_twin else session, arguments, weights)
             if is_first and backward_shows:
                 session(**{name: tensor.clone() for name, tensor in arguments.items()})
-            elif is_first and (needs_twin or known):
+            elif is_first and needs_twin:
                 Outcome(session, arguments, list(weights.values()), [differentiable for differentiable, _ in forms])
-        if not known:
-            reuse.keep(name, (forms, self.whole_flops))
         if is_first:
             self._session, self._forms = session, forms
-            self._flops[shapes] = session.manager.setup.flops
+            self._flops[self.layout.shapes(values)] = session.manager.setup.flops
             self._first_sizes = {symbol: values[symbol] for symbol in self.layout.symbols()}
         self._first_sizes = {symbol: size for symbol, size in self._first_sizes.items() if values[symbol] == size}
         if not self._first_sizes:
@@ -195,8 +185,8 @@ class Subgraph:
     ) -> _Session:
         kind = partial(Packed, self.plan) if self.plan else Traceable
         module = kind(self.layout, weights, dropout=dropout, every_loss=switches["loss_as_submodule"])
-        drops = dropout and self._drops
-        known_as = SubgraphIdentity(identity.extended(self._digest, drops=drops), self.layout.values(), drops)
+        is_stored = switches["ortmodule_cache_dir"] and not self.plan
+        known_as = identity.digest(self.layout, dropout and self._drops) if is_stored else None
         return _Session(module, self.layout, known_as, switches, self._trains, *paths)
 
     def _in_pytorch(self, arguments: dict[str, Tensor], weights: Mapping[Value, Tensor], nudge: float = 0) -> Outcome:

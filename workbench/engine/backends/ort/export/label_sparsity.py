@@ -18,8 +18,8 @@ SPARSE_BELOW = 0.9
 
 def watch_labels(setup: Setup, inspector: Any, flattened: torch.nn.Module) -> list[RemovableHandle]:
     """Hook every cross-entropy submodule, to record its labels' density and to mark them if they are sparse."""
-    switches = setup.switches
-    mark = setup.training and switches["enable_label_sparse_optimizer"] and switches["enable_custom_autograd_function"]
+    # Read only where they matter, since a switch that is read becomes part of a stored export's key.
+    switches = ("enable_label_sparse_optimizer", "enable_custom_autograd_function")
 
     def hook(name: str, loss: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         labels = args[1] if len(args) > 1 else kwargs.get("target")
@@ -27,7 +27,7 @@ def watch_labels(setup: Setup, inspector: Any, flattened: torch.nn.Module) -> li
             return None
         density = int((labels != loss.ignore_index).sum()) / int(labels.numel())
         setup.label_density = density if setup.label_density is None else min(density, setup.label_density)
-        if not mark or density >= SPARSE_BELOW:
+        if density >= SPARSE_BELOW or not (setup.training and all(setup.switches[name] for name in switches)):
             return None
         inspector._sceloss_module_to_ignore_density_map[name] = 100 * density
         marked = FlagAndPrintDensity.apply(labels, loss.ignore_index, "label")

@@ -21,7 +21,7 @@ from torch.utils._pytree import tree_map
 from workbench.engine.backends.ort import hooks
 from workbench.engine.backends.ort.context import Setup, current_setup
 from workbench.engine.backends.ort.cuda import provider
-from workbench.engine.backends.ort.export import cache, label_sparsity, padding, reuse
+from workbench.engine.backends.ort.export import label_sparsity, padding, stored_exports
 from workbench.engine.backends.ort.kernels import callbacks
 from workbench.engine.backends.ort.mends import batch_norm, generation_cache
 from workbench.engine.backends.ort.patching import Overlay
@@ -35,7 +35,7 @@ def install() -> None:
     for name, patch in (
         ("_export_model", _export_model),
         ("_post_export_process", _post_process),
-        ("_infer_shapes", reuse.with_shapes),
+        ("_infer_shapes", stored_exports.with_shapes),
         ("_reprocess_check", _gradients_changed),
         ("_add_check_label_sparsity_hook", _watch_labels),
         ("_add_check_embedding_sparsity_hook", _watch_embeddings),
@@ -67,9 +67,7 @@ def _trace(module: torch.nn.Module, inputs: Any, output: Any, **kwargs: Any) -> 
             for step in hooks.AROUND_TRACE:
                 stack.enter_context(step(setup))
         export = partial(torch.onnx.export, module, inputs, output, **kwargs, dynamo=False)
-        if setup and setup.switches["ortmodule_cache_dir"]:
-            return cache.export_through_cache(export, output, kwargs, setup)
-        return export()
+        return stored_exports.translated(export, output, kwargs, setup) if setup else export()
 
 
 def _hide_output(stock: Callable[..., Any], **kwargs: Any) -> AbstractContextManager[None]:
@@ -98,9 +96,11 @@ def _export_model(setup: Setup, stock: Callable[..., Any], **kwargs: Any) -> Any
         with padding.only_where_harmless(setup, flattened, kwargs["flatten_module_inputs"]), ExitStack() as stack:
             for step in hooks.AROUND_EXPORT:
                 stack.enter_context(step(setup))
-            return stock(**kwargs | {"ortmodule_cache_dir": ""})  # see export_cache
+            return stock(**kwargs | {"ortmodule_cache_dir": ""})  # see stored_exports
 
-    return reuse.exported(partial(generation_cache.export_without_cache_if_need_be, export, setup), setup, kwargs)
+    return stored_exports.exported(
+        partial(generation_cache.export_without_cache_if_need_be, export, setup), setup, kwargs
+    )
 
 
 def _keep_flag(stub: Any) -> Any:
