@@ -40,7 +40,7 @@ def measure(model: str, backend: str, exports: Path) -> None:
             pool = stack.enter_context(contextlib.closing(Pool()))
             sources.append(stack.enter_context(contextlib.closing(Source(pool, job, cancel))))
             sources[-1].build(machine.describe("cpu"))
-        servers = [source.server(job, rehearsed=False) for source in [sources[0]] * PROCESSES + sources]
+        servers = [source.server(job) for source in [sources[0]] * PROCESSES + sources]
         workers = [stack.enter_context(Worker(server, job, cancel, lambda _: None)) for server in servers]
         for worker in workers:
             worker.call("build")
