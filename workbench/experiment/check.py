@@ -1,12 +1,39 @@
 """What the parity check measures. results/analysis/parity derives the verdict from it."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from workbench.experiment.base import Frozen
 from workbench.experiment.observations import TraceNote
 
 CHANGE_IN_FORWARD = " (change in forward)"
 """Where forward itself changes a parameter, the change is checked like a gradient, under its name with this ending."""
+
+
+class Gap(NamedTuple):
+    """One tensor of a variant's against eager's. All but `entries` are norms."""
+
+    size: float
+    """Of eager's value."""
+    error: float
+    """Of the difference. Infinite if the shapes differ, or the places of NaN and infinity."""
+    entries: int = 1
+    rounding: float = 0.0
+    """Of eager's own error, against the same step with each operator computed in float64."""
+    spread: float = 0.0
+    """Of what eager's value can jump by when its products are rounded differently, as at a ReLU's kink."""
+
+
+class Gaps(Frozen):
+    """One computation against eager's."""
+
+    outputs: dict[str, Gap] = {}
+    gradients: dict[str, Gap] = {}
+    buffers: dict[str, Gap] = {}
+    unsaved_buffers: tuple[str, ...] = ()
+    """Those that are no part of the state dict. They are mostly caches, so a difference is only reported."""
+    half_precision: bool = False
+    not_finite: bool = False
+    """Whether an output or a gradient held NaN or infinity where eager's did not."""
 
 
 class ReferenceStep(Frozen):

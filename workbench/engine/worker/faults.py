@@ -4,7 +4,7 @@ import contextlib
 import traceback
 from collections.abc import Iterator
 
-from workbench.engine.worker.sources import is_the_users
+from workbench.engine.sources import is_the_users
 from workbench.errors import InputError
 from workbench.experiment.protocol import Fault
 

@@ -17,7 +17,8 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from workbench.engine.worker import process_memory, sources
+from workbench.engine import sources
+from workbench.engine.worker import process_memory
 from workbench.engine.worker.faults import fault_of
 from workbench.experiment.protocol import Built, Digests, Job
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from workbench.engine import backends
-from workbench.engine.worker import arithmetic, memory, placement, process_memory, saving, snapshot, sources
+from workbench.engine import backends, sources
+from workbench.engine.worker import arithmetic, memory, placement, process_memory, saving, snapshot
 from workbench.engine.worker.checking.state import numbers
 from workbench.engine.worker.clock import clock_for
 from workbench.engine.worker.evaluation import evaluate

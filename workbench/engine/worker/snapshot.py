@@ -16,8 +16,8 @@ from pathlib import Path
 
 import torch
 
-from workbench.engine import workloads
-from workbench.engine.worker import process_memory, sources
+from workbench.engine import sources, workloads
+from workbench.engine.worker import process_memory
 from workbench.engine.worker.faults import refusing
 from workbench.experiment.protocol import Built, Job
 from workbench.inputs.packing import unpack

@@ -9,10 +9,10 @@ import torch
 from onnxruntime.training.ortmodule import ORTModule
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.watch.advice import Adviser
-from workbench.engine.backends.ort.watch.checking import TWIN_SWITCHES, Checked
+from workbench.engine.backends.ort.watch.advice import Adviser, cure
 from workbench.engine.backends.ort.watch.graphs import Graphs
 from workbench.engine.backends.ort.wrapped import Wrapped, build
+from workbench.engine.parity.periodic import Checked, check_interval
 from workbench.errors import InputError
 from workbench.experiment.switches import resolve
 
@@ -26,8 +26,7 @@ def wrap(
 ) -> torch.nn.Module:
     """Return an ORTModule whose training and inference managers both follow the switches."""
     _check_module(module)
-    if check_every is not None and (type(check_every) is not int or check_every < 1):
-        raise InputError(f"check_every must be a whole number of steps, 1 or more, not {check_every!r}.")
+    check_interval(check_every)
     effective = resolve(switches, os.environ, _likely_device(module))
     for item in effective.values():
         if item.source == "default" and item.detail:
@@ -39,8 +38,11 @@ def wrap(
         apply_loss_submodule(module)
     wrapped = _watched(Setup(module, values, True, _absolute(graph_dir), _absolute(profile_prefix)), Adviser())
     if check_every:
-        twin = _watched(Setup(module, values | TWIN_SWITCHES, True), Adviser(quiet=True))
-        wrapped.run_through(Checked(wrapped._run, twin._run, module, values, check_every))
+        # The last writes gradients past autograd, where the check could not keep them from the optimizer.
+        off = {"save_onnx": False, "ortmodule_cache_dir": "", "enable_mem_efficient_grad_management": False}
+        spare = _watched(Setup(module, values | off, True), Adviser(quiet=True))
+        always = bool(values["enable_mem_efficient_grad_management"])
+        wrapped.run_through(Checked(module, module, wrapped._run, spare._run, check_every, cure(values), always))
     return wrapped
 
 

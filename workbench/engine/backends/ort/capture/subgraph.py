@@ -14,15 +14,16 @@ from torch import Tensor, nn
 from torch._subclasses import FakeTensorMode
 
 from workbench.engine.backends.ort.capture import identity, rules
-from workbench.engine.backends.ort.capture.checking import FaultError, Outcome, compare
+from workbench.engine.backends.ort.capture.checking import FaultError, compare
 from workbench.engine.backends.ort.capture.ops import Value, Values
 from workbench.engine.backends.ort.capture.share import Counting
 from workbench.engine.backends.ort.capture.traceable import Layout, Traceable
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.cuda import provider
 from workbench.engine.backends.ort.shortcuts.needs import Plan
 from workbench.engine.backends.ort.shortcuts.packed import Packed
 from workbench.engine.backends.ort.wrapped import build
+from workbench.engine.parity.calls import Call
+from workbench.engine.parity.reference import Reference, coarse_eps
 from workbench.errors import InputError
 from workbench.experiment.switches.recipes import REWRITES
 
@@ -102,6 +103,8 @@ class Subgraph:
         self._first_sizes: dict[Any, int] = {}
         """The dynamic sizes that have had one value so far."""
         self._forms: list[_Form] = []
+        on_cuda = [op.name for op in part.ops if layout.device.type == "cuda"]
+        self._reference = Reference(coarse_eps((value.dtype for value in layout.values()), on_cuda))
         self._flops: dict[Shapes, int] = {}
         self.whole_flops = 0
         """With a plan, what the first forward pass would have cost without it."""
@@ -151,7 +154,7 @@ class Subgraph:
             if is_first and backward_shows:
                 session(**{name: tensor.clone() for name, tensor in arguments.items()})
             elif is_first and needs_twin:
-                Outcome(session, arguments, list(weights.values()), [differentiable for differentiable, _ in forms])
+                Call(session, (), arguments, _by_place(weights), [f"[{n}]" for n, form in enumerate(forms) if form[0]])
         if is_first:
             self._session, self._forms = session, forms
             self._flops[self.layout.shapes(values)] = session.manager.setup.flops
@@ -171,14 +174,9 @@ class Subgraph:
             stand_ins = _stand_ins(weights)
             self._twin = self._build(stand_ins, {**self._switches, **FOR_CHECKS}, False), stand_ins
         run, leaves = (session, weights) if session else self._twin  # type: ignore[misc]
-        actual = Outcome(run, arguments, list(leaves.values()), expected.differentiable)
-        half = any(value.dtype in (torch.float16, torch.bfloat16) for value in self.layout.values())
-        half |= self.layout.device.type == "cuda" and provider.torch_uses_tf32(op.name for op in self.layout.part.ops)
-        compare(actual, expected, partial(self._in_pytorch, arguments, weights), half)
-        return [
-            (differentiable, None if result.is_contiguous() else result.dim_order())
-            for differentiable, result in zip(expected.differentiable, expected.results, strict=True)
-        ]
+        actual = Call(run, (), arguments, _by_place(leaves), expected.roots)
+        compare(actual, expected, partial(self._in_pytorch, arguments, weights), self._reference)
+        return [(name in expected.roots, order) for name, (_, order) in expected.forms.items()]
 
     def _build(
         self, weights: Mapping[Value, Tensor], switches: Mapping[str, Any], dropout: bool, *paths: Any
@@ -189,7 +187,7 @@ class Subgraph:
         known_as = identity.digest(self.layout, dropout and self._drops) if is_stored else None
         return _Session(module, self.layout, known_as, switches, self._trains, *paths)
 
-    def _in_pytorch(self, arguments: dict[str, Tensor], weights: Mapping[Value, Tensor], nudge: float = 0) -> Outcome:
+    def _in_pytorch(self, arguments: dict[str, Tensor], weights: Mapping[Value, Tensor]) -> Call:
         stand_ins, state = _stand_ins(weights), _random_state(self.layout.device)
         module = Traceable(self.layout, stand_ins, dropout=False)
 
@@ -200,7 +198,7 @@ class Subgraph:
             return outputs
 
         run = counted if self.plan and self._session is None else module
-        outcome = Outcome(run, arguments, list(stand_ins.values()), nudge=nudge)
+        outcome = Call(run, (), arguments, _by_place(stand_ins))
         if not torch.equal(state, _random_state(self.layout.device)):
             raise FaultError("it draws random numbers")
         return outcome
@@ -224,6 +222,10 @@ class Subgraph:
 def _stand_ins(weights: Mapping[Value, Tensor]) -> dict[Value, Tensor]:
     """Weights on the same memory, without the hooks and gradients of the real ones."""
     return {value: nn.Parameter(weight.detach(), weight.requires_grad) for value, weight in weights.items()}
+
+
+def _by_place(weights: Mapping[Value, Tensor]) -> dict[str, Tensor]:
+    return {str(place): weight for place, weight in enumerate(weights.values())}
 
 
 def _random_state(device: torch.device) -> Tensor:

@@ -1,7 +1,7 @@
 """Gets ORT's CUDA provider running beside a torch that is built for a newer CUDA, or says why it cannot."""
 
 import ctypes
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -51,12 +51,6 @@ def prepare(index: int) -> None:
 def tf32_allowed() -> bool:
     """Whether torch may use TF32 in both matrix products and convolutions. ORT has one setting for the two."""
     return all(_tf32_settings())
-
-
-def torch_uses_tf32(operators: Iterable[str]) -> bool:
-    """Whether torch may round these operators as coarsely as float16. By default it does so in convolutions."""
-    products, convolutions = _tf32_settings()
-    return products or (convolutions and any(name.startswith(("conv", "lstm", "gru", "rnn")) for name in operators))
 
 
 def _tf32_settings() -> tuple[bool, bool]:
