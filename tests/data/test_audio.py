@@ -73,8 +73,12 @@ def test_the_summary_warns_of_missing_files_and_never_looks_outside_the_folder(t
     folder = record(tmp_path / "set", {"metadata.csv": METADATA + "../outside.wav,Not ours\nb.wav,\n"})
     summary = data.inspect(folder / "metadata.csv", task="speech-recognition")
     assert summary.sentence().startswith("2 recordings with transcripts from column 'transcription'")
-    assert summary.notes == ("They last 0.5 to 1.0 s (median 0.8).", "Rows left out for an empty transcript: 1.")
-    assert summary.warnings[0].endswith("1, such as '../outside.wav'.")
+    assert summary.notes == (
+        "They last 0.5 to 1.0 s (median 0.8).",
+        "Rows left out for a missing recording: 1.",
+        "Rows left out for an empty transcript: 1.",
+    )
+    assert summary.warnings[0].endswith("such as '../outside.wav'.")
     assert data.columns_of(folder) == ("file_name", "transcription")
 
 

@@ -1,4 +1,5 @@
 import json
+from itertools import chain, islice
 
 import numpy as np
 import pandas as pd
@@ -126,7 +127,7 @@ def test_the_summary_counts_the_rows_that_are_left_out(tmp_path):
     picture = [("user", [{"type": "image"}]), ("assistant", "A cat")]
     chats = [messages([("sytem", "Be brief."), *TURNS[1:]]), messages(TURNS[:2]), None, [], messages(picture)]
     summary = data.inspect(save(tmp_path, [{"messages": chat} for chat in chats]))
-    assert summary.sentence() == "1 chat from column 'messages', of 7 to 7 words (median 7)."
+    assert summary.sentence() == "1 chat from column 'messages', of 7 words."
     assert summary.notes == (
         "Unusual roles, whose messages are not taken as answers: 'sytem'.",
         "Rows left out for no prompt or no answer: 3.",
@@ -150,3 +151,38 @@ def test_the_summary_counts_the_rows_that_are_left_out(tmp_path):
 def test_refusals_name_the_cause(tmp_path, record, task, message):
     with pytest.raises(InputError, match=message):
         data.inspect(save(tmp_path, [record]), task=task)
+
+
+def share_gpt(turns):
+    return [{"from": SHARE_GPT[role], "value": text} for role, text in turns]
+
+
+@pytest.mark.parametrize("suffix", [".json", ".parquet", ".csv"])
+def test_a_chosen_message_answers_the_chat_beside_it(tmp_path, suffix):
+    good, bad = share_gpt([("assistant", "No"), ("assistant", "Go away")])
+    records = [{"conversations": share_gpt(TURNS[:turns]), "chosen": good, "rejected": bad} for turns in (4, 2, 2)]
+    path = save(tmp_path, records, suffix)
+    assert read(path) == read(path, "conversations") == (TURNS, ["No"])
+    summary = data.inspect(path)
+    assert (summary.rows, summary.notes) == (
+        3,
+        ("This is preference data. The model trains on the chosen answers alone.",),
+    )
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv"])
+@pytest.mark.parametrize("task", ["causal-lm", "seq2seq"])
+def test_answers_that_are_marked_as_bad_are_not_learnt(tmp_path, suffix, task):
+    records = [{"prompt": "2 + 2", "completion": str(answer), "label": answer == 4} for answer in (3, 4, 5)]
+    source = data.open_data(save(tmp_path, records, suffix), "prompt", "completion", task=task)
+    assert [chat.text for chat in source.windows.first] == ["2 + 2\n4"]
+    assert source.summary().notes[-1] == "Rows left out for an answer that is marked as bad: 2."
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv"])
+@pytest.mark.parametrize("before", [1200, 10_500])
+def test_a_key_counts_however_late_it_first_appears(tmp_path, suffix, before):
+    plain = {"instruction": "Add", "output": "4"}
+    path = save(tmp_path, [plain] * before + [plain | {"input": "2, 2", "system": "Be brief."}], suffix)
+    chats = chain.from_iterable(data.open_data(path, task="causal-lm").windows)
+    assert next(islice(chats, before, None)).text == "Be brief.\nAdd\n\n2, 2\n4"

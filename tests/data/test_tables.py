@@ -6,14 +6,11 @@ from itertools import islice
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pyarrow import feather, parquet
 
 from tests.data.test_texts import ROWS, read, table, write
 from workbench.errors import InputError
 from workbench.inputs import data
-from workbench.inputs.data import json_files
 from workbench.runner import pool
 
 FRAME = pd.DataFrame(ROWS, columns=["text", "label"])
@@ -37,6 +34,7 @@ JSON = {
     "a list for each column": json.dumps(FRAME.to_dict("list")),
     "joined files": json.dumps(RECORDS[:2]) + json.dumps(RECORDS[2:]),
     "nulls": json.dumps([None, {"text": None, "label": "positive"}, *RECORDS]),
+    "pandas' empty cells": json.dumps([record | {"score": float("nan")} for record in RECORDS]),
     "bom": json.dumps(RECORDS, ensure_ascii=False).encode("utf-8-sig"),
     "utf-16": json.dumps(RECORDS, ensure_ascii=False).encode("utf-16"),
 }
@@ -49,16 +47,6 @@ def test_json_reads_the_same_however_it_was_saved(tmp_path, form):
 
 def test_an_array_may_be_named_jsonl(tmp_path):
     assert read(write(tmp_path, JSON["indented"], "a.jsonl")) == ROWS
-
-
-@settings(derandomize=True, deadline=None, database=None, max_examples=40)
-@given(st.lists(st.text('a😀é\\"],\n', max_size=30), min_size=1, max_size=5), st.integers(1, 40), st.booleans())
-def test_a_json_array_may_be_cut_anywhere_by_the_buffer(tmp_path_factory, texts, chunk, is_ascii):
-    records = [{"text": text, "score": -1.5e-7, "seen": False, "none": None} for text in texts]
-    path = write(tmp_path_factory.getbasetemp(), json.dumps(records, ensure_ascii=is_ascii, indent=1), "cut.json")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_files, "_CHUNK_CHARACTERS", chunk)
-        assert [record for _, record in json_files.read_json(path, "utf-8")] == records
 
 
 def _shards(path):
@@ -129,8 +117,8 @@ def test_classes_keep_the_order_that_the_file_declares(tmp_path):
         ("a.json", "[]", "holds no texts"),
         ("a.json", "[1, 2]", "record 1 holds no JSON object"),
         ("a.json", '[\n{"text": "a"},\n{"text": b}\n]', "line 3 is not valid JSON"),
-        ("a.json", '[\n{"text": "a"}\n{"text": "b"}\n]', r"line 3 .*a comma is missing"),
-        ("a.json", '[{"text": "a"},', "ends inside the array"),
+        ("a.json", '[\n{"text": "a"}\n{"text": "b"}\n]', "line 3 is not valid JSON"),
+        ("a.json", '[{"text": "a"},', "premature EOF"),
         ("a.json", "[" * 100_000, "not valid JSON"),
         ("a.parquet", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("a.parquet", FRAME.to_parquet()[:-20], "cut short"),

@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 import re
@@ -6,8 +7,9 @@ import tempfile
 from itertools import islice
 from pathlib import Path
 
+import openpyxl
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from workbench.errors import InputError
@@ -45,8 +47,6 @@ SAME_TABLE = {
     "pipes": table(delimiter="|"),
     "declared separator": "sep=;\n" + table(delimiter=";"),
     "all quoted": table(quoting=csv.QUOTE_ALL),
-    "lined up": table(quoting=csv.QUOTE_ALL).replace('","', '"  ,  "'),
-    "backslashes": table(quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"),
     "crlf": table().replace("\n", "\r\n"),
     "cr": table().replace("\n", "\r"),
     "bom": table().encode("utf-8-sig"),
@@ -116,6 +116,8 @@ def test_an_encoding_that_cannot_read_the_file_is_refused(tmp_path, encoding):
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.text('ab é,;|\t"\n', max_size=20), min_size=2, max_size=6), st.sampled_from(",;\t"))
 def test_any_text_survives_the_round_trip(fillings, separator):
+    # With the separator before a line break, a quoted text looks like two rows of an unquoted TSV.
+    assume(separator != "\t" or not any(re.match("[^\t\n]*\t[^\t\n]*\n", filling) for filling in fillings))
     rows = [(f"x{filling}y", str(index % 2)) for index, filling in enumerate(fillings)]
     with tempfile.TemporaryDirectory() as folder:
         assert read(write(Path(folder), table(rows, delimiter=separator))) == rows
@@ -167,7 +169,11 @@ def test_ambiguous_columns_are_asked_for_only_if_the_task_needs_them(tmp_path):
         ("a.csv", b"PK\x03\x04\x14\x00\x00\x00\x08\x00\x00\x00", "not a text file"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2 is not valid JSON"),
         ("a.jsonl", "[" * 100_000, "line 1 is not valid JSON"),
-        ("a.xlsx", "text", "none of them"),
+        ("a.csv", table(quoting=csv.QUOTE_ALL, doublequote=False, escapechar="\\"), 'line 3: .*write "" for a quote'),
+        ("a.docx", "text", "none of them"),
+        ("a.xlsx", "text", "as an Excel workbook"),
+        ("a.csv.gz", "text", "Cannot unpack"),
+        ("a.csv.gz", gzip.compress(table().encode(), mtime=0)[:-20], "Cannot unpack"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -213,3 +219,39 @@ def test_ratings_are_labels_even_if_none_repeats(tmp_path, ratings):
 def test_a_run_that_would_not_use_the_files_labels_is_warned_of(tmp_path, task, warning):
     path = write(tmp_path, table([(text, index) for index, (text, _) in enumerate(ROWS)], header=("review", "note")))
     assert re.search(warning, " ".join(data.inspect(path, task=task).warnings))
+
+
+@pytest.mark.parametrize("label_first", [False, True])
+def test_quotation_marks_in_an_unquoted_tsv_join_no_rows(tmp_path, label_first):
+    rows = [('"Wow, he said', "1"), ("nothing here", "0"), ('it is 5"', "0"), ('"Go" she said', "1")] * 2
+    lines = ["\t".join(row[::-1] if label_first else row) for row in [("text", "label"), *rows]]
+    assert read(write(tmp_path, "\n".join(lines), "a.tsv")) == rows
+    quoted = table([row[::-1] for row in ROWS], ("label", "text"), delimiter="\t")
+    assert read(write(tmp_path, quoted, "b.tsv")) == ROWS
+
+
+def test_gzipped_files_and_a_folder_of_them(tmp_path):
+    records = [{"text": text, "label": label} for text, label in ROWS]
+    contents = {"csv": table(), "json": json.dumps(records), "jsonl": "\n".join(map(json.dumps, records))}
+    for suffix, content in contents.items():
+        assert read(write(tmp_path, gzip.compress(content.encode("utf-16")), f"a.{suffix}.gz")) == ROWS
+    write(tmp_path, contents["jsonl"], "a.jsonl")
+    assert read(tmp_path) == ROWS
+
+
+def test_a_workbook_with_a_cover_a_title_and_a_remark(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["About this file"])
+    sheet = book.create_sheet("Data")
+    for row in [["Film reviews"], [], ["text", "label"], *ROWS[:2], [], [*ROWS[2], None, "check"], *ROWS[3:]]:
+        sheet.append(row)
+    book.save(path := tmp_path / "a.xlsx")
+    assert read(path) == ROWS
+    assert data.inspect(path).notes == ("Of the workbook's 2 sheets, only 'Data' is read.",)
+
+
+def test_a_label_that_first_appears_late_is_found_and_the_rows_before_it_are_counted(tmp_path):
+    records = [{"text": "a b"}] * 1500 + [{"text": text, "label": label} for text, label in ROWS]
+    path = write(tmp_path, "\n".join(map(json.dumps, records)), "a.jsonl")
+    assert read(path) == ROWS
+    assert data.inspect(path).notes == ("Rows left out for an empty text or label: 1,500.",)

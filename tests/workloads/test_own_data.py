@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 
 from tests.workloads.helpers import build, same_batches
+from workbench.inputs.data import windows
 
 CLEAN = "text,label\none,a\none two,b\none two three four five six,c\nnot much café here,a\n"
 
@@ -61,3 +62,14 @@ def test_images_keep_their_class(tmp_path):
     batch = next(workload.batches())
     assert batch.kwargs["pixel_values"].mean(dim=(1, 2, 3)).tolist() == (2 * batch.kwargs["labels"] - 1).tolist()
     assert workload.loss(workload.module, batch).item() == pytest.approx(0.69, abs=0.2)
+
+
+def test_rows_that_the_run_drops_are_counted_once_wherever_they_stand(tmp_path, monkeypatch):
+    monkeypatch.setattr(windows, "WINDOW_ROWS", 300)
+    workload = with_data(tmp_path, "bert", "text,label\n" + "one,a\ntwo,b\n" * 160 + ",a\nthree,c\n")
+    assert not any("left out" in note for note in workload.info().notes)
+    list(islice(workload.batches(), 250))
+    assert workload.info().notes[-2:] == (
+        "Rows left out for an empty text or label: 1.",
+        "Rows left out for a class that the first rows lack: 1.",
+    )

@@ -44,4 +44,5 @@ def build_builtin(spec: WorkloadSpec) -> Workload:
         notes=notes + feed.notes,
         warnings=feed.warnings,
         preview=feed.preview,
+        late_notes=feed.left_out.notes,
     )

@@ -12,6 +12,7 @@ from workbench.engine.workloads.vocabulary import Vocabulary
 from workbench.engine.workloads.workload import IGNORED_LABEL
 from workbench.errors import InputError
 from workbench.inputs.data.chats import Chat
+from workbench.inputs.data.data_summary import LeftOut
 from workbench.inputs.data.texts import Example
 from workbench.words import percent
 
@@ -34,10 +35,14 @@ class ChatBatcher:
         self.warnings: list[str] = []
         self._check_fit(first[:: math.ceil(len(first) / _SAMPLE_CHATS)])
 
-    def fitting(self, chats: Iterable[Chat]) -> Iterator[ChatTokens]:
+    def fitting(self, chats: Iterable[Chat], left_out: LeftOut) -> Iterator[ChatTokens]:
         """The chats cut to the sequence. One that keeps no answer is left out: a batch of those would have no loss."""
-        encoded = (self._format(chat, self._seq_len).cut(self._seq_len) for chat in chats)
-        return (tokens for tokens in encoded if tokens.has_labels(self._seq_len))
+        for chat in chats:
+            tokens = self._format(chat, self._seq_len).cut(self._seq_len)
+            if tokens.has_labels(self._seq_len):
+                yield tokens
+            else:
+                left_out.add(f"an answer that starts after {self._seq_len:,} tokens", chat.place)
 
     def collate(self, rows: Sequence[ChatTokens]) -> dict[str, torch.Tensor]:
         lengths = np.array([len(row.ids) for row in rows])

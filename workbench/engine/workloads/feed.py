@@ -19,6 +19,7 @@ from workbench.experiment.workload import Task, WorkloadSpec
 from workbench.inputs.data import Data, open_data
 from workbench.inputs.data.audio import AudioData
 from workbench.inputs.data.chats import ChatData
+from workbench.inputs.data.data_summary import LeftOut
 from workbench.inputs.data.images import ImageData, load_image
 from workbench.inputs.data.texts import Example, TextData
 
@@ -42,6 +43,7 @@ class Feed:
         self.notes: list[str] = []
         self.warnings: list[str] = []
         """Like `notes`, complete only once the batches have been asked for."""
+        self.left_out = LeftOut()
         self._samples, self._drawn = math.inf, 0
         if spec.data is None:
             return
@@ -49,7 +51,8 @@ class Feed:
         summary = self._data.summary()
         self._samples = summary.rows if summary.complete else math.inf
         self.class_names = tuple(summary.classes)
-        self.notes, self.warnings = [summary.sentence(), *summary.notes], list(summary.warnings)
+        self.left_out, self.warnings = self._data.left_out, list(summary.warnings)
+        self.notes = [summary.sentence(), *(note for note in summary.notes if note not in self.left_out.notes())]
 
     @property
     def preview(self) -> int:
@@ -87,7 +90,7 @@ class Feed:
         clips: Iterator[Clip]
         if isinstance(self._data, AudioData):
             self.warnings += check_lengths(self._data.sample_seconds, max_seconds)
-            clips = load_clips(self._shuffled(self._data.windows), rate, max_seconds)
+            clips = load_clips(self._shuffled(self._data.windows), rate, max_seconds, self.left_out)
         else:
             clips = generated_clips(rate, self._rng)
         batches = (collate([c.wave for c in batch], [c.transcript for c in batch]) for batch in self._batched(clips))
@@ -115,7 +118,7 @@ class Feed:
         batcher = ChatBatcher(data.windows.first, vocabulary, self._seq_len, self._to_longest)
         self.notes += batcher.notes
         self.warnings += batcher.warnings
-        batches = self._batched(batcher.fitting(self._shuffled(data.windows)))
+        batches = self._batched(batcher.fitting(self._shuffled(data.windows), self.left_out))
         return self._marking_repeats(to_batch(batcher.collate(rows), has_target=False) for rows in batches)
 
     def _own_text(

@@ -58,6 +58,7 @@ def build_pretrained(spec: WorkloadSpec) -> Workload:
         notes=notes + feed.notes,
         warnings=feed.warnings,
         preview=feed.preview,
+        late_notes=feed.left_out.notes,
     )
 
 

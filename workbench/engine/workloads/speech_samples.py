@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from workbench.errors import InputError
 from workbench.inputs.data.audio import Recording, load_wave, seconds
+from workbench.inputs.data.data_summary import LeftOut
 from workbench.words import percent
 
 Wave = NDArray[np.float32]
@@ -32,10 +33,12 @@ def check_lengths(sample_seconds: Sequence[float], max_seconds: float) -> list[s
     return [f"{problem}, and are left out: a cut one would no longer fit its transcript."] if lost else []
 
 
-def load_clips(recordings: Iterable[Recording], rate: int, max_seconds: float) -> Iterator[Clip]:
+def load_clips(recordings: Iterable[Recording], rate: int, max_seconds: float, left_out: LeftOut) -> Iterator[Clip]:
     for file, transcript in recordings:
         if MIN_SECONDS <= seconds(file) <= max_seconds:
             yield Clip(load_wave(file, rate), transcript)
+        else:
+            left_out.add("a recording that is too short or too long", file)
 
 
 def generated_clips(rate: int, rng: np.random.Generator) -> Iterator[Clip]:

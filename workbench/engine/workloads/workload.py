@@ -29,9 +29,11 @@ class Workload:
         notes: Sequence[str] = (),
         warnings: Sequence[str] = (),
         preview: int = 1,
+        late_notes: Callable[[], Sequence[str]] = tuple,
     ) -> None:
         self.module = module
         self.loss_fn = loss_fn
+        self._late_notes = late_notes
         self.after_forward: Callable[[], None] = lambda: None
         """Called between the module and whatever computes the loss outside it."""
         parameters = list(module.parameters())
@@ -65,7 +67,8 @@ class Workload:
         return batch
 
     def info(self) -> WorkloadInfo:
-        return self._info
+        """Its notes count the rows that have been left out so far, so they grow as the run reads on."""
+        return self._info.model_copy(update={"notes": (*self._info.notes, *self._late_notes())})
 
     def switches(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The switches to wrap the module with, for a variant that has these."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from workbench.errors import InputError
 from workbench.experiment.workload import Task
 from workbench.inputs.data.audio import AudioData, find_transcripts, holds_audio
-from workbench.inputs.data.chats import ChatData, columns_of_messages, find_chat_columns
+from workbench.inputs.data.chats import ChatData, columns_of_messages, find_chat_columns, verdict_column
 from workbench.inputs.data.columns import fold
 from workbench.inputs.data.data_summary import DataSummary
 from workbench.inputs.data.images import ImageData
@@ -54,7 +54,8 @@ def open_data(
     chats = columns_of_messages(table)
     if task in ("causal-lm", "seq2seq") or (task is None and chats):
         columns = find_chat_columns(table, text_column, label_column)
-        if columns and (task != "seq2seq" or chats or columns.context is not None or label_column is None):
+        are_pairs = task == "seq2seq" and label_column is not None and not chats and verdict_column(table) is None
+        if columns and (not are_pairs or columns.context is not None):
             if text_column or label_column or "text" not in map(fold, table.columns):
                 return ChatData(table, columns)
             flags = {"--text-column": columns.prompt, "--label-column": columns.answer}

@@ -20,7 +20,7 @@ from workbench.inputs.data.columns import find_column, fold, guess_text_column
 from workbench.inputs.data.data_summary import DataSummary
 from workbench.inputs.data.folders import files_under
 from workbench.inputs.data.tables import TABLE_SUFFIXES, Table, tables_under
-from workbench.inputs.data.text_files import clean
+from workbench.inputs.data.text_files import clean, format_of
 from workbench.inputs.data.windows import Windows
 from workbench.inputs.extras import require
 from workbench.words import listing
@@ -57,8 +57,7 @@ class AudioData:
         # Row numbers can be file names without their suffix, so of two such columns the longer names win.
         self._file = max(range(len(found)), key=lambda i: (found[i], len(table.sample_texts[0][i])))
         self._text = self._transcript_column(text_column)
-        self._missing: list[str] = []
-        self._untranscribed = 0
+        self.left_out, self._missing = table.left_out, ""
         self.windows = Windows(self._recordings, lambda recording: len(recording.transcript))
         if not (first := self.windows.first):
             raise InputError(f"Column '{table.columns[self._text]}' of {table.path} is empty. Set --text-column.")
@@ -71,9 +70,8 @@ class AudioData:
         some = "They" if len(lengths) == len(words) else f"{len(lengths)} of them, taken as a sample,"
         notes = [f"{some} last {min(lengths):.1f} to {max(lengths):.1f} s (median {median(lengths):.1f})."]
         notes += [*self._table.notes, *self._table.damage_notes(transcripts)]
-        if self._untranscribed:
-            notes.append(f"Rows left out for an empty transcript: {self._untranscribed:,}.")
-        missing = f"Rows left out because no single recording in the folder has their name: {len(self._missing):,}"
+        notes += self.left_out.notes()
+        missing = f"Some rows name no single recording in the folder, such as '{self._missing[:80]}'."
         return DataSummary(
             kind="audio",
             rows=len(words),
@@ -82,7 +80,7 @@ class AudioData:
             text_column=self._table.columns[self._text],
             word_lengths=Lengths(min=min(words), median=median(words), max=max(words)),
             notes=tuple(notes),
-            warnings=(f"{missing}, such as '{self._missing[0][:80]}'.",) if self._missing else (),
+            warnings=(missing,) if self._missing else (),
         )
 
     def _transcript_column(self, wanted: str | None) -> int:
@@ -100,15 +98,15 @@ class AudioData:
         return named[0] if named else guess_text_column(columns, self._table.sample_texts, self._file)
 
     def _recordings(self) -> Iterator[Recording]:
-        self._missing, self._untranscribed = [], 0
-        for _, cells in self._table.rows():
+        for place, cells, _ in self._table.rows():
             name, transcript = clean(cells[self._file]), clean(cells[self._text])
             if not (file := self._find(name)):
-                self._missing.append(name)
+                self._missing = self._missing or name
+                self.left_out.add("a missing recording", place)
             elif transcript:
                 yield Recording(file, transcript)
             else:
-                self._untranscribed += 1
+                self.left_out.add("an empty transcript", place)
 
 
 class _Files:
@@ -144,11 +142,11 @@ def holds_audio(path: Path) -> bool:
 def find_transcripts(path: Path) -> Path:
     """The table of a folder of recordings."""
     if not path.is_dir():
-        if path.suffix.lower() not in TABLE_SUFFIXES:
+        if format_of(path) not in TABLE_SUFFIXES:
             raise InputError(f"{path} is not a table of transcripts. {_LAYOUT}")
         return path
     tables = tables_under(path)
-    tables = [table for table in tables if table.stem.lower() == "metadata"] or tables
+    tables = [table for table in tables if table.name.lower().startswith("metadata.")] or tables
     if not tables:
         raise InputError(f"{path} holds no table of transcripts. {_LAYOUT}")
     if len(tables) > 1:

@@ -53,7 +53,8 @@ def guess_text_column(columns: Row, rows: Sequence[Row], taken: int | None) -> i
     labels = named(columns, list(cells), {"label", "labels"})
     words = [index for index, values in cells.items() if index not in labels and not all(map(is_number, values))]
     prose = [index for index in words if is_prose(cells[index])]
-    for candidates in (named(columns, words, {"text"}), named(columns, prose or words, TEXT_NAMES), prose, words):
+    plain, usual = named(columns, words, {"text"}), named(columns, prose or words, TEXT_NAMES)
+    for candidates in (plain, usual, named(columns, words, {"chosen"}), prose, words):
         if len(candidates) == 1:
             return candidates[0]
         if candidates:

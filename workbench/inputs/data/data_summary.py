@@ -1,5 +1,6 @@
 """What was found in the user's data."""
 
+from collections.abc import Hashable
 from typing import Literal
 
 from workbench.experiment.base import Frozen
@@ -7,6 +8,19 @@ from workbench.experiment.workload import Lengths
 from workbench.words import count
 
 _SAMPLE_NAMES = {"text": "text", "chats": "chat", "images": "image", "audio": "recording"}
+
+
+class LeftOut:
+    """The rows that were read so far and not trained on. One that comes again in a later epoch counts once."""
+
+    def __init__(self) -> None:
+        self.rows: dict[str, set[int]] = {}
+
+    def add(self, reason: str, row: Hashable) -> None:
+        self.rows.setdefault(reason, set()).add(hash(row))
+
+    def notes(self) -> list[str]:
+        return [f"Rows left out for {reason}: {len(rows):,}." for reason, rows in self.rows.items()]
 
 
 class DataSummary(Frozen):
@@ -34,7 +48,8 @@ class DataSummary(Frozen):
         if self.text_column is not None:
             text += f" {'with transcripts ' if self.kind == 'audio' else ''}from column '{self.text_column}'"
         if words := self.word_lengths:
-            text += f", of {words.min:,} to {words.max:,} words (median {words.median:g})"
+            spread = f"{words.min:,} to {words.max:,} words (median {words.median:g})"
+            text += f", of {count(words.min, 'word') if words.min == words.max else spread}"
         if self.classes:
             text += f", in {len(self.classes):,} classes"
         if self.label_column is not None:

@@ -1,35 +1,31 @@
-"""Reads a CSV or TSV file as people save it: any separator, a title above the header, or no header.
+"""Finds the table in a CSV file, a TSV file or a sheet, as people save it: a title above the header, or no header.
 
-The csv module parses; this file only finds the table, mostly by the names of its columns. `csv.Sniffer` cannot: titles
-and prose full of punctuation mislead it.
+The csv module parses. The header and the separator are told by the names of the columns: `csv.Sniffer` is misled by
+titles and by prose full of punctuation.
 """
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, tee
 from pathlib import Path
-from typing import Any
 
 from workbench.errors import InputError
 from workbench.inputs.data.columns import CLASS_NAMES, TEXT_NAMES, fold, is_number
-from workbench.inputs.data.text_files import MAX_LINE_CHARACTERS, clean, read_lines
+from workbench.inputs.data.text_files import MAX_LINE_CHARACTERS, clean, format_of, read_lines
 
 _SAMPLE_LINES = 200
-_QUOTING_SAMPLE_LINES = 20_000
 _TITLE_ROWS = 30
 _NAME_CHARACTERS = 60
-_OTHER_NAMES = frozenset({"messages", "conversations", "instruction", "file name", "transcription", "transcript"})
-_STANDARD: dict[str, Any] = {}
-_LINED_UP: dict[str, Any] = {}
-_BACKSLASH: dict[str, Any] = {"escapechar": "\\"}
-_UNQUOTED: dict[str, Any] = {"quoting": csv.QUOTE_NONE}
+_OTHER_NAMES = frozenset(
+    {"messages", "conversations", "instruction", "chosen", "file name", "transcription", "transcript"}
+)
 
 Numbered = tuple[int, list[str]]
 """A row's cells, after the number of the line that it starts on."""
+IsData = Callable[[str], object]
 
 
 @dataclass(frozen=True)
@@ -40,81 +36,92 @@ class _Layout:
     has_header: bool = True
 
 
-class DelimitedFile:
-    def __init__(self, path: Path, encoding: str, wanted: Iterable[str], is_data: Callable[[str], object]) -> None:
-        """`wanted` are the column names that the user gave, and `is_data` knows cells that are none. Both help to
-        find the header.
-        """
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-        self._path, self._encoding = path, encoding
-        lines = list(islice(read_lines(path, encoding), _SAMPLE_LINES))
-        separators = "\t,;|" if path.suffix.lower() == ".tsv" else ",\t;|"
-        start = 1
-        if lines and (declared := re.match(r'"?sep=(.)', lines[0])):  # Excel's way to name the separator.
-            separators, start = declared[1], 2
-        samples = {separator: _sample(lines, separator, start) for separator in separators}
+class Grid:
+    """`wanted` are the column names that the user gave, and `is_data` knows cells that are no names."""
+
+    def __init__(self, samples: dict[str, list[Numbered]], start: int, wanted: Iterable[str], is_data: IsData) -> None:
         names = TEXT_NAMES | CLASS_NAMES | _OTHER_NAMES | {fold(name) for name in wanted}
         named, regular = _named_layout(samples, names), _regular_layout(samples)
         # One known word above a table is its title; above lines that happen to hold commas, it is their header.
         if named and (len(named.columns) > 1 or not regular or not _is_convincing(regular, samples)):
             self._layout = named
         else:
-            self._layout = regular or _Layout(separators[0], ("1",), start, has_header=False)
+            self._layout = regular or _Layout(next(iter(samples)), ("1",), start, has_header=False)
         if any(map(is_data, self._layout.columns)):
             self._layout = _without_header(self._layout)
         self.columns = self._layout.columns
-        self._quoting = self._find_quoting()
 
     def rows(self) -> Iterator[list[str]]:
-        return self._rows(self._quoting, None)
+        rows = self._rows()
+        header = next(rows, None) if self._layout.has_header else None
+        # Files that were joined repeat the header.
+        return (cells + [""] * (len(self.columns) - len(cells)) for cells in rows if cells and cells != header)
 
-    def _find_quoting(self) -> dict[str, Any]:
-        # Many files with tabs or bars, and lists of plain sentences, use quotation marks as ordinary characters.
-        literal = self._layout.separator in "\t|" or len(self.columns) == 1
-        for quoting in (_STANDARD, _LINED_UP, _BACKSLASH, *([_UNQUOTED] if literal else [])):
-            with suppress(InputError):
-                for _ in self._rows(quoting, _QUOTING_SAMPLE_LINES):
-                    pass
-                return quoting
-        return _STANDARD
+    def _rows(self) -> Iterator[list[str]]:
+        raise NotImplementedError
 
-    def _rows(self, quoting: dict[str, Any], limit: int | None) -> Iterator[list[str]]:
-        layout, width = self._layout, len(self.columns)
-        lines: Iterator[str] = islice(read_lines(self._path, self._encoding), layout.first_line - 1, None)
-        if quoting is _LINED_UP:
-            lines = _without_blanks_after_quotes(lines)
-        reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=width > 1, strict=True, **quoting)
-        line, header = layout.first_line, None
+
+class Sheet(Grid):
+    def __init__(self, read: Callable[[], Iterator[Numbered]], wanted: Iterable[str], is_data: IsData) -> None:
+        self._read = read
+        filled = ((number, cells) for number, raw in read() if (cells := _trimmed(raw)))
+        super().__init__({"": list(islice(filled, _SAMPLE_LINES))}, 1, wanted, is_data)
+
+    def _rows(self) -> Iterator[list[str]]:
+        below = islice(self._read(), self._layout.first_line - 1, None)
+        return (_trimmed(cells[: len(self.columns)]) for _, cells in below)  # Beside the table, people write remarks.
+
+
+class DelimitedFile(Grid):
+    def __init__(self, path: Path, encoding: str, wanted: Iterable[str], is_data: IsData) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+        self._path, self._encoding = path, encoding
+        lines = list(islice(read_lines(path, encoding), _SAMPLE_LINES))
+        separators, start = "\t,;|" if format_of(path) == ".tsv" else ",\t;|", 1
+        if lines and (declared := re.match(r'"?sep=(.)', lines[0])):  # Excel's way to name the separator.
+            separators, start = declared[1], 2
+        super().__init__({each: _sample(lines, each, start) for each in separators}, start, wanted, is_data)
+
+    def _rows(self) -> Iterator[list[str]]:
+        separator, width, first = self._layout.separator, len(self.columns), self._layout.first_line
+        for line, raw in _parse(islice(read_lines(self._path, self._encoding), first - 1, None), separator, width):
+            if isinstance(raw, csv.Error):
+                raise InputError(
+                    f"{self._path}, line {first + line}: the quotes do not pair up ({raw}). "
+                    'Put the whole text in quotes, and write "" for a quote inside it.'
+                )
+            cells = _trimmed([separator.join(raw).rstrip(separator)] if width == 1 else raw)
+            if len(cells) > width:
+                raise InputError(
+                    f"{self._path}, line {first + line}: {len(cells)} cells, but the table has {width} columns. "
+                    f"Put quotes around any text that holds a {separator!r}."
+                )
+            yield cells
+
+
+def _parse(lines: Iterator[str], separator: str, width: int) -> Iterator[tuple[int, list[str] | csv.Error]]:
+    """The rows, each after the number of lines before it.
+
+    Files with tabs or bars, and lists of sentences, are often written with no quoting. There a quotation mark is an
+    ordinary character if it is left unpaired, or if pairing it would join lines that are whole rows themselves.
+    """
+    lines, again = tee(lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=width > 1, strict=True)
+    while True:
+        before = reader.line_num
         try:
-            for raw in reader:
-                cells = _trimmed([layout.separator.join(raw).rstrip(layout.separator)] if width == 1 else raw)
-                if len(cells) > width:
-                    raise InputError(
-                        f"{self._path}, line {line}: {len(cells)} cells, but the table has {width} columns. "
-                        f"Put quotes around any text that holds a {layout.separator!r}."
-                    )
-                if header is None and layout.has_header:
-                    header = cells
-                elif cells and cells != header:  # Files that were joined repeat the header.
-                    yield cells + [""] * (width - len(cells))
-                line = layout.first_line + reader.line_num
-                if limit and line > limit:
-                    return
+            row: list[str] | csv.Error = next(reader)
+        except StopIteration:
+            return
         except csv.Error as error:
-            raise InputError(
-                f"{self._path}, line {line}: the quotes do not pair up ({error}). "
-                'Put the whole text in quotes, and write "" for a quote inside it.'
-            ) from error
-
-
-def _without_blanks_after_quotes(lines: Iterator[str]) -> Iterator[str]:
-    """Columns that were lined up by hand have blanks after a closing quote, which the csv module refuses."""
-    quotes = 0
-    for line in lines:
-        first, *parts = line.split('"')
-        closed = (part if number % 2 else part.lstrip(" ") for number, part in enumerate(parts, quotes + 1))
-        yield '"'.join([first, *closed])
-        quotes += len(parts)
+            row = error
+        split = [line.split(separator) for line in islice(again, reader.line_num - before)]
+        if isinstance(row, csv.Error):
+            is_literal = width == 1 or (separator in "\t|" and len(split[0]) >= width)
+        else:
+            whole = [len(cells) == width for cells in split]
+            is_literal = separator in "\t|" and len(split) > 1 and whole[0] and whole[-1]
+        yield from enumerate(split if is_literal else [row], before)
 
 
 def _trimmed(raw: list[str]) -> list[str]:
@@ -125,14 +132,9 @@ def _trimmed(raw: list[str]) -> list[str]:
 
 
 def _sample(lines: list[str], separator: str, start: int) -> list[Numbered]:
-    reader = csv.reader(lines[start - 1 :], delimiter=separator, skipinitialspace=True)
-    rows, line = [], start
-    with suppress(csv.Error):
-        for raw in reader:
-            if cells := _trimmed(raw):
-                rows.append((line, cells))
-            line = start + reader.line_num
-    return rows
+    width = Counter(line.count(separator) + 1 for line in lines).most_common(1)[0][0] if lines else 1
+    parsed = _parse(iter(lines[start - 1 :]), separator, max(2, width))
+    return [(start + line, cells) for line, raw in parsed if isinstance(raw, list) and (cells := _trimmed(raw))]
 
 
 def _could_be_header(cells: list[str], below: list[Numbered]) -> bool:

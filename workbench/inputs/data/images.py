@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.errors import InputError
-from workbench.inputs.data.data_summary import DataSummary
+from workbench.inputs.data.data_summary import DataSummary, LeftOut
 from workbench.inputs.data.folders import files_under, subfolders
 
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+_UNREAD = (".heic", ".heif", ".avif", ".jxl", ".jp2", ".svg", ".dng", ".dcm")
 _LAYOUT = "Give a folder with one folder of images for each class, as in pets/cat/1.jpg and pets/dog/1.jpg."
 
 
@@ -28,10 +29,14 @@ class ImageData:
             raise InputError(f"{path} has {'only one folder' if found else 'no folders'} with images. {_LAYOUT}")
         self.classes = tuple(found)
         self.examples = [(image, name) for name, images in found.items() for image in images]
+        self.left_out = LeftOut()
+        for file in (file for name in found for file in files_under(path / name, _UNREAD)):
+            self.left_out.add("an image format that is not read", file)
 
     def summary(self) -> DataSummary:
         counts = Counter(name for _, name in self.examples)
-        return DataSummary(kind="images", rows=len(self.examples), classes=dict(counts), notes=self._notes)
+        notes = (*self._notes, *self.left_out.notes())
+        return DataSummary(kind="images", rows=len(self.examples), classes=dict(counts), notes=notes)
 
 
 def load_image(path: str, side: int, channels: int) -> NDArray[np.float32]:

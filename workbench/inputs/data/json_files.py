@@ -3,32 +3,35 @@
 import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
+
+import ijson
 
 from workbench.errors import InputError
 from workbench.inputs.data.messages import is_message
 from workbench.inputs.data.records import Record
-from workbench.inputs.data.text_files import open_text, read_lines
+from workbench.inputs.data.text_files import read_lines, read_pieces
 
 MAX_VALUE_CHARACTERS = 64 << 20
-_CHUNK_CHARACTERS = 1 << 18
-_DECODER = json.JSONDecoder(strict=False)
-_NOT_BLANK = re.compile(r"[^\s\ufeff\x1a\0]")
+_PIECE_CHARACTERS = 1 << 16
+_MAX_DEPTH = 100
+_NAN = re.compile(r'(?<=[^\\]":) ?NaN(?=[,}\s])')
+"""Python writes pandas' empty cells so, and ijson refuses them."""
 _LINES_FORM = 'Write one object a line, as in {"text": "…"}.'
 _ARRAY_FORM = 'Write an array of objects, as in [{"text": "…"}, {"text": "…"}].'
 
 
 def read_json_lines(path: Path, encoding: str) -> Iterator[Record]:
-    with open_text(path, encoding) as file:
-        is_array = _Stream(path, file).peek() == "["
-    if is_array:
+    if _opening(path, encoding) == "[":
         yield from read_json(path, encoding)
         return
     for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
             try:
-                value = _DECODER.decode(line.strip())
+                value = json.loads(line.strip(), strict=False)
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", error)
                 raise InputError(f"{path}, line {number} is not valid JSON ({cause}). {_LINES_FORM}") from error
@@ -37,9 +40,17 @@ def read_json_lines(path: Path, encoding: str) -> Iterator[Record]:
 
 def read_json(path: Path, encoding: str) -> Iterator[Record]:
     """An array, a table in one object, or one record after another, as Hugging Face datasets writes `.json`."""
-    with open_text(path, encoding) as file:
-        for number, value in enumerate(_values(_Stream(path, file)), 1):
-            yield _record(path, f"record {number}", value, _ARRAY_FORM)
+    opening = _opening(path, encoding)
+    values = _values(path, encoding) if opening else iter(())
+    first = list(islice(values, 2))
+    if opening == "{" and len(first) == 1:
+        first = _unpacked(first[0])
+    for number, value in enumerate(chain(first, values), 1):
+        yield _record(path, f"record {number}", value, _ARRAY_FORM)
+
+
+def _opening(path: Path, encoding: str) -> str:
+    return next((piece.lstrip()[0] for piece in read_pieces(path, encoding) if piece.strip()), "")
 
 
 def _record(path: Path, place: str, value: Any, form: str) -> Record:
@@ -52,79 +63,40 @@ def _record(path: Path, place: str, value: Any, form: str) -> Record:
     raise InputError(f"{path}, {place} holds no JSON object. {form}")
 
 
-class _Stream:
-    """Hands the json module one value at a time, since it parses only whole texts."""
+def _values(path: Path, encoding: str) -> Iterator[Any]:
+    """The items of the file's arrays, and its other values. An array of messages is one value."""
+    line = held = depth = 0
 
-    def __init__(self, path: Path, file: TextIO) -> None:
-        self._path, self._file = path, file
-        self._text, self._at, self._lines_before = "", 0, 0
+    def pieces() -> Iterator[bytes]:
+        """No piece spans two lines, so `line` is where the parser stands."""
+        nonlocal line, held
+        for text in read_pieces(path, encoding):
+            text = _NAN.sub("null", text)
+            for start in range(0, len(text), _PIECE_CHARACTERS):
+                held += len(piece := text[start : start + _PIECE_CHARACTERS])
+                if held > MAX_VALUE_CHARACTERS:
+                    raise InputError(f"{path} has one JSON value of over 64 million characters. {_ARRAY_FORM}")
+                yield piece.encode()
+            line += text.endswith("\n")
 
-    def peek(self) -> str:
-        """The next character that is not blank; empty at the end of the file."""
-        while not (found := _NOT_BLANK.search(self._text, self._at)):
-            self._at = len(self._text)
-            if not self._read_more():
-                return ""
-        self._at = found.start()
-        return found[0]
-
-    def skip(self, character: str) -> bool:
-        found = self.peek() == character
-        self._at += found
-        return found
-
-    def value(self) -> Any:
-        self.peek()
-        while True:
-            try:
-                value, self._at = _DECODER.raw_decode(self._text, self._at)
-            except json.JSONDecodeError as error:
-                # A value that the buffer cuts off fails inside its last string, or within a few characters of the end.
-                is_cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
-                if not (is_cut and self._read_more()):
-                    raise self.refusal(error.msg.removesuffix(" at"), error.pos) from error
-            except (ValueError, RecursionError) as error:
-                raise self.refusal(str(error)) from error
-            else:
-                return value
-
-    def refusal(self, cause: str, position: int | None = None) -> InputError:
-        line = self._lines_before + self._text.count("\n", 0, self._at if position is None else position) + 1
-        return InputError(f"{self._path}, line {line} is not valid JSON ({cause}). {_ARRAY_FORM}")
-
-    def _read_more(self) -> bool:
-        held = len(self._text) - self._at
-        if held >= MAX_VALUE_CHARACTERS:
-            raise InputError(
-                f"{self._path} has one JSON value of over 64 million characters, which cannot be read in parts. "
-                f"{_ARRAY_FORM}"
-            )
-        if more := self._file.read(min(max(_CHUNK_CHARACTERS, 3 * held), MAX_VALUE_CHARACTERS - held)):
-            self._lines_before += self._text.count("\n", 0, self._at)
-            self._text, self._at = self._text[self._at :] + more, 0
-        return bool(more)
-
-
-def _values(stream: _Stream) -> Iterator[Any]:
-    is_first = True
-    while stream.peek():
-        if stream.skip("["):
-            items = _items(stream)
-            for item in items:
-                yield [item, *items] if is_message(item) else item
-        else:
-            value = stream.value()
-            yield from _unpacked(value) if is_first and isinstance(value, dict) and not stream.peek() else [value]
-        is_first = False
-
-
-def _items(stream: _Stream) -> Iterator[Any]:
-    while not stream.skip("]"):
-        if not stream.peek():
-            raise stream.refusal("the file ends inside the array")
-        yield stream.value()
-        if not stream.skip(",") and stream.peek() not in ("]", ""):
-            raise stream.refusal("a comma is missing")
+    builder = ijson.ObjectBuilder()
+    try:
+        # Not ijson.items, whose memory grows with the square of a file's nesting.
+        for event, value in ijson.basic_parse(ijson.from_iter(pieces()), multiple_values=True):
+            builder.event(event, float(value) if isinstance(value, Decimal) else value)
+            depth += event.startswith("start_") - event.startswith("end_")
+            if depth > _MAX_DEPTH:
+                raise ijson.JSONError("nested too deeply")
+            whole = builder.value
+            if depth == 1 and isinstance(whole, list) and whole and not is_message(whole[0]):
+                held = 0
+                yield whole.pop()
+            elif depth == 0 and whole != []:
+                held = 0
+                yield whole
+    except (ijson.JSONError, UnicodeError) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise InputError(f"{path}, line {line + 1} is not valid JSON ({cause}). {_ARRAY_FORM}") from error
 
 
 def _unpacked(whole: dict[str, Any]) -> list[Any]:

@@ -12,6 +12,7 @@ from workbench.errors import InputError
 from workbench.inputs.data.text_files import as_text
 
 ROLE_KEYS = ("role", "from")
+USUAL_ROLES = {"system", "developer", "user", "assistant", "tool"}
 _CONTENT_KEYS = ("content", "value", "text", "parts")
 _EXTRA_KEYS = ("name", "tool_calls", "tool_call_id", "reasoning_content", "thinking")
 _ROLES = (
@@ -19,7 +20,7 @@ _ROLES = (
     | dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai", "bing", "bard", "function_call"), "assistant")
     | dict.fromkeys(("observation", "function"), "tool")
 )
-_WRITTEN_LIST = re.compile(r"""\s*\[\s*\{\s*["'](?:role|from|content|value)["']\s*:""")
+_WRITTEN_LIST = re.compile(r"""\s*\[?\s*\{\s*["'](?:role|from|content|value)["']\s*:""")
 _TEXT_OR_GAP = re.compile(r"""(?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|\}\s+\{""")
 _FORM = 'A chat is a list such as [{"role": "user", "content": "…"}, {"role": "assistant", "content": "…"}].'
 
@@ -41,10 +42,16 @@ def is_message(value: Any) -> bool:
     return isinstance(value, dict) and bool(value.keys() & ROLE_KEYS and value.keys() & {*_CONTENT_KEYS, "tool_calls"})
 
 
+def is_one_message(value: Any) -> bool:
+    """As preference files give an answer. The role must be a known one, since a mail too has `from` and `text`."""
+    return is_message(value) and as_text(_first(value, ROLE_KEYS)).strip().lower() in USUAL_ROLES | _ROLES.keys()
+
+
 def holds_messages(cell: Any) -> bool:
-    """Whether a cell is a list of messages, or such a list written out as text."""
+    """Whether a cell is a list of messages, or such a list or one message written out as text."""
     if isinstance(cell, str):
-        return bool(_WRITTEN_LIST.match(cell)) and any(key in cell for key in ROLE_KEYS)
+        is_written = bool(_WRITTEN_LIST.match(cell)) and any(key in cell for key in ROLE_KEYS)
+        return is_written and (cell.lstrip().startswith("[") or read_list(cell) is not None)
     return isinstance(cell, list) and any(map(is_message, cell[:2]))
 
 
@@ -64,7 +71,7 @@ def read_list(cell: Any) -> list[Any] | None:
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 cell = parse(cell.strip())
                 break
-    return cell if isinstance(cell, list) else None
+    return cell if isinstance(cell, list) else [cell] if is_one_message(cell) else None
 
 
 def _python_list(text: str) -> Any:

@@ -35,7 +35,7 @@ class TextData:
         self, table: Table, text_column: str | None, label_column: str | None, task: Task, warning: str = ""
     ) -> None:
         self._warning = warning
-        self._table, self._task, self._skipped = table, task, 0
+        self._table, self._task, self.left_out = table, task, table.left_out
         self._has_classes = task == "text-classification"
         takes_labels = self._has_classes or task == "seq2seq"
         if label_column is not None and table.columns and not takes_labels:
@@ -61,18 +61,15 @@ class TextData:
     def windows(self) -> Iterator[list[Example]]:
         """The examples a window at a time, for ever. Each window is read when it is asked for."""
         for window in self._windows:
-            yield [example for example in window if not self._has_classes or example.label in self._counts]
+            yield list(filter(self._has_known_class, window)) if self._has_classes else window
 
     def summary(self) -> DataSummary:
         columns = self._table.columns
         words = [len(example.text.split()) for example in self.first_window]
         notes = [*self._table.notes, *self._table.damage_notes(map("".join, self.first_window))]
-        if self._skipped:
-            notes.append(f"Rows left out for an empty text or label: {self._skipped:,}.")
+        notes += self.left_out.notes()
         if single := [f"'{name[:40]}'" for name in self.classes if self._counts[name] == 1]:
             notes.append(f"Classes with one row, perhaps a typing slip or a total: {', '.join(single[:5])}.")
-        if self._has_classes and not self._windows.complete:
-            notes.append("Later rows are left out if their class is not among those of the first rows.")
         return DataSummary(
             kind="text",
             rows=len(words),
@@ -125,13 +122,18 @@ class TextData:
         return text_index, label_index
 
     def _examples(self) -> Iterator[Example]:
-        for _, cells in self._table.rows():
+        for place, cells, _ in self._table.rows():
             text, label = clean(cells[self._text]), "" if self._label is None else clean(cells[self._label])
             label = _class_name(label) if self._has_classes else label
             if text and (label or self._label is None):
                 yield Example(text, label)
             else:
-                self._skipped += 1
+                self.left_out.add("an empty text or label", place)
+
+    def _has_known_class(self, example: Example) -> bool:
+        if example.label not in self._counts:
+            self.left_out.add("a class that the first rows lack", example)
+        return example.label in self._counts
 
     def _count_classes(self) -> Counter[str]:
         counts = Counter(example.label for example in self.first_window)

@@ -4,10 +4,21 @@ from collections.abc import Callable, Iterator
 from itertools import islice, repeat
 from typing import Generic, TypeVar
 
+SAMPLE_ROWS = 1000
 WINDOW_ROWS = 10_000
 WINDOW_CHARACTERS = 8 << 20
 
 T = TypeVar("T")
+
+
+def first_rows(rows: Iterator[T]) -> Iterator[T]:
+    """Those that the first window can hold, and `SAMPLE_ROWS` at least."""
+    yield from islice(rows, SAMPLE_ROWS)
+    characters = 0
+    for row in islice(rows, max(0, WINDOW_ROWS - SAMPLE_ROWS)):
+        yield row
+        if (characters := characters + len(repr(row))) > 2 * WINDOW_CHARACTERS:
+            return
 
 
 class Windows(Generic[T]):

@@ -36,7 +36,7 @@ Padding = Annotated[
 ]
 Data = Annotated[
     str | None,
-    _workload("PATH", "Texts or chats (.txt, .csv, .tsv, .json, .jsonl, .parquet), or a folder of images or audio."),
+    _workload("PATH", "Texts or chats (.txt, .csv, .json, .parquet, .xlsx, …), or a folder of images or audio."),
 ]
 TextColumn = Annotated[str | None, _workload("NAME", "The column of --data that holds the text.")]
 LabelColumn = Annotated[str | None, _workload("NAME", "The column of --data that holds the labels.")]

@@ -16,7 +16,7 @@ from workbench.words import size
 MAX_UPLOAD_BYTES = 4 << 30
 MAX_UNPACKED_BYTES = 8 << 30
 MAX_UNPACKED_FILES = 500_000
-_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
+_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx", ".gz")
 _TOO_LARGE = "Zip a part of it, since a comparison needs little, or use `ort-workbench compare --data`."
 
 
@@ -29,7 +29,9 @@ class Uploads:
     def keep(self, file: Path) -> Path:
         """Copy a file, or unpack a zip. Returns what `--data` would be given."""
         is_zip = file.suffix.lower() == ".zip"
-        stem, suffix = (re.sub(r"[^\w-]+", "_", part) for part in (file.stem[:50], file.suffix[1:9]))
+        inner = Path(file.stem) if file.suffix.lower() == ".gz" else file
+        stem, suffix = (re.sub(r"[^\w-]+", "_", part) for part in (inner.stem[:50], inner.suffix[1:9]))
+        suffix += ".gz" * (inner != file)
         try:
             with file.open("rb") as content:
                 folder = self.root / hashlib.file_digest(content, "sha256").hexdigest()[:16]
