@@ -1,5 +1,6 @@
 """The recommendation and the findings, on made-up comparisons whose right answers are known."""
 
+import html
 import re
 from pathlib import Path
 
@@ -30,7 +31,8 @@ from workbench.ui.views.terminal_progress import live_progress
 
 MIB = 1 << 20
 SAFE, CALM = "ort:recipe=safe", "ort:allow_spinning=false"
-FAST = "ort:recipe=fast"
+FAST, PLAIN_FAST = "ort:recipe=fast", "eager:recipe=fast"
+ENABLE = "import workbench; workbench.enable(model, backend="
 NO_KERNEL = "ORT has no kernel for Foo in module 'head' on this device with these types."
 
 
@@ -85,30 +87,40 @@ def every_form(analysis):
 def test_the_fastest_sound_variant_is_recommended_with_its_line(compared):
     variants = {"eager": ran(100, 877), "ort": ran(80), CALM: ran(50, 778), "ort:use_static_shape=true": ran(10)}
     analysis = compared(variants, {"ort:use_static_shape=true": "mismatch"})
-    advised, line = analysis.to_dict()["recommendation"], "model = workbench.wrap(model, allow_spinning=False)"
+    advised, line = analysis.to_dict()["recommendation"], f"{ENABLE}'ort', recipe='stock', allow_spinning=False)"
     assert "Do not use ort:use_static_shape=true" in advised["text"]
     assert advised["variant"] == CALM and advised["text"].endswith(f"`{line}`")
     assert "2.00× as fast as eager" in advised["text"] and "11% less memory (778 against 877 MiB)" in advised["text"]
-    for text in every_form(analysis)[:-1]:
+    for text in map(html.unescape, every_form(analysis)[:-1]):
         assert text.index("Do not use") < text.index(line)
 
 
 @pytest.mark.parametrize(
     ("variants", "chosen", "paste"),
     [
-        ({"eager": ran(100), CALM: ran(50), "ort": ran(51)}, "ort", "model = workbench.wrap(model)"),
-        ({"eager": ran(100), "ort": ran(50), CALM: ran(51, 300)}, CALM, "model = workbench.wrap(model, allow"),
-        ({"eager": ran(100), "ort": ran(101, 300)}, "ort", "model = workbench.wrap(model)"),
-        ({"eager": ran(100), "compile": ran(50), "ort": ran(80)}, "compile", "model = torch.compile(model)"),
-        ({"ort": ran(130), "eager": ran(100)}, "eager", f"ort-workbench compare mlp -v ort -v eager -v {FAST} "),
-        ({"ort": ran(130), "eager": ran(100), FAST: ran(120)}, "eager", "ort-workbench tune mlp --device cpu"),
-        ({"ort": ran(100), CALM: ran(130)}, "ort", "model = workbench.wrap(model)"),
+        ({"eager": ran(100), CALM: ran(50), "ort": ran(51)}, "ort", f"{ENABLE}'ort', recipe='stock')"),
+        ({"eager": ran(100), "ort": ran(50), CALM: ran(51, 300)}, CALM, f"{ENABLE}'ort', recipe='stock', allow"),
+        ({"eager": ran(100), "ort": ran(101, 300)}, "ort", f"{ENABLE}'ort', recipe='stock')"),
+        ({"eager": ran(100), "compile": ran(50), "ort": ran(80)}, "compile", f"{ENABLE}'compile')"),
+        ({"ort": ran(130), "eager": ran(100)}, "eager", f"ort-workbench compare mlp -v ort -v eager -v {PLAIN_FAST} "),
+        (
+            {"ort": ran(130), "eager": ran(100), FAST: ran(120), PLAIN_FAST: ran(101)},
+            "eager",
+            "ort-workbench tune mlp --device cpu",
+        ),
+        ({"ort": ran(100), CALM: ran(130)}, "ort", f"{ENABLE}'ort', recipe='stock')"),
         ({"eager": ran(100), "ort": ran((70, 95, 130))}, None, "ort-workbench refine 20260101-120000-00aa --budget"),
-        ({"eager": ran(100)}, None, "ort-workbench compare mlp -v eager -v ort "),
+        ({"eager": ran(100)}, None, f"ort-workbench compare mlp -v eager -v {PLAIN_FAST} -v {FAST} "),
         ({CALM: ran(100)}, None, f"ort-workbench compare mlp -v eager -v {CALM} "),
         ({"eager": broke("KeyError: 'x'"), "ort": broke("KeyError: 'x'")}, None, ""),
         ({"ort": broke("No answer.", "timed_out")}, None, "ort-workbench compare mlp -v ort --device cpu --timeout"),
-        ({"eager": ran(100), "ort": broke("The worker crashed with SIGABRT (Aborted).")}, "eager", ""),
+        (
+            {"eager": ran(100), "ort": broke("The worker crashed with SIGABRT (Aborted).")},
+            "eager",
+            f"ort-workbench compare mlp -v eager -v ort -v {PLAIN_FAST} --",
+        ),
+        ({"eager": ran(100), FAST: ran(70), PLAIN_FAST: ran(50)}, PLAIN_FAST, f"{ENABLE}'eager', recipe='fast')"),
+        ({"eager": ran(100), FAST: ran(50, first_step_s=9.0), PLAIN_FAST: ran(51)}, PLAIN_FAST, ENABLE),
     ],
 )
 def test_every_outcome_ends_in_a_decision(compared, variants, chosen, paste):
@@ -118,9 +130,7 @@ def test_every_outcome_ends_in_a_decision(compared, variants, chosen, paste):
 
 def test_a_trainer_gets_a_line_for_a_trainer(compared):
     paste = compared({"eager": ran(100), FAST: ran(50)}, model="trainer:Net").recommendation.paste
-    assert paste.startswith(
-        "trainer = ORTTrainer(model, ORTTrainingArguments(..., ort=True, ort_switches='recipe=fast')"
-    )
+    assert paste == "import workbench; workbench.enable(trainer, backend='ort', recipe='fast')"
 
 
 def test_a_speed_up_beside_unchecked_carries_that_word_and_is_not_recommended(compared):
@@ -325,7 +335,7 @@ def test_checkpointing_is_a_rival_of_plain_pytorch_and_not_the_reference(compare
     slower = compared({saver: ran(130, mib=300), "eager": ran(100), "ort": ran(120)}, model="bert").recommendation
     assert slower.variant == "eager" and f"If memory is short, {saver} uses 40% less" in slower.advice
     free = compared({saver: ran(100, mib=300), "eager": ran(100)}, model="bert").recommendation
-    assert free.variant == saver and free.paste.startswith("model.activation_checkpointing_enable()")
+    assert free.variant == saver and free.paste == f"{ENABLE}'eager', gradient_checkpointing=True)"
     assert compared({saver: ran(100)}, model="bert").recommendation.advice.startswith("Run it beside eager")
 
 
@@ -405,7 +415,7 @@ def test_a_check_that_broke_is_no_reason_to_stay_with_pytorch(compared, check):
     undecided = compared({"eager": ran(100), FAST: ran((70, 95, 130), check=check)}, verdicts).recommendation
     assert "measure more" in undecided.text
     beside = compared({"eager": ran(100), "ort": ran(80), FAST: ran(40, check=check)}, verdicts).recommendation
-    assert beside.variant == "ort" and f"{FAST} is 2.00× as fast as ort" in beside.text
+    assert beside.variant == "ort" and f"{FAST} may do better: it is 2.00× as fast as ort" in beside.text
 
 
 @pytest.mark.parametrize(

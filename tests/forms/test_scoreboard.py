@@ -98,13 +98,14 @@ def test_the_recommendation_weighs_the_rows_of_earlier_runs(run, first, calm_ms,
     assert Scoreboard(draft.remove(2), runs).advice.recommendation == runs[1].analysis.recommendation
 
 
-@pytest.mark.parametrize(("fast_ms", "variant", "advised"), [(50, FAST, []), (150, "eager", ["tune"])])
+@pytest.mark.parametrize(("fast_ms", "variant", "advised"), [(50, FAST, []), (150, "eager", ["run"])])
 def test_a_recipe_that_has_a_row_is_not_advised_as_the_next_thing_to_try(run, fast_ms, variant, advised):
     runs = [run({"eager": ran(100), FAST: ran(fast_ms)}), run({"eager": ran(100), "ort": ran(200)})]
     assert follow_ups(runs[1].analysis)[0].label == "Try the fast recipe"
     advice = Scoreboard(Draft.of("mlp", ["eager", "ort", FAST]), runs).advice
     assert advice.recommendation.variant == variant
     assert [offer.key for offer in advice.follow_ups if offer.advised] == advised
+    assert f"{FAST} may do better" not in advice.recommendation.advice
 
 
 def test_figures_show_only_for_the_workload_that_they_were_measured_on(run):

@@ -93,7 +93,7 @@ def test_no_click_loses_a_variant(form):
     form.keyboard.press("Control+z")
     assert variants(form) == ["eager", CALM]
     press(form, "Redo")
-    assert variants(form)[1] == "compile"
+    assert variants(form)[2] == "compile:recipe=fast"
 
 
 def test_the_form_outlives_a_reload_a_link_and_a_lost_connection(app, stored, page):
@@ -174,7 +174,7 @@ def test_switches_are_searched_checked_imported_and_exported(app, form):
     expect(form.locator("#import-notices p")).to_contain_text(said)
     expect(form.locator("#set-memory_optimization_level")).to_have_value("1")
     exports = form.locator("#exports pre")
-    expect(exports.nth(0)).to_contain_text("wrap(model, memory_optimization_level=1, log_level='INFO')")
+    expect(exports.nth(0)).to_contain_text("recipe='stock', memory_optimization_level=1, log_level='INFO')")
     expect(exports.nth(1)).to_contain_text("export ORTMODULE_MEMORY_OPT_LEVEL=1")
     assert json.loads(exports.nth(2).inner_text()) == {"DebugOptions": {"LogLevel": "INFO"}}
     expect(form.locator("#exports")).to_contain_text("cannot carry memory_optimization_level")

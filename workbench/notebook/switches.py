@@ -53,14 +53,12 @@ class SwitchBoard(widgets.VBox):
         self._filter()
 
     def _filter(self) -> None:
-        backend = self._form.draft.current.backend
-        query = self._search.value if backend == "ort" else ""
+        backend, query = self._form.draft.current.backend, self._search.value
         for title, rows in self._groups:
             found = [row for row in rows if backend in row.switch.backends and matches(row.switch, query)]
             controls.mark(title, "hidden", not found)
             for row in rows:
                 controls.mark(row.box, "hidden", row not in found)
-        self._search.disabled = backend != "ort"
         self._nothing.value = escape(why_none_is_shown(backend, query))
         controls.mark(self._list, "hidden", self._nothing.value)
 

@@ -3,20 +3,21 @@
 from workbench.experiment.base import Value
 from workbench.experiment.graph import GraphSummary
 from workbench.experiment.record import Record, VariantRecord
-from workbench.experiment.switches import SWITCHES, implied_by
+from workbench.experiment.switches import implied_by
+from workbench.experiment.switches.recipes import recipe_switches
+from workbench.experiment.switches.table import ALL_SWITCHES
 from workbench.results.analysis.schema import Effect
 from workbench.words import listing, percent
 
 SPARSE_LABELS = 0.9
 """ORT skips ignored labels only when fewer than this share of the first batch's labels count."""
+_NOT_COMPARED = "There is no run with and without it to compare."
 _LABEL_SWITCHES = ("enable_compute_optimizer", "enable_label_sparse_optimizer", "loss_as_submodule")
 
 
 def effects(record: Record, index: int) -> dict[str, Effect]:
-    variant, measured = record.experiment.variants[index], record.variants[index]
-    if variant.backend == "eager":
-        return {name: _checkpointing(record, measured, value) for name, value in variant.switches.items()}
-    return {name: _effect(record, index, name, value) for name, value in variant.switches.items()}
+    switches = record.experiment.variants[index].switches
+    return {name: _effect(record, index, name, value) for name, value in switches.items()}
 
 
 def uses_label_sparsity(measured: VariantRecord) -> bool:
@@ -26,19 +27,22 @@ def uses_label_sparsity(measured: VariantRecord) -> bool:
 
 def _may_overrule(record: Record, index: int, name: str) -> bool:
     """Whether the variant's other switches, such as its recipe, would move this one from its default."""
-    others = {other: value for other, value in record.experiment.variants[index].switches.items() if other != name}
-    return bool(others.get("json_config_path")) or name in implied_by(others, record.experiment.device)
+    variant = record.experiment.variants[index]
+    others = {other: value for other, value in variant.switches.items() if other != name}
+    return bool(others.get("json_config_path")) or name in implied_by(others, record.experiment.device, variant.backend)
 
 
 def _effect(record: Record, index: int, name: str, value: Value) -> Effect:
-    switch, measured = SWITCHES.get(name), record.variants[index]
+    switch, measured = ALL_SWITCHES.get(name), record.variants[index]
     graph, without = measured.graphs.get("execution"), measured.without.get(name)
     if switch and value == switch.default and not _may_overrule(record, index, name):
         return Effect(value=value, effect="no_effect", reason="This is the default value.")
+    if name == "gradient_checkpointing":
+        return _checkpointing(record, measured, value)
     if switch is None or switch.shows_in == "nothing":
         return Effect(value=value, effect="unknown", reason="Its effect shows neither in the graph nor in the session.")
     if graph is None or without is None or measured.ort is None:
-        return Effect(value=value, effect="unknown", reason="There is no run with and without it to compare.")
+        return _by_report(record, index, name, value)
     if graph.fingerprint != without.graph.fingerprint:
         return Effect(value=value, effect="applied", reason=_graph_change(without.graph, graph))
     session = measured.ort.session
@@ -54,12 +58,22 @@ def _effect(record: Record, index: int, name: str, value: Value) -> Effect:
     return Effect(value=value, effect="no_effect", reason=f"{same}: {why}." if why else f"{same}.")
 
 
+def _by_report(record: Record, index: int, name: str, value: Value) -> Effect:
+    """Where there are no two graphs to compare, what the rewrite says of itself."""
+    report, backend = record.variants[index].ort, record.experiment.variants[index].backend
+    turns_on = recipe_switches(value, record.experiment.device, backend) if name == "recipe" else {name: value}
+    if not turns_on:
+        return Effect(value=value, effect="no_effect", reason=f"It sets no switch of {backend}.")
+    if report and report.skipped_share and turns_on.get("skip_unused_tokens"):
+        reason = f"It leaves out {percent(report.skipped_share)} of the first batch's matrix arithmetic."
+        return Effect(value=value, effect="applied", reason=reason)
+    return Effect(value=value, effect="unknown", reason=_NOT_COMPARED)
+
+
 def _checkpointing(record: Record, measured: VariantRecord, value: Value) -> Effect:
     """A model that has none to turn on is refused."""
-    if not value:
-        return Effect(value=value, effect="no_effect", reason="This is the default value.")
     if record.arithmetic is None or measured.status != "ok":
-        return Effect(value=value, effect="unknown", reason="There is no run with and without it to compare.")
+        return Effect(value=value, effect="unknown", reason=_NOT_COMPARED)
     if record.arithmetic.recomputed_flops:
         return Effect(value=value, effect="unknown", reason="The model's own code checkpoints even without it.")
     return Effect(value=value, effect="applied", reason="PyTorch computes each layer again in the backward pass.")

@@ -5,7 +5,7 @@ from typing import get_args
 
 from workbench import words
 from workbench.experiment.record import Record
-from workbench.results.analysis import insights, memory, reasons, repair, soundness, speeds
+from workbench.results.analysis import gains, insights, memory, reasons, repair, soundness, speeds
 from workbench.results.analysis.schema import Finding, FindingKind, Pair, Recommendation, VariantResult
 from workbench.results.analysis.winner import search_findings
 
@@ -21,6 +21,7 @@ def findings(
         *soundness.problems(record, variants),
         *search_findings(record, variants, advised),
         *_speed(variants),
+        *gains.findings(record, variants, pairs),
         *why[:1],
         *soundness.parity(record, variants),
         *_circumstances(record),

@@ -65,7 +65,7 @@ def _device_usage(record: Record, variants: list[VariantResult]) -> Iterator[Fin
     for variant, measured in zip(variants, record.variants, strict=True):
         if variant.device_share and (usage := measured.device_usage):
             most = sorted(usage.fallbacks, key=lambda operator: -usage.fallbacks[operator])
-            what = "its operators" if variant.backend == "eager" else "the operators outside its graph"
+            what = "the operators outside its graph" if measured.graphs else "its operators"
             yield Finding(
                 kind="insight",
                 variant=variant.name,
@@ -87,7 +87,9 @@ def _rewrite_faults(sound: list[tuple[VariantResult, VariantRecord]]) -> Iterato
 
 
 def _frozen_weights(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
-    asked = {variant.name: with_recipe(variant.switches) for variant in record.experiment.variants}
+    asked = {
+        variant.name: with_recipe(variant.switches, None, variant.backend) for variant in record.experiment.variants
+    }
     wasteful = [variant.name for variant in variants if not asked[variant.name].get("skip_frozen_weights")]
     if wasteful and (info := record.workload) and (frozen := 1 - info.trainable_parameters / info.parameters) > 0.5:
         yield Finding(

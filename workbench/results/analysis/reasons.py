@@ -10,7 +10,7 @@ from workbench.results.analysis.effects import uses_label_sparsity
 from workbench.results.analysis.schema import Finding, Speedup, Timing, VariantResult
 from workbench.results.analysis.timing import SAME_BAND
 
-_NOTEWORTHY = 0.01
+NOTEWORTHY_SHARE = 0.01
 _OPTIMIZER = "the optimizer"
 _IN_A_SENTENCE = {
     "loss": "the loss",
@@ -32,7 +32,7 @@ def findings(record: Record, variants: list[VariantResult], recommended: str | N
                 _Side(variant.name, variant.timing, measured.operators, record.experiment.grad_accum),
                 _Side(baseline.name, baseline.timing, before, record.experiment.grad_accum),
             )
-            if (share := skipped_share(measured)) >= _NOTEWORTHY:
+            if (share := variant.skipped_share) >= NOTEWORTHY_SHARE:
                 text += (
                     f" It skips {words.percent(share)} of the first batch's matrix arithmetic, which is for tokens "
                     "that cannot change the loss, such as padding or those without a label."
@@ -40,10 +40,6 @@ def findings(record: Record, variants: list[VariantResult], recommended: str | N
             rank = variant.name != recommended, -variant.speedup.ratio
             found.append((rank, Finding(kind="insight", variant=variant.name, text=text)))
     return [finding for _, finding in sorted(found, key=lambda pair: pair[0])]
-
-
-def skipped_share(measured: VariantRecord) -> float:
-    return measured.ort.skipped_share if measured.ort else 0.0
 
 
 def least_step_ms(record: Record, variants: list[VariantResult]) -> float | None:
@@ -77,7 +73,7 @@ def limit(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
 
 
 def _skips(measured: VariantRecord) -> bool:
-    return skipped_share(measured) > 0 or uses_label_sparsity(measured)
+    return bool(measured.ort and measured.ort.skipped_share) or uses_label_sparsity(measured)
 
 
 def time_by_family(operators: Sequence[OperatorTime]) -> _Times:

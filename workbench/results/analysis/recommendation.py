@@ -11,11 +11,11 @@ from workbench import words
 from workbench.errors import InputError
 from workbench.experiment.record import Record
 from workbench.experiment.spec import DEFAULT_BUDGET_S, MAX_SECONDS, MAX_VARIANTS, Experiment, Variant
-from workbench.experiment.switches.exporting import wrap_arguments
 from workbench.inputs import catalog
-from workbench.inputs.reproduce import one_line_to_run, variant_text
+from workbench.inputs.reproduce import one_line_to_run
 from workbench.inputs.request import name_variants, with_more_time
 from workbench.results.analysis import memory, repair, soundness, speeds
+from workbench.results.analysis.enable_line import enable_line
 from workbench.results.analysis.schema import Pair, Recommendation, Speedup, VariantResult
 from workbench.results.analysis.timing import SAME_BAND
 from workbench.results.analysis.winner import winner
@@ -23,6 +23,7 @@ from workbench.results.analysis.winner import winner
 _WORTH_SAVING = -0.1
 """At equal speed, a variant is preferred if its peak memory is this much lower."""
 _CHECK_EVERY = 100
+_FAST = ("eager:recipe=fast", "ort:recipe=fast")
 
 
 class RunNext(Recommendation):
@@ -98,11 +99,19 @@ class _Decision:
             return None
         variant, speedup = best
         found = use_over(self.record, variant, self.plain, speedup)
-        for other in self.check_broke:
-            if (ahead := speeds.between(self.pairs, variant, other)) and ahead.verdict == "faster":
-                said = f"{other.name} is {speeds.against(ahead, other, variant)}, but the workbench's own check failed."
-                return found.model_copy(update={"advice": f"{found.advice} {said}"})
-        return found
+        return found.model_copy(update={"advice": found.advice + self._maybe_faster(variant)})
+
+    def _maybe_faster(self, chosen: VariantResult) -> str:
+        """A sentence on a rival that is ahead, but has not been shown to be, or could not be checked."""
+        if self.record.search and self.record.search.goal == "memory":
+            return ""
+        for other, _ in sorted(self.rivals, key=lambda rival: -rival[1].ratio):
+            ahead = speeds.between(self.pairs, chosen, other)
+            if not (ahead and ahead.ratio > 1 + SAME_BAND and self._fits(other)):
+                continue
+            if other in self.check_broke or (ahead.verdict == "inconclusive" and not speeds.is_unchecked(other)):
+                return f" {other.name} may do better: it is {speeds.against(ahead, other, chosen)}."
+        return ""
 
     def _best(self) -> tuple[VariantResult, Speedup] | None:
         if self.record.search:
@@ -215,15 +224,18 @@ class _Decision:
                 advice += f" If memory is short, {small[0].name} uses {memory.use(small[0], plain)}."
         elif broken := next((variant for variant in faulty if variant.status in repair.OUTCOMES), None):
             advice += f" {_failure_of(broken)}"
-        tried = [variant.switches for variant in self.experiment.variants if variant.backend == "ort"]
-        if self._is_plain(plain) and not self.record.search and any(v.backend == "ort" for v, _ in self.checked):
-            staying = {"variant": plain.name}
-            if not any(v.switches.get("recipe") == "fast" for v in (*self.experiment.variants, *self.tried)):
-                added = name_variants([*self.experiment.variants[: MAX_VARIANTS - 1], "ort:recipe=fast"])
-                advice += " `recipe=fast` sets the switches that usually pay, and may do better."
+        if self._is_plain(plain) and not search:
+            staying, asked = {"variant": plain.name}, self.experiment.variants
+            # A backend that could not run the model will not run it with the recipe either.
+            broken_backends = {v.backend for v in faulty} - {v.backend for v, _ in self.rivals}
+            untried = [text for text in _FAST if text.partition(":")[0] not in broken_backends]
+            untried = [text for text in untried if not speeds.was_tried(text, (*asked, *self.tried))]
+            if untried:
+                added = name_variants([*asked[: MAX_VARIANTS - len(untried)], *untried])
+                advice += f" {words.listing(untried)} may do better, by skipping work that cannot change the loss."
                 fast = self.experiment.model_copy(update={"variants": added})
                 return _run("Try the fast recipe", advice, fast).model_copy(update=staying)
-            if all(switches.keys() <= {"recipe"} for switches in tried):
+            if self.checked and all(variant.switches.keys() <= {"recipe"} for variant in asked):
                 advice += " Other switches may do better, and tune searches for them."
                 return _run("Tune", advice, self.experiment, tune=True).model_copy(update=staying)
         return _use(self.experiment, plain, advice)
@@ -241,9 +253,9 @@ class _Decision:
             advice = "Run it beside eager, to see what it changes."
             return _run("Run it beside eager", advice, experiment.model_copy(update={"variants": added}))
         if all(map(self._is_plain, self.variants)):
-            added = name_variants([experiment.variants[0], "ort"])
-            advice = "Add ort, to see what ORTModule changes."
-            return _run("Run it beside ort", advice, experiment.model_copy(update={"variants": added}))
+            added = name_variants([experiment.variants[0], *_FAST])
+            advice = "Add the fast recipe, to see what it gains with ORT and without."
+            return _run("Try the fast recipe", advice, experiment.model_copy(update={"variants": added}))
         return self._refine("Too few steps were timed for a verdict.", max(self.experiment.budget_s, DEFAULT_BUDGET_S))
 
     def _refine(self, why: str, seconds: float) -> Recommendation:
@@ -271,9 +283,11 @@ class _Decision:
 
 
 def _use(experiment: Experiment, variant: VariantResult, advice: str, check_every: int | None = None) -> Recommendation:
-    line = _line_for_a_trainer if experiment.workload.model.startswith("trainer:") else _line_to_use
-    asked = next(asked for asked in experiment.variants if asked.name == variant.name)
-    return Recommendation(variant=variant.name, advice=advice, paste=line(asked, check_every))
+    asked, paste = next(asked for asked in experiment.variants if asked.name == variant.name), ""
+    if not asked.is_plain:
+        with contextlib.suppress(InputError):  # Stored by a release that had other switches.
+            paste = enable_line(asked.backend, asked.switches, experiment.workload.model, check_every)
+    return Recommendation(variant=variant.name, advice=advice, paste=paste)
 
 
 def _run(label: str, advice: str, experiment: Experiment, *, tune: bool = False) -> Recommendation:
@@ -301,23 +315,3 @@ def _training_of(variant: VariantResult) -> str:
 
 def _failure_of(variant: VariantResult) -> str:
     return f"{variant.name} {repair.OUTCOMES[variant.status]}. {variant.message}"
-
-
-def _line_to_use(variant: Variant, check_every: int | None) -> str:
-    if variant.backend == "ort":
-        with contextlib.suppress(InputError):  # Stored by a release that had other switches.
-            arguments = wrap_arguments(variant.switches) + [f"check_every={check_every}"] * bool(check_every)
-            return f"model = workbench.wrap({', '.join(arguments)})"
-    if variant.checkpoints:
-        return "model.activation_checkpointing_enable()  # A timm model: model.set_grad_checkpointing()"
-    return "model = torch.compile(model)" if variant.backend == "compile" else ""
-
-
-def _line_for_a_trainer(variant: Variant, check_every: int | None) -> str:
-    if variant.backend == "ort":
-        switches = variant_text(variant).partition(":")[2]
-        arguments = f"..., ort=True, ort_switches={switches!r}" if switches else "..., ort=True"
-        return f"trainer = ORTTrainer(model, ORTTrainingArguments({arguments}), ...)  # from workbench.integrations"
-    if variant.checkpoints:
-        return "args = TrainingArguments(..., activation_checkpointing=True)"
-    return "args = TrainingArguments(..., torch_compile=True)" if variant.backend == "compile" else ""

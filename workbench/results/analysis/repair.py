@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from workbench.experiment.base import Value
 from workbench.experiment.record import Record
 from workbench.experiment.spec import Experiment, Variant
-from workbench.experiment.switches import SWITCHES, format_variant
+from workbench.experiment.switches import format_variant, switches_of
 from workbench.experiment.switches.recipes import RECIPES
 from workbench.inputs.request import name_variants
 from workbench.results.analysis.failures import MISSING_OPERATOR, ORT_FAULT
@@ -72,7 +72,7 @@ def repaired_experiment(record: Record, variants: list[VariantResult]) -> Experi
     """The same experiment, with each of those variants repaired."""
     asked: list[Variant | str] = list(record.experiment.variants)
     for index in to_repair(record, variants):
-        asked[index] = format_variant("ort", _repaired(record.experiment.variants[index].switches))
+        asked[index] = format_variant(variants[index].backend, _repaired(record.experiment.variants[index].switches))
     return record.experiment.model_copy(update={"variants": name_variants(asked)})
 
 
@@ -109,14 +109,18 @@ def _works(variant: VariantResult) -> bool:
 
 def _is_repairable(record: Record, variants: list[VariantResult], index: int) -> bool:
     variant = variants[index]
-    if variant.backend != "ort" or not variant.switches.keys() <= SWITCHES.keys():  # Another release's switches.
+    if not {*_SAFE, *variant.switches} <= switches_of(variant.backend).keys():  # Or they are another release's.
         return False
     if variant.parity.verdict == "mismatch":
         return True
     if variant.status not in ("failed", "fell_back") or _OTHER_CAUSES.search(variant.message):
         return False
     # Any other error is ORT's only if PyTorch ran the same model without it.
-    eager = [other.status == "ok" for other in variants if other.backend == "eager"]
+    eager = [
+        other.status == "ok"
+        for other, asked in zip(variants, record.experiment.variants, strict=True)
+        if asked.is_plain
+    ]
     return variant.message.startswith(ORT_FAULT) or (bool(eager) and all(eager))
 
 

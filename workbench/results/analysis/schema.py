@@ -143,6 +143,8 @@ class VariantResult(Frozen):
     evaluation: Evaluation | None = None
     ort_share: float | None = None
     """ORT's part of the step's matrix and convolution arithmetic. None for other backends."""
+    skipped_share: float = 0.0
+    """The part of the first batch's forward arithmetic that the rewrite left out."""
     provisional_ratio: float | None = None
     """The speed against the baseline over the first few steps, with no interval. Gone once `speedup` exists."""
     reused: tuple[str, ...] = ()

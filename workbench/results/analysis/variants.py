@@ -86,6 +86,7 @@ def variant_results(record: Record, folder: Folder, rounds: dict[int, tuple[Roun
                 evaluation=measured.evaluation,
                 device_share=_device_share(measured),
                 ort_share=measured.ort.ort_share if measured.ort else None,
+                skipped_share=measured.ort.skipped_share if measured.ort else 0.0,
                 provisional_ratio=provisional,
                 reused=measured.reused,
             )

@@ -11,23 +11,22 @@ from workbench.ui.cli import flags
 
 app = typer.Typer()
 
-FORMS = ("experiment", "wrap", "env", "json")
+FORMS = ("experiment", "enable", "wrap", "env", "json")
 MAX_IMPORT_BYTES = 1_000_000
 
 
 @app.command()
 def export(
-    what: Annotated[
-        str, typer.Argument(metavar="ID|ID/VARIANT|VARIANT", help="A stored comparison, or an ort variant.")
-    ],
+    what: Annotated[str, typer.Argument(metavar="ID|ID/VARIANT|VARIANT", help="A stored comparison, or a variant.")],
     form: Annotated[
         str | None,
-        typer.Option("--as", metavar="|".join(FORMS), help="[default: experiment for an ID, wrap for a variant]"),
+        typer.Option("--as", metavar="|".join(FORMS), help="[default: experiment, wrap or enable]"),
     ] = None,
 ) -> None:
     """Print an experiment for `run`, or a variant's switches for your own training.
 
-    Switches come as a workbench.wrap call, as ORTMODULE_* variables, or as ORTModule's JSON configuration.
+    Any variant comes as a workbench.enable line. One of ort also comes as a workbench.wrap call, as ORTMODULE_*
+    variables, or as ORTModule's JSON configuration.
     """
     from workbench.experiment.switches import (
         BACKENDS,
@@ -36,12 +35,13 @@ def export(
         export_wrap_call,
         parse_variant,
     )
+    from workbench.results.analysis.enable_line import enable_line
     from workbench.ui.cli.store_commands import load_analysis
 
     if form not in (None, *FORMS):
         raise InputError(f"There is no form '{form}'.{did_you_mean(str(form), FORMS)} Use {', '.join(FORMS)}.")
     if what.partition(":")[0] in BACKENDS:
-        backend, switches = parse_variant(what)
+        (backend, switches), model = parse_variant(what), ""
     else:
         id, _, name = what.partition("/")
         analysis = load_analysis(id)
@@ -51,11 +51,14 @@ def export(
         if not (name := name or analysis.best or ""):
             raise InputError(f"Name the variant, as in {id}/{analysis.variants[-1].name}.")
         variant = analysis.record.experiment.variants[analysis.index(name)]
-        backend, switches = variant.backend, variant.switches
+        backend, switches, model = variant.backend, variant.switches, analysis.record.experiment.workload.model
     if form == "experiment":
         raise InputError("An experiment is exported from a comparison: give its id alone.")
+    if form == "enable" or (form is None and backend != "ort"):
+        print(enable_line(backend, switches, model))
+        return
     if backend != "ort":
-        raise InputError(f"Only ort variants have switches to export, and this one is {backend}.")
+        raise InputError(f"Only ort variants come as {form}, and this one is {backend}. Use --as enable.")
 
     exporters = {"wrap": export_wrap_call, "env": export_env, "json": export_json}
     exported = exporters[form or "wrap"](switches)
@@ -69,7 +72,8 @@ def export(
 @app.command("import")
 def import_switches(
     file: Annotated[
-        str, typer.Argument(metavar="FILE", help="ORTMODULE_* lines or ORTModule's JSON configuration; - for stdin.")
+        str,
+        typer.Argument(metavar="FILE", help="An enable line, ORTMODULE_* lines or ORTModule's JSON; - for stdin."),
     ],
 ) -> None:
     """Print the variant that a configuration stands for, to pass to `compare -v`.
@@ -77,6 +81,7 @@ def import_switches(
     Each setting that cannot be imported is named on stderr, with the reason.
     """
     from workbench.experiment.switches import format_variant, read_switches
+    from workbench.results.analysis.enable_line import read_enable_line
     from workbench.ui.views.terminal import plain
 
     try:
@@ -87,7 +92,11 @@ def import_switches(
     if len(content) > MAX_IMPORT_BYTES:
         raise InputError(f"{file} is over {MAX_IMPORT_BYTES:,} bytes, too large for a configuration.")
     encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    found = read_switches(content.decode(encoding, errors="replace"))
+    text = content.decode(encoding, errors="replace")
+    if line := read_enable_line(text):
+        print(format_variant(*line))
+        return
+    found = read_switches(text)
     if found.has_faults and not found.switches:
         raise InputError(" ".join(("Nothing was imported.", *found.skipped)))
     for sentence in found.skipped:

@@ -151,6 +151,6 @@ def _graph_file(reference: str) -> Path:
             f"There is no stage '{stage}'.{did_you_mean(stage, STAGES)} The stages are {', '.join(STAGES)}."
         )
     if stage not in found.graphs:
-        why = "only ort variants have graphs" if found.backend != "ort" else f"its status is {found.status}"
+        why = "only ort variants have graphs" if found.status == "ok" else f"its status is {found.status}"
         raise InputError(f"{variant} has no {stage} graph: {why}.")
     return Path(found.graphs[stage])

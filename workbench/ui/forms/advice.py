@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from workbench.results.analysis import Analysis, speeds
+from workbench.results.analysis import Analysis, gains, speeds
 from workbench.results.analysis.recommendation import recommend, use_over, with_warning
 from workbench.results.analysis.schema import Recommendation, Speedup
 from workbench.ui.forms.draft import DraftVariant
@@ -43,8 +43,10 @@ def advise(latest: Analysis, rows: Sequence[tuple[Badge, Measured]], baseline: D
     if chosen and (better := _better_than(chosen, earlier, baseline)):
         found, source = _use_instead(better, chosen), better.own.analysis
     badges = [replace(badge, name=own.result.name) for badge, own in rows]
-    # The rows hold the figures, but not what disturbed them.
-    notes = [finding for finding in latest.findings if finding.text in latest.record.notes]
+    # The rows hold the figures, but neither whose gain they are nor what disturbed them.
+    notes = list(gains.findings(latest.record, latest.variants, latest.pairs))
+    notes = [finding for finding in notes if finding.kind == "result"]
+    notes += [finding for finding in latest.findings if finding.text in latest.record.notes]
     html = sections.advice(source, found, badges) + sections.findings(notes, badges)
     return Advice(latest, found, html, follow_ups(latest, found))
 

@@ -61,7 +61,7 @@ class DraftVariant:
             format_variant(self.backend, self.switches)
         except InputError as error:
             return str(error)
-        for name in self.switches if device and self.backend == "ort" else ():
+        for name in self.switches if device else ():
             if reason := unavailable_reason(name, str(device)):
                 return f"{name} is unavailable on {device}: {reason}."
         return ""
@@ -224,11 +224,13 @@ class Draft:
         return self._edit(label=" ".join(label.split()))
 
     def set_backend(self, backend: str) -> "Draft":
+        """The switches that the new backend takes stay, unless the variant had that backend before."""
         format_variant(backend, {})
         if backend == self.current.backend:
             return self
         parked = {**self.current.parked, self.current.backend: self.current.switches}
-        return self._edit(backend=backend, switches=parked.pop(backend, {}), parked=parked, origin=None)
+        shared = {name: value for name, value in self.current.switches.items() if name in switches_of(backend)}
+        return self._edit(backend=backend, switches=parked.pop(backend, shared), parked=parked, origin=None)
 
     def set_switch(self, name: str, value: Any) -> "Draft":
         """A blank, or the value that the switch would have anyway, takes it out of the variant."""

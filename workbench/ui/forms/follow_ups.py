@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Experiment
-from workbench.inputs.request import with_more_time
+from workbench.inputs.request import name_variants, with_more_time
 from workbench.results.analysis import Analysis, repair
 from workbench.results.analysis.recommendation import RunNext
 from workbench.results.analysis.schema import Recommendation
@@ -35,7 +35,7 @@ def follow_ups(analysis: Analysis, advised: Recommendation | None = None) -> lis
     """`advised` stands in for the comparison's own recommendation."""
     if analysis.record.state == "running":
         return []
-    next_run = _advised_run(advised or analysis.recommendation)
+    next_run = _advised_run(advised or analysis.recommendation) or _suggested_run(analysis)
     return [found for found in (_repair(analysis), next_run, _measure_more(analysis)) if found]
 
 
@@ -46,6 +46,15 @@ def _advised_run(advised: Recommendation) -> FollowUp | None:
         searched = with_more_time(advised.experiment, DEFAULT_TUNE_BUDGET_S)
         return FollowUp("tune", "Search for better switches", tune_form.ABOUT, True, searched, tuner)
     return FollowUp("run", advised.label, advised.advice, True, advised.experiment, lambda: run_experiment)
+
+
+def _suggested_run(analysis: Analysis) -> FollowUp | None:
+    experiment = analysis.record.experiment
+    found = next((finding for finding in analysis.findings if finding.suggests and not finding.folded), None)
+    if found is None or len(experiment.variants) >= MAX_DRAFT_VARIANTS:
+        return None
+    larger = experiment.model_copy(update={"variants": name_variants([*experiment.variants, found.suggests])})
+    return FollowUp("add", f"Run again with {found.suggests}", found.text, False, larger, lambda: run_experiment)
 
 
 def _repair(analysis: Analysis) -> FollowUp | None:

@@ -42,8 +42,8 @@ class Preset:
 PRESETS = (
     Preset(
         "Does ORT help?",
-        "Plain PyTorch against ORTModule, as it ships and with the fast recipe.",
-        Draft.of("bert-mlm", ["eager", "ort", "ort:recipe=fast"]),
+        "ORTModule as it ships, and the fast recipe with ORT and without.",
+        Draft.of("bert-mlm", ["eager", "ort", "eager:recipe=fast", "ort:recipe=fast"]),
     ),
     Preset(
         "What does label sparsity give?",
@@ -57,8 +57,8 @@ PRESETS = (
     ),
     Preset(
         "ORT or torch.compile?",
-        "Both against eager, with what each costs in set-up. Needs a C++ compiler.",
-        Draft.of("bert-mlm", ["eager", "compile", "ort"]),
+        "Each backend with the fast recipe, and its cost in set-up. Needs a C++ compiler.",
+        Draft.of("bert-mlm", ["eager", "eager:recipe=fast", "compile:recipe=fast", "ort:recipe=fast"]),
     ),
 )
 

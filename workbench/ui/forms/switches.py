@@ -10,7 +10,7 @@ from workbench.experiment.switches import SWITCHES, Effective, Switch, resolve, 
 from workbench.experiment.switches.table import ALL_SWITCHES, BY_ENV, find_switch, switches_of
 
 COMMON = "Common"
-SEARCH_HINT = f"Search {len(SWITCHES)} switches by name, variable or purpose"
+SEARCH_HINT = "Search the switches by name, variable or purpose"
 _CANCELS_THE_REST = {"fallback_policy": "FALLBACK_DISABLE", "skip_check": "SKIP_CHECK_DISABLED"}
 
 
@@ -85,9 +85,8 @@ def placeholder(switch: Switch) -> str:
 
 def why_none_is_shown(backend: str, query: str) -> str:
     """What stands in place of the switches, if there are none to show."""
-    if backend != "ort":
-        return ""
-    return "" if any(matches(switch, query) for switch in SWITCHES.values()) else f"No switch matches “{query}”."
+    found = any(matches(switch, query) for switch in switches_of(backend).values())
+    return "" if found else f"No switch of {backend} matches “{query}”."
 
 
 def _is_overridden(switches: Mapping[str, Any], name: str, found: Effective, device: str) -> bool:

@@ -10,8 +10,8 @@ from workbench.ui.forms.draft import Draft
 from workbench.ui.forms.fields import Field
 
 ABOUT = (
-    "Tries the switches that can matter for this model, in place of your variants, and confirms the winner against "
-    "eager and default ort."
+    "Tries every backend with the switches that can matter for this model, in place of your variants, and "
+    "confirms the winner against eager and default ort."
 )
 GOAL = Field("goal", "Tune for", "speed", get_args(Goal))
 CAP = Field("max_memory", "Memory cap", help="none, or 4GiB")

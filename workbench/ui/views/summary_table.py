@@ -13,6 +13,7 @@ from workbench.ui.views.palette import Badge, fault_of
 from workbench.ui.views.tables import Cell, Row, Table, Tone, cells
 
 DETAILS = "More figures, and the switches"
+_ARITHMETIC = "of the matrix arithmetic"
 TONES: dict[str, Tone] = {
     **dict.fromkeys(("faster", "match", "applied"), "good"),
     **dict.fromkeys(("mismatch", "failed", "timed_out", "out_of_memory"), "bad"),
@@ -126,7 +127,8 @@ def detail_rows(columns: Sequence[Column]) -> list[Row]:
         row("Peak in set-up", lambda r: r.memory.setup_peak_bytes, words.size),
         Row("Peak by rank", [_ranks(result) for result in results]),
         Row("Loss", [_loss(result) for result in results]),
-        Row("Run by ORT", [_ort_share(result, results) for result in results], "of the matrix arithmetic"),
+        Row("Skipped", [Cell(words.percent(r.skipped_share) if r.skipped_share else "") for r in results], _ARITHMETIC),
+        Row("Run by ORT", [_ort_share(result, results) for result in results], _ARITHMETIC),
         Row("On ORT's kernels", [_device_share(result) for result in results]),
     ]
 

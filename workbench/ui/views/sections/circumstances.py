@@ -6,9 +6,9 @@ import re
 
 from workbench import words
 from workbench.errors import InputError
-from workbench.experiment.switches import export_wrap_call
 from workbench.inputs.reproduce import command, python_call
 from workbench.results.analysis import Analysis
+from workbench.results.analysis.enable_line import enable_line
 from workbench.ui.views import facts
 from workbench.ui.views.markup import fragment
 from workbench.ui.views.palette import badges
@@ -31,14 +31,14 @@ def method(analysis: Analysis) -> str:
 
 
 def reproduce(analysis: Analysis) -> str:
-    """How to run the comparison again, and how to use each sound ort variant in a training loop of one's own."""
+    """How to run the comparison again, and how to use each sound variant in a training loop of one's own."""
     experiment = analysis.record.experiment
-    wraps = []
+    lines = []
     for badge, variant in zip(badges(analysis), experiment.variants, strict=True):
-        if variant.backend == "ort" and not badge.fault:
+        if not (variant.is_plain or badge.fault):
             with contextlib.suppress(InputError):  # Stored by a release that had other switches.
-                wraps.append((badge, export_wrap_call(variant.switches).text))
-    return fragment("reproduce", command(experiment), python_call(experiment), wraps)
+                lines.append((badge, enable_line(variant.backend, variant.switches, experiment.workload.model)))
+    return fragment("reproduce", command(experiment), python_call(experiment), lines)
 
 
 def logs(analysis: Analysis) -> str:

@@ -17,10 +17,11 @@ _MOST_PLACES = 30
 
 
 def parity(analysis: Analysis) -> str:
+    experiment = analysis.record.experiment
     checks = [
         (badge, v.parity, TONES[v.parity.verdict], _errors(v.parity), measured.ort.mends if measured.ort else ())
         for badge, v, measured in zip(badges(analysis), analysis.variants, analysis.record.variants, strict=True)
-        if v.backend != "eager" or v.parity.steps
+        if not experiment.is_reference(experiment.variants[badge.index])
     ]
     caption = (
         "An error is the norm of the difference from eager's value, as a share of that value, at the step where it was "

@@ -15,7 +15,7 @@ from workbench.runner import run_experiment
 from workbench.runner.background import RunFunction
 from workbench.ui.forms import FIELDS, PRESETS, TEXT_FILE, Draft, Editing, Scoreboard, switch_states, tune_form
 from workbench.ui.forms.follow_ups import follow_ups
-from workbench.ui.forms.pasted_switches import imported
+from workbench.ui.forms.switch_exchange import imported
 from workbench.ui.web.experiment.checks import Checks
 from workbench.ui.web.experiment.form import Form, Notice, Place, Started
 from workbench.ui.web.experiment.runs import Runs

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import InputError
-from workbench.experiment.switches import BACKENDS, Switch, export_env, export_json, export_wrap_call, value_text
+from workbench.experiment.switches import BACKENDS, Switch, value_text
 from workbench.inputs import catalog, data
 from workbench.ui import forms
 from workbench.ui.forms import FIELDS, MAX_DRAFT_VARIANTS, PRESETS, Draft, Run, Scoreboard, tune_form
 from workbench.ui.forms.draft import MAX_NAME
 from workbench.ui.forms.input_checks import Checked
+from workbench.ui.forms.switch_exchange import exported
 from workbench.ui.forms.switches import SEARCH_HINT, placeholder, why_none_is_shown
 from workbench.ui.views import scores
 from workbench.ui.web.events import render
@@ -28,11 +29,6 @@ HUB_EXAMPLES = (
 )
 _MAIN_FIELDS = ("size", "lora", "batch_size", "seq_len", "precision", "optimizer", "device")
 _ENCODINGS = ("utf-8", "cp1252", "cp1250", "cp1251", "mac-roman", "cp932", "gb18030", "utf-16-le")
-_EXPORTS = {
-    "In your training loop": export_wrap_call,
-    "As environment variables": export_env,
-    "As ORTModule's JSON configuration": export_json,
-}
 _EARLIER_RUNS_SHOWN = 5
 
 
@@ -87,11 +83,10 @@ def _workload(draft: Draft, permissions: Permissions) -> dict[str, Any]:
 def _editor(draft: Draft, query: str) -> dict[str, Any]:
     variant = draft.current
     groups = forms.groups(variant.backend)
-    if query.strip() and variant.backend == "ort":
+    if query.strip():
         groups = {
             forms.COMMON: [switch for group in groups.values() for switch in group if forms.matches(switch, query)]
         }
-    exportable = variant.backend == "ort" and not variant.problem()
     return {
         "backends": BACKENDS,
         "most": MAX_DRAFT_VARIANTS,
@@ -103,7 +98,7 @@ def _editor(draft: Draft, query: str) -> dict[str, Any]:
         "refusal": switch_refusal,
         "placeholder": placeholder,
         "options": _options,
-        "exports": {title: export(variant.switches) for title, export in _EXPORTS.items() if exportable},
+        "exports": exported(draft),
     }
 
 
