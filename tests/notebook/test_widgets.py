@@ -223,6 +223,7 @@ def test_a_run_returns_at_once_and_can_be_cancelled():
 
 def test_tune_runs_from_the_panel_and_shows_its_search(monkeypatch):
     monkeypatch.setattr("workbench.runner.tuning.moves.moves", lambda *_: [])
+    monkeypatch.setattr("workbench.runner.tuning.moves.BACKENDS", ("ort",))
     panel = Panel(f"{MODELS}:slow_under_eager", steps=5)
     find(panel, "Search time (s)").value = 1
     find(panel, "Tune").click()

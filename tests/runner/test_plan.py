@@ -59,6 +59,6 @@ def test_a_candidate_must_clearly_beat_the_leader_within_the_cap(search, challen
 
 def test_the_leader_comes_first_and_what_is_over_the_cap_last():
     leader, close, slow, large = trial(100, 900), trial(99, 950), trial(150, 500), trial(10, 2000)
-    trials = [large, slow, close, leader]
-    assert ranked(Search(goal="speed", memory_cap_bytes=1000), trials, leader) == [leader, close, slow, large]
-    assert ranked(Search(goal="memory"), trials, slow) == [slow, leader, close, large]
+    trials = [large, slow, leader, close]
+    assert ranked(Search(goal="speed", memory_cap_bytes=1000), trials) == [leader, close, slow, large]
+    assert ranked(Search(goal="memory"), trials) == [slow, leader, close, large]

@@ -6,13 +6,14 @@ from workbench import InputError
 from workbench.inputs.request import build_experiment
 from workbench.results.store import Store
 from workbench.runner import Cancel, Watch
-from workbench.runner.tuning import moves, parse_bytes, run_sweep, tuner
+from workbench.runner.tuning import moves, parse_bytes, run_sweep, sweeps, tuner
 from workbench.ui.sweep import Sweep
 
 pytestmark = pytest.mark.usefixtures("without_profiles")
 
 
-def with_moves(monkeypatch, *tried, first=()):
+def with_moves(monkeypatch, *tried, first=(), backends=("ort",)):
+    monkeypatch.setattr("workbench.runner.tuning.moves.BACKENDS", backends)
     monkeypatch.setattr("workbench.runner.tuning.moves.FIRST", list(first))
     monkeypatch.setattr("workbench.runner.tuning.moves.moves", lambda *_: list(tried))
     monkeypatch.setattr("workbench.runner.tuning.tune.DEFAULT_BUDGET_S", 0.05)
@@ -54,7 +55,18 @@ def test_a_candidate_that_trains_something_else_is_dropped(compare, monkeypatch)
     assert result.ok
 
 
-def test_the_budget_ends_the_search_and_a_cap_is_reported(compare):
+def test_every_backend_is_tried_and_the_best_of_pytorch_meets_the_best_runtime(compare, monkeypatch):
+    with_moves(monkeypatch, {"use_static_shape": True}, first=moves.FIRST, backends=moves.BACKENDS)
+    monkeypatch.setenv("CXX", "false")  # A machine without a compiler loses only that backend.
+    result = compare(":ordinary", runner=tuner(), budget=0.05)
+    assert list(outcomes(result)) == ["eager:recipe=fast", "ort:recipe=fast", "compile:recipe=fast"]
+    assert [variant.name for variant in result.variants] == ["eager", "ort", "eager:recipe=fast", "ort:recipe=fast"]
+    assert result.ok and result.record.search.untried == 1
+    assert timed(result, 60, 60, 10, 20).recommendation.variant == "eager:recipe=fast"
+
+
+def test_the_budget_ends_the_search_and_a_cap_is_reported(compare, monkeypatch):
+    monkeypatch.setattr("workbench.runner.tuning.moves.BACKENDS", ("ort",))
     result = compare(":ordinary", runner=tuner("memory", "2MiB"), budget=0.05)
     assert outcomes(result) == {"ort:recipe=fast": "over_cap"}
     assert result.record.search.untried > 5
@@ -63,9 +75,9 @@ def test_the_budget_ends_the_search_and_a_cap_is_reported(compare):
 
 def test_a_move_is_spelled_by_how_it_differs_from_the_recipe():
     fast = {"recipe": "fast"}
-    assert moves.apply(fast, {"allow_spinning": True}, "cpu") == fast | {"allow_spinning": True}
-    assert moves.apply(fast, {"allow_spinning": True, "aten_sdpa_fallback": True}, "cuda") == fast
-    assert moves.apply({}, {"capture": "trace"}, "cpu") == {}
+    assert moves.apply("ort", fast, {"allow_spinning": True}, "cpu") == fast | {"allow_spinning": True}
+    assert moves.apply("ort", fast, {"allow_spinning": True, "aten_sdpa_fallback": True}, "cuda") == fast
+    assert moves.apply("ort", {}, {"capture": "trace"}, "cpu") == {}
 
 
 def test_a_sweep_finds_the_largest_batch_that_fits():
@@ -83,8 +95,14 @@ def test_a_sweep_finds_the_largest_batch_that_fits():
     assert sweep.figure().data
 
 
+def test_a_sweep_sets_a_switch_under_every_backend_but_not_in_a_plain_baseline():
+    experiment = build_experiment("mlp", ["eager", "eager:recipe=fast", "ort"], device="cpu")
+    ((_, prepared),) = sweeps._plan(experiment, "chunked_loss", ["off"], None)
+    assert ["chunked_loss" in variant.switches for variant in prepared.experiment.variants] == [False, True, True]
+
+
 def test_a_sweep_over_a_switch_needs_an_ort_variant():
-    with pytest.raises(InputError, match="Add an ort variant"):
+    with pytest.raises(InputError, match="Add such a variant"):
         run_sweep(build_experiment(f"{MODELS}:ordinary", ["eager"]), "allow_spinning", ["on", "off"], Store(), Watch())
 
 

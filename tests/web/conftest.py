@@ -30,6 +30,7 @@ def server(tmp_path_factory):
     home, cwd = tmp_path_factory.mktemp("store"), tmp_path_factory.mktemp("cwd")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}", "HF_HUB_OFFLINE": "0", "no_proxy": "*"}
+        hub["CXX"] = "false"  # A search gives up on torch.compile at once.
         with running_app([*PYTHON, "--model", BRANCHING, "--model", FAILING], home, cwd, **hub) as (process, url):
             yield SimpleNamespace(url=url, pid=process.pid, cwd=cwd, store=Store(home))
 

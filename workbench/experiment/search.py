@@ -3,6 +3,7 @@
 from typing import Literal
 
 from workbench.experiment.base import Frozen
+from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S
 
 Goal = Literal["speed", "memory"]
 
@@ -21,6 +22,8 @@ class Candidate(Frozen):
 class Search(Frozen):
     goal: Goal
     memory_cap_bytes: int | None = None
+    budget_s: float = DEFAULT_TUNE_BUDGET_S
+    """The search's own. The experiment has that of the confirming comparison."""
     candidates: tuple[Candidate, ...] = ()
     untried: int = 0
     """Candidates that the budget had no room for."""

@@ -5,16 +5,20 @@ from collections.abc import Collection
 from workbench.experiment.base import Value
 from workbench.experiment.record import Record
 from workbench.experiment.search import Goal
-from workbench.experiment.switches import SWITCHES, check_switches, unavailable_reason
+from workbench.experiment.switches import check_switches, switches_of, unavailable_reason
 from workbench.experiment.switches.recipes import KERNEL_GROUPS, recipe_switches
+from workbench.inputs import catalog
 
 Move = dict[str, Value]
 
+BACKENDS = ("eager", "ort", "compile")
+"""The quickest to set up comes first."""
 FIRST: list[Move] = [{"recipe": "fast"}]
-REPAIRS: list[Move] = [{"recipe": "safe"}, {"torch_fallback": True}]
+_REPAIRS: list[Move] = [{"recipe": "safe"}, {"torch_fallback": True}]
 """For a model that stock ORTModule cannot train, or trains wrongly."""
-SMALLEST: Move = {"memory_optimization_level": 1, "enable_cpu_mem_arena": False}
-"""For one that it has no room for."""
+_SMALLEST: Move = {"memory_optimization_level": 1, "enable_cpu_mem_arena": False}
+"""For one that it has no room for. A guarded graph's first step needs as much memory as eager's."""
+_CHECKPOINTS: Move = {"gradient_checkpointing": True}
 
 _TRACED: Move = {"capture": "trace"}
 """It spares a small model the guards."""
@@ -44,6 +48,17 @@ _FEW_CORES = 4
 """With no more, ORT needs them all."""
 
 
+def starts(record: Record, stock: int, can_trace: bool) -> dict[str, list[Move]]:
+    """For each backend, where to begin: with the first of these that trains. `stock` is the place of stock `ort`."""
+    is_too_large = record.variants[stock].status == "out_of_memory"
+    found = {
+        "eager": FIRST + [move | _CHECKPOINTS for move in FIRST if is_too_large],
+        "ort": [_SMALLEST] if is_too_large else [*FIRST, *([{}] if can_trace else _REPAIRS)],
+        "compile": FIRST,
+    }
+    return {backend: found[backend] for backend in BACKENDS}
+
+
 def moves(record: Record, goal: Goal, operators: Collection[str], can_trace: bool) -> list[Move]:
     """The moves that can matter for this device, and for a graph with these operators."""
     experiment, on_cuda = record.experiment, record.experiment.device.startswith("cuda")
@@ -58,6 +73,8 @@ def moves(record: Record, goal: Goal, operators: Collection[str], can_trace: boo
     if can_trace:
         speed.append(_TRACED)
     memory = [move for move in _MEMORY if not (on_cuda and "enable_cpu_mem_arena" in move)]
+    if catalog.may_checkpoint(experiment.workload.model):
+        memory.insert(0, _CHECKPOINTS)
     if goal == "speed" and not (record.search and record.search.memory_cap_bytes):
         memory = []  # These buy memory with time.
     ordered = memory + speed if goal == "memory" else speed + memory
@@ -68,9 +85,9 @@ def _is_available(move: Move, device: str) -> bool:
     return all(unavailable_reason(name, device) is None for name in move)
 
 
-def apply(switches: dict[str, Value], move: Move, device: str) -> dict[str, Value]:
+def apply(backend: str, switches: dict[str, Value], move: Move, device: str) -> dict[str, Value]:
     """The switches after a move, less those that their recipe or their default gives anyway."""
-    merged = check_switches(switches | move)
-    anyway = {name: switch.default for name, switch in SWITCHES.items()}
-    anyway |= recipe_switches(merged.get("recipe", "stock"), device)
-    return {name: merged[name] for name in SWITCHES if merged.get(name, anyway[name]) != anyway[name]}
+    merged, table = check_switches(switches | move, None, backend), switches_of(backend)
+    anyway = {name: switch.default for name, switch in table.items()}
+    anyway |= recipe_switches(merged.get("recipe", "stock"), device, backend)
+    return {name: merged[name] for name in table if merged.get(name, anyway[name]) != anyway[name]}

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from statistics import median
 from typing import Literal
@@ -13,7 +14,8 @@ from workbench import machine
 from workbench.experiment.base import Value
 from workbench.experiment.search import Candidate, Search
 from workbench.experiment.spec import DEFAULT_BUDGET_S, Variant
-from workbench.experiment.switches import SWITCHES, format_variant
+from workbench.experiment.switches import SWITCHES, format_variant, switches_of
+from workbench.inputs.request import name_variants
 from workbench.results import graphs
 from workbench.results.analysis.failures import one_line
 from workbench.runner.run import Run
@@ -44,32 +46,40 @@ class Searcher:
         self._best: tuple[Trial, Worker] | None = None
         self._operators: set[str] = set()
 
-    def search(self, starts: Sequence[moves.Move], can_trace: bool) -> list[Variant]:
-        """From the first start that trains, until the budget or the moves run out. The best variant comes first."""
+    def search(self, can_trace: bool) -> list[list[Variant]]:
+        """Try each backend once, and then moves, until they or the budget run out.
+
+        Returns the candidates in plain PyTorch, and those with a runtime. In each list the best comes first.
+        """
         run, budget_s = self._run, self._run.experiment.budget_s
-        began = time.monotonic()
+        began, trial_s = time.monotonic(), 0.0
         run.expect(budget_s + 2 * min(budget_s, DEFAULT_BUDGET_S))
-        for start in starts:
-            if self._best is None:
-                self._try(start)
+        for backend, starts in moves.starts(run.record, ORT, can_trace).items():
+            for start in starts:
+                if not any(trial.variant.backend == backend for trial in self._trials):
+                    self._try(backend, start)
         if self._best is None:
             return []
         # Memory that must be saved comes before speed.
         goal = "memory" if _excess(self._search, self._best[0]) else self._search.goal
-        waiting = moves.moves(run.record, goal, self._operators, can_trace)
-        trial_s = time.monotonic() - began
+        waiting = [move for move in moves.moves(run.record, goal, self._operators, can_trace) if self._taking(move)]
         while waiting and time.monotonic() + trial_s <= began + budget_s:
-            started = time.monotonic()
-            self._try(moves.apply(self._best[0].variant.switches, waiting.pop(0), run.experiment.device))
+            started, move = time.monotonic(), waiting.pop(0)
+            base = ranked(self._search, self._taking(move))[0].variant
+            self._try(base.backend, moves.apply(base.backend, base.switches, move, run.experiment.device))
             trial_s = time.monotonic() - started
         self._update(untried=len(waiting))
         self._best[1].close()
-        trials = ranked(self._search, self._trials, self._best[0])
-        return [trial.variant for trial in trials if trial.variant.switches]
+        in_pytorch = [trial for trial in self._trials if trial.variant.backend == "eager"]
+        groups = in_pytorch, [trial for trial in self._trials if trial not in in_pytorch]
+        return [[trial.variant for trial in ranked(self._search, group)] for group in groups if group]
 
-    def _try(self, switches: dict[str, Value]) -> None:
+    def _taking(self, move: moves.Move) -> list[Trial]:
+        return [trial for trial in self._trials if move.keys() <= switches_of(trial.variant.backend).keys()]
+
+    def _try(self, backend: str, switches: dict[str, Value]) -> None:
         run = self._run
-        variant = Variant(name=format_variant("ort", switches), backend="ort", switches=switches)
+        (variant,) = name_variants([format_variant(backend, switches)])
         if any(candidate.name == variant.name for candidate in self._search.candidates):
             return
         run.announce(f"Trying {variant.name}")
@@ -79,7 +89,7 @@ class Searcher:
         try:
             with tempfile.TemporaryDirectory(dir=run.scratch) as folder:
                 worker, started = run.start(ORT, "searching", variant, graph_dir=Path(folder))
-                # The trace leaves memory behind, and the other candidates' peaks are without it.
+                # Preparing a graph leaves memory behind, and the other candidates' peaks are without it.
                 if not started.saved_setup_s and (self._search.goal == "memory" or self._search.memory_cap_bytes):
                     worker.close()
                     worker, _ = run.start(ORT, "searching", variant, graph_dir=Path(folder))
@@ -110,9 +120,11 @@ class Searcher:
 
     def _duplicate_of(self, variant: Variant, worker: Worker) -> str | None:
         report = worker.call("report")
-        if report.fallback_reason is not None:
+        if report and report.fallback_reason is not None:
             raise WorkerError("fell_back", f"PyTorch would run the model. {one_line(report.fallback_reason)}")
-        summary = graphs.summarize(graphs.load(worker.call("graph_files")["execution"]))
+        if not (report and (executed := worker.call("graph_files").get("execution"))):
+            return None
+        summary = graphs.summarize(graphs.load(executed))
         self._operators.update(summary.operators)
         graph = summary.fingerprint
         # The session also records the settings of the graph's rewriters, which count only through the graph.
@@ -179,8 +191,9 @@ def beats(search: Search, trial: Trial, leader: Trial) -> bool:
     return trial.peak_bytes < GAIN * leader.peak_bytes or (faster and trial.peak_bytes < 1.01 * leader.peak_bytes)
 
 
-def ranked(search: Search, trials: Sequence[Trial], leader: Trial) -> list[Trial]:
-    """The leader, then those that would stand in for it."""
+def ranked(search: Search, trials: Sequence[Trial]) -> list[Trial]:
+    """The leader, which is the last to have beaten the one before it, then those that would stand in for it."""
+    leader = reduce(lambda leader, trial: trial if beats(search, trial, leader) else leader, trials)
 
     def rank(trial: Trial) -> tuple[float, float]:
         return _excess(search, trial), trial.step_ms if search.goal == "speed" else trial.peak_bytes

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from workbench.errors import InputError
 from workbench.experiment.base import Value
 from workbench.experiment.spec import Experiment, Prepared
-from workbench.experiment.switches import check_switches, value_text
+from workbench.experiment.switches import value_text
+from workbench.experiment.switches.table import find_switch
 from workbench.experiment.workload import SIZE_FIELDS
 from workbench.inputs.request import Factory, TooLargeError, prepare, with_workload
 from workbench.results.analysis import Analysis, analyse
 from workbench.results.store import Store
 from workbench.runner import CancelledError, Watch, run_experiment
+from workbench.words import listing
 
 SIZES = SIZE_FIELDS
 MAX_POINTS = 32
@@ -31,7 +33,7 @@ def run_sweep(
     factory: Factory | None = None,
     cap_bytes: int | None = None,
 ) -> tuple[list[Point], str]:
-    """A size rises until no variant fits any more. A switch is set in every `ort` variant.
+    """A size rises until no variant fits any more. A switch is set in every variant that takes it.
 
     Returns the points, and why the sweep was cut short, if it was.
     """
@@ -71,11 +73,15 @@ def _plan(
             point = with_workload(experiment, **{over: given})
             value: Value = getattr(point.workload, over)
         else:
-            value = check_switches({over: given})[over]
-            if not any(variant.backend == "ort" for variant in experiment.variants):
-                raise InputError(f"{over} is a switch of the ort backend. Add an ort variant.")
+            switch = find_switch(over)
+            value = switch.coerce(given)
+            # A plain baseline stays as it is, unless nothing else takes the switch.
+            swept = [v for v in experiment.variants if v.backend in switch.backends]
+            swept = [v for v in swept if not (v.is_plain and v is experiment.variants[0])] or swept
+            if not swept:
+                raise InputError(f"{over} is a switch of {listing(switch.backends)}. Add such a variant.")
             variants = tuple(
-                v.model_copy(update={"switches": v.switches | {over: value}}) if v.backend == "ort" else v
+                v.model_copy(update={"switches": v.switches | {over: value}}) if v in swept else v
                 for v in experiment.variants
             )
             point = experiment.model_copy(update={"variants": variants})

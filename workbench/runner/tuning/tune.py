@@ -14,7 +14,6 @@ from workbench.runner import Watch
 from workbench.runner.opening import open_run, recording
 from workbench.runner.passes import check, measure, training_run
 from workbench.runner.run import Run
-from workbench.runner.tuning import moves
 from workbench.runner.tuning.searcher import ORT, Searcher
 
 BASELINES = (Variant(name="eager", backend="eager"), Variant(name="ort", backend="ort"))
@@ -22,7 +21,7 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "
 
 
 def tuner(goal: str = "speed", max_memory: int | str | None = None) -> Callable[[Prepared, Store, Watch], Record]:
-    """A runner like `run_experiment`, which chooses the variants itself. The experiment's budget bounds the search."""
+    """A runner like `run_experiment`, which chooses the variants itself. The budget bounds the search's moves."""
     if goal not in ("speed", "memory"):
         raise InputError(f"The goal is speed or memory, not {goal!r}.")
     search = Search.model_validate({"goal": goal, "memory_cap_bytes": parse_bytes(max_memory)})
@@ -30,9 +29,9 @@ def tuner(goal: str = "speed", max_memory: int | str | None = None) -> Callable[
     def tune(prepared: Prepared, store: Store, watch: Watch) -> Record:
         experiment = prepared.experiment.model_copy(update={"variants": BASELINES, "steps": None})
         with open_run(dataclasses.replace(prepared, experiment=experiment), store, watch) as run, recording(run):
-            run.update(search=search)
+            run.update(search=(asked := search.model_copy(update={"budget_s": experiment.budget_s})))
             if run.build():
-                _tune(run, search)
+                _tune(run, asked)
         return run.record
 
     return tune
@@ -43,43 +42,43 @@ def _tune(run: Run, search: Search) -> None:
     with training_run(run) as training:
         check(run, training)  # The confirming comparison finds most of this in the cache.
     can_trace = ORT in run.live and judge(run.record, ORT).verdict != "mismatch"
-    _confirm(run, Searcher(run, search).search(_starts(run, can_trace), can_trace))
-    found_one = any(judge(run.record, index).verdict == "match" for index in run.live if index >= len(BASELINES))
+    _confirm(run, Searcher(run, search).search(can_trace))
+    finalists = [index for index in run.live if index >= len(BASELINES)]
+    found_one = any(judge(run.record, index).verdict == "match" for index in finalists)
     if can_trace and not found_one and judge(run.record, ORT).verdict == "mismatch":  # It showed only in a longer run.
         run.restart(experiment)
-        _confirm(run, Searcher(run, search).search(_starts(run, False), False))
+        _confirm(run, Searcher(run, search).search(False))
 
 
-def _starts(run: Run, can_trace: bool) -> list[moves.Move]:
-    if run.measured(ORT).status == "out_of_memory":  # A guarded graph's first step needs as much memory as eager's.
-        return [moves.SMALLEST]
-    return [*moves.FIRST, *([{}] if can_trace else moves.REPAIRS)]
-
-
-def _confirm(run: Run, ranked: list[Variant]) -> None:
+def _confirm(run: Run, groups: list[list[Variant]]) -> None:
+    """The best of each group meet the baselines. One that is disqualified gives way to the next of its group."""
     experiment = run.experiment.model_copy(update={"budget_s": min(run.experiment.budget_s, DEFAULT_BUDGET_S)})
-    for finalist in [*([variant] for variant in ranked), []]:
-        run.restart(experiment.model_copy(update={"variants": (*BASELINES, *finalist)}))
+    groups = [[variant for variant in group if variant not in BASELINES] for group in groups]
+    while True:
+        run.restart(experiment.model_copy(update={"variants": (*BASELINES, *(g[0] for g in groups if g))}))
         with training_run(run) as training:
             check(run, training)
-            if not finalist or not _disqualified(run):
+            finalists = range(len(BASELINES), len(run.experiment.variants))
+            if not (dropped := [run.variant(index) for index in finalists if _disqualified(run, index)]):
                 measure(run, training)
                 return
+        groups = [[variant for variant in group if variant not in dropped] for group in groups]
 
 
-def _disqualified(run: Run) -> bool:
-    """Whether the finalist did worse in the check than stock ORTModule. If both fail it, the model is the cause."""
-    finalist, verdicts = len(BASELINES), ["mismatch", "unchecked", "match"]
-    parity, stock = judge(run.record, finalist), judge(run.record, ORT)
+def _disqualified(run: Run, finalist: int) -> bool:
+    """Whether it did worse in the check than its backend's baseline. If both fail it, the model is the cause."""
+    variant, measured, verdicts = run.variant(finalist), run.measured(finalist), ["mismatch", "unchecked", "match"]
+    parity = judge(run.record, finalist)
+    usual = judge(run.record, ORT).verdict if variant.backend == BASELINES[ORT].backend else "match"
     if finalist not in run.live:
-        dropped = {"outcome": "failed", "detail": run.measured(finalist).message}
-    elif verdicts.index(parity.verdict) < verdicts.index(stock.verdict):
+        dropped = {"outcome": "failed", "detail": measured.message}
+    elif verdicts.index(parity.verdict) < verdicts.index(usual) and measured.check and measured.check.complete:
         dropped = {"outcome": "mismatch" if parity.verdict == "mismatch" else "failed", "detail": parity.reason}
     else:
         return False
-    search, name = run.record.search, run.variant(finalist).name
+    search = run.record.search
     assert search is not None
-    candidates = tuple(each.model_copy(update=dropped) if each.name == name else each for each in search.candidates)
+    candidates = tuple(c.model_copy(update=dropped) if c.name == variant.name else c for c in search.candidates)
     run.update(search=search.model_copy(update={"candidates": candidates}))
     return True
 
