@@ -4,6 +4,7 @@ import os
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from filelock import FileLock
 from typer.testing import CliRunner
 
 import workbench
@@ -128,6 +129,15 @@ def test_delete_takes_all_or_none(store):
         cli("delete", first, "typo")
     assert cli("delete", "latest", first, "latest") == f"Deleted {third}\nDeleted {first}\n"
     assert store.ids() == [second]
+
+
+def test_prune_passes_over_a_comparison_that_is_being_refined(store):
+    _, refined, _ = (add(store, second).id for second in range(3))
+    with FileLock(store.folder(refined).running):
+        assert "Would delete 2" in cli("prune", "--keep", "0", "--dry-run")
+        assert "Deleted 2 comparisons." in cli("prune", "--keep", "0")
+        assert not store.delete_unless_in_use(refined)
+    assert store.ids() == [refined]
 
 
 def test_prune_spares_the_newest_the_young_and_the_labelled(store):

@@ -26,8 +26,9 @@ def stale(store: Store, model: str | None, keep: int | None, older_than_days: fl
     return [
         found
         for found in listed(store, model)[keep or 0 :]
-        if found.created and not found.label and found.state != "running"
+        if found.created and not found.label
         if (now - found.created).total_seconds() / 86_400 >= (older_than_days or 0)
+        if not store.is_in_use(found.id)
     ]
 
 

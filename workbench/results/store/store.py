@@ -36,6 +36,8 @@ class Summary(Frozen):
     model: str = ""
     size: str = ""
     """That of a built-in model."""
+    settings: tuple[str, ...] = ()
+    """What else tells its workload from another of the same model: `LoRA 8`, `chats.parquet`, `batch 6`."""
     device: str = ""
     variants: tuple[str, ...] = ()
     headline: str = ""
@@ -46,6 +48,8 @@ class _CachedSummary(Frozen):
     summary: Summary
     record_bytes: int
     """Tells when the record was replaced or damaged since."""
+    version: Literal[2]
+    """Grows when a summary says more, or says it differently. Those of other versions are made again."""
 
 
 class Store:
@@ -146,30 +150,38 @@ class Store:
     def delete(self, *names: str) -> list[str]:
         """Returns the ids. Nothing is deleted unless all are found, and none is running."""
         ids = list(dict.fromkeys(map(self.find, names)))
-        for id in ids:
-            if self._state(id, "running") == "running":
-                raise InputError(f"Comparison {id} is still running. Cancel it first.")
-        for id in ids:
-            try:
+        for id in filter(self.is_in_use, ids):
+            raise InputError(f"Comparison {id} is still running. Cancel it first.")
+        return [id for id in ids if self.delete_unless_in_use(id)]
+
+    def delete_unless_in_use(self, id: str) -> bool:
+        """It holds the comparison's lock, so that no run can take it up meanwhile."""
+        try:
+            with FileLock(self.folder(id).running, timeout=0):
                 shutil.rmtree(self.folder(id).path)
-            except OSError as error:
-                raise InputError(f"Cannot delete {id}: {cause_of(error)}.") from error
-        return ids
+        except Timeout:
+            return False
+        except OSError as error:
+            raise InputError(f"Cannot delete {id}: {cause_of(error)}.") from error
+        return True
+
+    def is_in_use(self, id: str) -> bool:
+        """Whether a run is making it, or adding to it."""
+        try:
+            with FileLock(self.folder(id).running, timeout=0):
+                return False
+        except Timeout:
+            return True
+        except OSError:
+            return False
 
     def _kept_summary(self, id: str) -> Summary | None:
         folder = self.folder(id)
         try:
             cached = _CachedSummary.model_validate_json(folder.summary.read_bytes())
-            if cached.record_bytes != folder.record.stat().st_size:
-                return None
+            return cached.summary if cached.record_bytes == folder.record.stat().st_size else None
         except (OSError, ValidationError):
             return None
-        if "size" in cached.summary.model_fields_set:
-            return cached.summary
-        completed = _summarize(self.load(id), cached.summary.headline)  # The first release did not list the size.
-        with contextlib.suppress(OSError):
-            _keep_summary(folder, completed, cached.record_bytes)
-        return completed
 
     def _rebuild_summary(self, id: str, headline: Callable[[Record], str] | None) -> Summary:
         record, folder = self.load(id), self.folder(id)
@@ -181,15 +193,7 @@ class Store:
 
     def _state(self, id: str, stored: State) -> State:
         """A comparison that says it is running, but whose runner holds no lock, was killed."""
-        if stored != "running":
-            return stored
-        try:
-            with FileLock(self.folder(id).running, timeout=0):
-                return "interrupted"
-        except Timeout:
-            return "running"
-        except OSError:
-            return "interrupted"
+        return "interrupted" if stored == "running" and not self.is_in_use(id) else stored
 
 
 def check_label(label: str) -> str:
@@ -199,17 +203,26 @@ def check_label(label: str) -> str:
 
 
 def _keep_summary(folder: Folder, summary: Summary, record_bytes: int) -> None:
-    write_atomically(folder.summary, _CachedSummary(summary=summary, record_bytes=record_bytes).model_dump_json())
+    cached = _CachedSummary(summary=summary, record_bytes=record_bytes, version=2)
+    write_atomically(folder.summary, cached.model_dump_json())
 
 
 def _summarize(record: Record, headline: str) -> Summary:
-    workload = record.experiment.workload
+    workload, precision = record.experiment.workload, record.experiment.precision
+    settings = {
+        f"LoRA {workload.lora}": workload.lora,
+        Path(workload.data or "").name: workload.data,
+        f"batch {workload.batch_size}": workload.batch_size,
+        f"length {workload.seq_len}": workload.seq_len,
+        precision: precision != "fp32",
+    }
     return Summary(
         id=record.id,
         created=record.created,
         state=record.state,
         model=printable(workload.model),
         size="" if ":" in workload.model else workload.size,  # Only `hf:ID` and `FILE:FUNCTION` have a colon.
+        settings=tuple(printable(text) for text, given in settings.items() if given),
         device=record.experiment.device,
         variants=tuple(variant.name for variant in record.experiment.variants),
         headline=printable(headline),

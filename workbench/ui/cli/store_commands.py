@@ -64,7 +64,7 @@ def prune(
     model: OfModel = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say which would be deleted.")] = False,
 ) -> None:
-    """Delete old comparisons. Those that have a label or are still running stay."""
+    """Delete old comparisons. Those that have a label, or are running or being refined, stay."""
     from workbench.results.analysis import history
     from workbench.results.store import Store
     from workbench.ui.cli import output
@@ -74,7 +74,7 @@ def prune(
     store = Store()
     stale = history.stale(store, model, keep, older_than)
     if not dry_run:
-        store.delete(*(summary.id for summary in stale))
+        stale = [summary for summary in stale if store.delete_unless_in_use(summary.id)]
     if stale:
         output.show(history_table(stale))
     output.show(plain(f"{'Would delete' if dry_run else 'Deleted'} {count(len(stale), 'comparison')}."))

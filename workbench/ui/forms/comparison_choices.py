@@ -10,6 +10,7 @@ def stored_choices(store: Store) -> list[tuple[str, str]]:
     """The newest comparisons, each as a line of text and its id."""
     choices = []
     for found in history.listed(store, limit=MAX_LISTED):
-        about = (found.label[:60], found.model.rpartition("/")[2], found.id, found.headline or found.state)
-        choices.append((" · ".join(filter(None, about))[:160], found.id))
+        model = ", ".join([found.model.rpartition("/")[2], *found.settings])
+        about = (found.label[:60], model, found.id, found.headline or found.state)
+        choices.append((" · ".join(filter(None, about))[:200], found.id))
     return choices

@@ -106,7 +106,10 @@ def _details(analysis: Analysis) -> list[RenderableType]:
 
 
 def history_table(summaries: Sequence[Summary]) -> RenderableType:
-    rows = [(s.id, s.model, s.state, f"{s.label}: {s.headline}" if s.label else s.headline) for s in summaries]
+    rows = [
+        (s.id, ", ".join([s.model, *s.settings]), s.state, f"{s.label}: {s.headline}" if s.label else s.headline)
+        for s in summaries
+    ]
     return table(["id", "model", "state", "result"], rows)
 
 
