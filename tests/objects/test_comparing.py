@@ -103,3 +103,10 @@ def test_a_trainer_with_a_pretrained_model_adapters_and_its_own_loss(tmp_path):
     assert (result.ok, result["ort"].parity.verdict) == (True, "match")
     assert state() == before
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
+
+
+def test_a_patched_library_is_refused(monkeypatch):
+    monkeypatch.setattr(nn.Tanh, "forward", lambda self, x: x)
+    model, batches = nn.Sequential(nn.Linear(4, 1), nn.Tanh()), [(torch.full((3, 4), 9.0), torch.zeros(3, 1))]
+    with pytest.raises(workbench.InputError, match="would train another model than yours"):
+        workbench.compare(model, ["eager"], batches=batches, loss_fn=nn.MSELoss(), steps=1, **QUICK)

@@ -142,46 +142,97 @@ def test_the_digest_changes_with_the_objects_and_only_with_them():
     assert len(set(digests)) == len(digests)
 
 
+NET = """
+import random
+import numpy as np
+import torch
+from torch import nn
+SCALE, SETTINGS, RNG = 1, {"scale": 1}, np.random.default_rng(0)
+class Net(nn.Linear):
+    scale = 1
+    def factor(self, scale=1): return scale
+    def forward(self, x):
+        noise = nn.functional.dropout(torch.randn(9)).sum() + random.random() + np.random.rand() + RNG.random()
+        return x.sum() * SCALE * SETTINGS["scale"] * self.scale * self.factor() + 0 * noise * self.bias.sum()
+def build(): return Net(4, 4), [torch.ones(1, 3)]
+"""
+
+
 @pytest.fixture
 def imported(tmp_path, monkeypatch):
     """A model from a file, and a function that imports the file anew, as a worker does."""
-    (file := tmp_path / "own_net.py").write_text(
-        "from torch import nn\nSCALE = 1\ndef scaled(x): return x * SCALE\ndef unused(): return 1\n"
-        "class Net(nn.Linear):\n    def forward(self, x): return scaled(x.sum()) + 0 * self.bias.sum()\n"
-    )
+    (file := tmp_path / "own_net.py").write_text(NET)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    module = importlib.import_module("own_net")
 
-    def in_a_worker():
-        ready = prepared(module.Net(4, 4), [torch.ones(3)])
+    def in_a_worker(*passed):
+        ready = prepared(*passed or sys.modules["own_net"].build())
         del sys.modules["own_net"]
-        return first_loss(workloads.build(ready.experiment.workload, unpack(ready.factory))).item()
+        return first_loss(workloads.begin_copy(ready.experiment.workload, ready.factory)()).item()
 
-    yield file, module, in_a_worker
-    del sys.modules["own_net"]
-
-
-def test_a_constant_that_was_set_after_the_import_travels(imported):
-    file, module, in_a_worker = imported
-    module.SCALE = 5
-    file.write_text("\n" + file.read_text().replace("return 1", "return 2"))
-    assert in_a_worker() == 15
+    yield file, in_a_worker
+    sys.modules.pop("own_net", None)
 
 
-def test_code_that_was_edited_after_the_import_is_refused(imported):
-    file, _, in_a_worker = imported
-    file.write_text(file.read_text().replace("x * SCALE", "x + SCALE"))
-    with pytest.raises(InputError, match=r"own_net.scaled, as you have it in memory, is not what .*own_net.py defines"):
+@pytest.mark.parametrize("as_function", [False, True])
+def test_a_constant_that_was_set_after_the_import_travels(imported, as_function):
+    file, in_a_worker = imported
+    (module := importlib.import_module("own_net")).SCALE = 5
+    file.write_text(NET + "def unused(): pass")
+    assert in_a_worker(*[module.build] * as_function) == 15
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda module, file: setattr(module.Net, "scale", 2),
+        lambda module, file: module.SETTINGS.update(scale=2),
+        lambda module, file: file.write_text(NET.replace("self, scale=1", "self, scale=0.5")),
+    ],
+)
+def test_a_change_that_the_workers_would_miss_is_refused(imported, monkeypatch, change):
+    file, in_a_worker = imported
+    change(importlib.import_module("own_net"), file)
+    check = workloads.first_loss
+    monkeypatch.setattr(check, "_measure_afresh", lambda packed, _: check.measure_apart(packed))  # To save two imports.
+    with pytest.raises(
+        InputError, match=r"first loss is (6 in your process, and 3|3 in your process, and 1.5) .*reload"
+    ):
         in_a_worker()
 
 
-def test_a_patched_library_class_is_refused(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(nn.Linear, "forward", lambda self, x: x)
-        ready = prepared(nn.Linear(4, 4), PAIRS, nn.MSELoss())
-    with pytest.raises(InputError, match=r"Linear\.forward, as you have it in memory"):
-        unpack(ready.factory)
+@pytest.mark.parametrize("noise", ["noise", "random.SystemRandom().random()"])
+def test_dropout_and_noise_are_no_reason_to_refuse(imported, noise):
+    file, in_a_worker = imported
+    file.write_text(NET.replace("0 * noise", noise))
+    importlib.import_module("own_net").RNG.random()
+    assert in_a_worker() != 3
+
+
+def test_the_first_loss_leaves_an_open_file_where_it_was_and_says_if_it_failed(imported):
+    file, _ = imported
+    module = importlib.import_module("own_net")
+    with file.open("rb", buffering=0) as module.LOG:
+        module.Net.forward = lambda self, x: module.LOG.read().missing
+        assert "not checked" in (note := prepared(*module.build()).notes[-1]) and "AttributeError" in note
+        assert module.LOG.tell() == 0
+
+
+def test_weights_that_are_mapped_from_a_checkpoint_are_not_written_unless_they_changed(tmp_path):
+    model = nn.Sequential(nn.Linear(256, 256, bias=False), nn.Linear(256, 256))
+    torch.save(model.state_dict(), tmp_path / "weights.pt")
+    model.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
+    model[0].requires_grad_(False)
+    batches, sizes = [(torch.ones(2, 256), torch.zeros(2, 256))], []
+    for _ in range(2):
+        ready = prepared(model, batches, nn.MSELoss())
+        sizes.append(os.path.getsize(ready.factory.path) >> 18)
+        copy = unpack(ready.factory).module
+        torch.testing.assert_close(copy.state_dict(), model.state_dict(), rtol=0, atol=0)
+        copy[1].weight.data.zero_()
+        assert unpack(ready.factory).module[1].weight.any()
+        model[0].weight.data[100, 7] += 1
+    assert sizes == [0, 1]
 
 
 def test_a_member_that_cannot_be_copied_is_named(tmp_path):

@@ -2,6 +2,18 @@
 
 from dataclasses import dataclass
 
+from workbench.experiment.workload import WorkloadSpec
+
+
+@dataclass(frozen=True)
+class FirstLoss:
+    """What the user's own process computed, and how."""
+
+    loss: float
+    spec: WorkloadSpec
+    threads: int
+    timeout_s: float
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -13,3 +25,6 @@ class Packed:
     digest: str
     words: frozenset[str]
     """The strings in it that can be the names of environment variables."""
+    first_loss: FirstLoss | None = None
+    note: str = ""
+    """Why there is no first loss."""

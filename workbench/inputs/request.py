@@ -135,13 +135,10 @@ def prepare(
         notes.append(f"Ignored from the environment: {', '.join(inherited)}. Set switches in the variant instead.")
     lr = catalog.default_lr(workload) if experiment.lr is None else experiment.lr
     resolved = {"workload": workload, "device": device, "variants": tuple(variants), "lr": lr}
-    return Prepared(
-        experiment.model_copy(update=resolved),
-        packed or (objects.pack(factory) if factory else None),
-        _weights_dir(save_weights),
-        tuple(notes),
-        fresh,
-    )
+    experiment, weights_dir = experiment.model_copy(update=resolved), _weights_dir(save_weights)
+    packed = packed or (objects.pack(factory, experiment) if factory else None)
+    notes += [packed.note] if packed and packed.note else []
+    return Prepared(experiment, packed, weights_dir, tuple(notes), fresh)
 
 
 def with_more_time(experiment: Experiment, budget: float | None) -> Experiment:

@@ -20,7 +20,6 @@ from workbench.engine import sources, workloads
 from workbench.engine.worker import process_memory
 from workbench.engine.worker.faults import refusing
 from workbench.experiment.protocol import Built, Job
-from workbench.inputs.packing import unpack
 
 _HARMLESS_DEVICES = ("/dev/null", "/dev/urandom", "/dev/random")
 _THREADS_END_WITHIN_S = 0.3
@@ -46,7 +45,7 @@ def take(job: Job) -> Built:
     modules, environment, held = set(sys.modules), dict(os.environ), _Held.now()
     before_bytes = process_memory.status_bytes("VmRSS")
     with _on_one_thread() as threads, sources.noting_reads() as read:
-        finish = _begin(job)
+        finish = _begin(job, checked=True)
     for file in sources.own_modules():  # So that findings quote the lines that ran, however the file is edited.
         if lines := linecache.getlines(file):
             linecache.cache[file] = (0, None, lines, file)
@@ -89,9 +88,9 @@ def added_bytes() -> int:
     return _taken.added_bytes if _taken else 0
 
 
-def _begin(job: Job) -> Callable[[], workloads.Workload]:
+def _begin(job: Job, checked: bool = False) -> Callable[[], workloads.Workload]:
     with refusing():
-        return workloads.begin(job.experiment.workload, unpack(job.factory) if job.factory else None)
+        return workloads.begin_copy(job.experiment.workload, job.factory, checked=checked)
 
 
 @contextlib.contextmanager

@@ -1,57 +1,21 @@
 """Builds a workload from its spec: the module, its batches and its loss."""
 
 from collections.abc import Callable
-from typing import Any
 
+from workbench.engine.workloads import first_loss
 from workbench.engine.workloads.batch import Batch
-from workbench.engine.workloads.own_objects import begin_from_module
-from workbench.engine.workloads.randomness import seed_everything
-from workbench.engine.workloads.user_model import begin_from_file, begin_from_function
-from workbench.engine.workloads.vision import import_torchvision
+from workbench.engine.workloads.kinds import begin, build
 from workbench.engine.workloads.workload import Workload
-from workbench.errors import InputError
+from workbench.experiment.packed import Packed
 from workbench.experiment.workload import WorkloadSpec
-from workbench.inputs import catalog
-from workbench.inputs.objects import OwnModule, OwnTrainer
+from workbench.inputs.packing import unpack
 
-__all__ = ["Batch", "Workload", "begin", "build"]
-
-
-def build(spec: WorkloadSpec, factory: Callable[..., Any] | None = None) -> Workload:
-    """Build a workload. The same spec gives the same weights and batches in every process.
-
-    `factory` is what was passed from Python. The objects in it are used as they are, not copied.
-    """
-    return begin(spec, factory)()
+__all__ = ["Batch", "Workload", "begin", "begin_copy", "build"]
 
 
-def begin(spec: WorkloadSpec, factory: Callable[..., Any] | None = None) -> Callable[[], Workload]:
-    """Build the model and load its data. The function returned opens the user's batches, which may start processes."""
-    spec = catalog.resolve(spec)
-    if any(name.startswith("transformers.") for name in catalog.preload(spec)):
-        import_torchvision()
-    seed_everything(spec.seed)
-    match catalog.model_kind(spec.model):
-        case "builtin":
-            from workbench.engine.workloads.builtin import build_builtin
-
-            built = build_builtin(spec)
-            return lambda: built
-        case "hf":
-            from workbench.engine.workloads.pretrained import build_pretrained
-
-            built = build_pretrained(spec)
-            return lambda: built
-        case "file":
-            return begin_from_file(spec)
-    if factory is None:
-        raise InputError(
-            f"{spec.model} was a Python function, which is not stored. Pass it again, or use FILE.py:FUNCTION."
-        )
-    if isinstance(factory, OwnModule):
-        return begin_from_module(factory, spec)
-    if isinstance(factory, OwnTrainer):
-        from workbench.engine.workloads.own_trainer import begin_from_trainer
-
-        return begin_from_trainer(factory, spec)
-    return begin_from_function(factory, spec.model.removeprefix("callable:"), spec)
+def begin_copy(spec: WorkloadSpec, packed: Packed | None, *, checked: bool = True) -> Callable[[], Workload]:
+    """`begin`, in a worker. With `checked`, what was passed from Python must give the loss that it gave there."""
+    begun = begin(spec, unpack(packed) if packed else None)
+    if packed and checked:
+        first_loss.check(packed, begun)
+    return begun

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration
+from accelerate.state import AcceleratorState
 from accelerate.utils import convert_to_fp32, patch_environment
 from torch import Tensor
 from transformers.integrations.neftune import activate_neftune
@@ -51,6 +52,7 @@ def _equip(trainer: Any) -> None:
         use_seedable_sampler=arguments.accelerator_config.use_seedable_sampler,
         data_seed=arguments.data_seed,
     )
+    AcceleratorState._reset_state(reset_partial_state=True)  # In a fork of the user's process, it is theirs.
     # Ranks, devices and precision are the worker's concern, so the Trainer must see none of them.
     with patch_environment(WORLD_SIZE=1, LOCAL_RANK=-1):
         trainer.accelerator = Accelerator(

@@ -5,6 +5,7 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.experiment.packed import Packed
+from workbench.experiment.spec import Experiment
 from workbench.experiment.workload import SIZE_FIELDS, WorkloadSpec
 from workbench.inputs import packing
 from workbench.inputs.catalog.model_file import check_arguments, parameters_of
@@ -90,8 +91,8 @@ def least_bytes(function: object, optimizer: str) -> int | None:
     return sum(p.numel() * p.element_size() * (trained if p.requires_grad else 1) for p in function.module.parameters())
 
 
-def pack(function: Callable[..., object]) -> Packed:
+def pack(function: Callable[..., object], experiment: Experiment) -> Packed:
     """A copy for the workers, of the objects as they are now."""
     if isinstance(function, OwnModule | OwnTrainer):
-        return packing.pack_objects(function, function.parts())
-    return packing.pack_function(function)
+        return packing.pack_objects(function, function.parts(), experiment)
+    return packing.pack_function(function, experiment)

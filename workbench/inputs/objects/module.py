@@ -12,7 +12,7 @@ from typing import Any
 from workbench.errors import InputError
 from workbench.inputs import packing
 from workbench.inputs.packing.loaded import is_a, torch
-from workbench.inputs.packing.modules import unwrapped
+from workbench.inputs.packing.object_pickler import unwrapped
 from workbench.words import count
 
 MOST_DRAWN = 64

@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.inputs.objects.module import check_weights
-from workbench.inputs.packing.modules import unwrapped
+from workbench.inputs.packing.object_pickler import unwrapped
 
 _OPTIMIZERS = {
     "adamw_torch": "adamw",

@@ -6,37 +6,46 @@ import io
 import os
 import pickle
 import re
+import sys
 import tempfile
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
+from importlib import import_module
 from typing import IO, Any
 
 from workbench.errors import InputError
-from workbench.experiment.packed import Packed
-from workbench.inputs.packing import tensors
-from workbench.inputs.packing.code import CodePickler
+from workbench.experiment.packed import FirstLoss, Packed
+from workbench.experiment.spec import Experiment
+from workbench.inputs.packing import storages
+from workbench.inputs.packing.code_pickler import CodePickler
+from workbench.inputs.packing.forked import call_in_fork
+from workbench.inputs.packing.loaded import torch
 from workbench.inputs.packing.members import path_to
-from workbench.inputs.packing.modules import ObjectPickler
+from workbench.inputs.packing.object_pickler import ObjectPickler
 
 __all__ = ["can_pack", "pack_function", "pack_objects", "unpack"]
 
 _LENGTH_BYTES = 8
+_ALIGNMENT = 64
+_MOST_WAIT_S = 120
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def pack_function(function: object) -> Packed:
-    return _pack(CodePickler, function, {"function": function}, "Create what it needs inside the function.")
+def pack_function(function: object, experiment: Experiment) -> Packed:
+    cure = "Create what it needs inside the function."
+    return _pack(CodePickler, function, {"function": function}, cure, experiment)
 
 
-def pack_objects(objects: object, parts: Mapping[str, object]) -> Packed:
+def pack_objects(objects: object, parts: Mapping[str, object], experiment: Experiment) -> Packed:
     """`parts` are the objects by the names that the user knows them by."""
     cure = (
         "Take it out for the comparison, give a list of batches if it belongs to the data, or pass a function that "
         "creates the objects."
     )
-    return _pack(ObjectPickler, objects, parts, cure)
+    return _pack(ObjectPickler, objects, parts, cure, experiment)
 
 
 def can_pack(value: object) -> bool:
@@ -52,19 +61,23 @@ def unpack(packed: Packed) -> Any:
     """In a worker. Every call gives a copy of its own."""
     with open(packed.path, "rb") as contents, open(packed.path, "rb") as stream:
         stream.seek(packed.pickle_at)
-        unpickler = pickle.Unpickler(stream, buffers=_read_buffers(contents))
+        unpickler = pickle.Unpickler(stream, buffers=_read_buffers(packed.path, contents))
         value = unpickler.load()
         unpickler.load()()
     return value
 
 
-def _pack(kind: type[CodePickler], value: object, parts: Mapping[str, object], cure: str) -> Packed:
+def _pack(
+    kind: type[CodePickler], value: object, parts: Mapping[str, object], cure: str, experiment: Experiment
+) -> Packed:
     digest, stream = hashlib.sha256(), io.BytesIO()
 
     def write(buffer: pickle.PickleBuffer) -> None:
-        for piece in (buffer.raw().nbytes.to_bytes(_LENGTH_BYTES), buffer.raw()):
+        file.write(length := buffer.raw().nbytes.to_bytes(_LENGTH_BYTES))
+        file.seek(_aligned(file.tell()))
+        file.write(buffer.raw())
+        for piece in (length, *storages.to_hash(buffer.raw())):
             digest.update(piece)
-            file.write(piece)
 
     pickler = kind(stream, buffer_callback=write)
     try:
@@ -90,15 +103,39 @@ def _pack(kind: type[CodePickler], value: object, parts: Mapping[str, object], c
         member = path_to(pickler.last, parts) or f"Something in the {' or the '.join(parts)}"
         raise InputError(f"{member} cannot be sent to a worker ({str(error).rstrip('.')}). {cure}") from error
     packed = Packed(f"/proc/{os.getpid()}/fd/{file.fileno()}", pickle_at, digest.hexdigest(), _words(pickled))
+    packed = _with_first_loss(packed, experiment)
     weakref.finalize(packed, file.close)
     return packed
 
 
-def _read_buffers(file: IO[bytes]) -> Iterator[Any]:
+def _with_first_loss(packed: Packed, experiment: Experiment) -> Packed:
+    """For `engine/workloads/first_loss.py`, which only the fork imports."""
+    spec, timeout_s = experiment.workload, min(_MOST_WAIT_S, experiment.timeout_s / 2)
+    threads = torch().get_num_threads() if "torch" in sys.modules else 1
+    loss = call_in_fork(
+        lambda: float(import_module("workbench.engine.workloads.first_loss").measure(spec, packed, threads)), timeout_s
+    )
+    if isinstance(loss, str):
+        note = f"The workers' copy was not checked against your model, whose first loss failed on the CPU ({loss})."
+        return replace(packed, note=note)
+    return replace(packed, first_loss=FirstLoss(loss, spec, threads, timeout_s))
+
+
+def _read_buffers(path: str, file: IO[bytes]) -> Iterator[Any]:
+    mapped = storages.MappedFile(path)
     while True:
-        buffer = tensors.allocate(int.from_bytes(file.read(_LENGTH_BYTES)))
-        file.readinto(buffer)  # type: ignore[attr-defined]
+        size = int.from_bytes(file.read(_LENGTH_BYTES))
+        start = file.seek(_aligned(file.tell()))
+        if size >= storages.LARGE_BYTES:
+            buffer = storages.bytes_of(mapped.part(start, size))
+            file.seek(start + size)
+        else:
+            file.readinto(buffer := storages.bytes_of(torch().UntypedStorage(size)))  # type: ignore[attr-defined]
         yield buffer
+
+
+def _aligned(position: int) -> int:
+    return position + -position % _ALIGNMENT
 
 
 def _words(stream: memoryview) -> frozenset[str]:

@@ -7,7 +7,7 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from workbench.inputs.packing.modules import attributes_to_send
+from workbench.inputs.packing.object_pickler import attributes_to_send
 
 _MOST_VISITED = 1_000_000
 _INSIDE_A_MODULE = ("_modules", "_parameters", "_buffers")

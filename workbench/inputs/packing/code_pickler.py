@@ -3,15 +3,16 @@
 import linecache
 import site
 import sys
+import sysconfig
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
 
-from workbench.inputs.packing import tensors
+from workbench.inputs.packing import storages
 
 _INSTALLED = tuple(f"{folder}/" for folder in (*site.getsitepackages(), site.getusersitepackages()))
 
@@ -23,18 +24,21 @@ class CodePickler(cloudpickle.Pickler):
         super().__init__(file, 5, buffer_callback)
         self.last: object = None
         """After a failure, the object that failed."""
+        self.tensors = storages.Tensors()
         self._main_classes: list[type] = []
+        self._used: set[str] = set()
 
     def on_arrival(self) -> Callable[[], None]:
         """What a worker calls once it has all that was dumped."""
-        return partial(_name_in_main, self._main_classes[:])
+        return partial(_arrive, self._main_classes[:], _constants(self._used))
 
     def reducer_override(self, value: Any) -> Any:
         self.last = value
+        self._used.add(_home(value))
         if isinstance(value, CodeType):  # cloudpickle itself replaces every file name with "<dynamic-code>".
             file = value.co_filename
             return _with_source, (*self.dispatch_table[CodeType](value), _cell_name(file), linecache.getlines(file))
-        if (reduced := tensors.reduce(value)) is not NotImplemented:
+        if (reduced := self.tensors.reduce(value)) is not NotImplemented:
             return reduced
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:
@@ -68,10 +72,46 @@ def _globals_of(module: str) -> dict[str, Any]:
     return vars(import_module(module))
 
 
-def _name_in_main(classes: list[type]) -> None:
-    """A DataLoader's processes return batches through plain pickle, which looks their classes up by name."""
-    for kind in classes:
+def users_modules() -> dict[str, ModuleType]:
+    """Those that were imported from the user's own files."""
+    others = (*_INSTALLED, f"{sysconfig.get_path('stdlib')}/")
+    return {
+        name: module
+        for name, module in sorted(sys.modules.copy().items())
+        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str)
+        if file.startswith("/") and not file.startswith(others)
+        if name.partition(".")[0] not in ("__main__", "__mp_main__", "workbench")
+    }
+
+
+def _constants(used: set[str]) -> dict[tuple[str, str], object]:
+    """The public ones of the user's modules among those `used`, and of the user's modules that these import."""
+    own = users_modules()
+    reached = sorted(used & own.keys())
+    for name in reached:
+        reached += sorted({_home(item) for item in vars(own[name]).values()} & own.keys() - set(reached))
+    return {
+        (name, key): value
+        for name in reached
+        for key, value in vars(own[name]).items()
+        if type(value) in (bool, int, float, str) and not key.startswith("_")
+    }
+
+
+def _home(value: Any) -> str:
+    """The name of the module that it is, or that defines it."""
+    kind = type(value)
+    if issubclass(kind, ModuleType):
+        return str(value.__name__)
+    return str(value.__module__ if issubclass(kind, type | FunctionType) else kind.__module__)
+
+
+def _arrive(main_classes: list[type], constants: dict[tuple[str, str], object]) -> None:
+    for kind in main_classes:  # A DataLoader's processes return batches through plain pickle, which needs names.
         vars(sys.modules["__main__"]).setdefault(kind.__name__, kind)
+    for (module, name), value in constants.items():  # As after `config.TEMPERATURE = 2` in a notebook.
+        if module in sys.modules:
+            setattr(sys.modules[module], name, value)
 
 
 def _cell_name(file: str) -> str:

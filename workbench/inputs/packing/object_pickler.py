@@ -2,13 +2,10 @@
 
 import copyreg
 import inspect
-from collections.abc import Callable
-from functools import partial
 from types import FunctionType
-from typing import IO, Any
+from typing import Any
 
-from workbench.inputs.packing.code import CodePickler
-from workbench.inputs.packing.imported import Imported
+from workbench.inputs.packing.code_pickler import CodePickler
 from workbench.inputs.packing.loaded import is_a
 
 _WRAPPERS = {
@@ -31,25 +28,13 @@ def unwrapped(module: Any) -> Any:
 
 
 class ObjectPickler(CodePickler):
-    def __init__(self, file: IO[bytes], buffer_callback: Callable[[Any], None]) -> None:
-        super().__init__(file, buffer_callback)
-        self._imported = Imported()
-
-    def on_arrival(self) -> Callable[[], None]:
-        return partial(_in_turn, super().on_arrival(), self._imported.on_arrival())
-
     def reducer_override(self, value: Any) -> Any:
         self.last = value
         if (plain := _stand_in(value)) is not value:
             return _same, (plain,)
         if (state := attributes_to_send(value)) is not None:
             return copyreg.__newobj__, (type(value),), state, None, None, _set_state  # type: ignore[attr-defined]
-        reduced = super().reducer_override(value)
-        if isinstance(value, type | FunctionType) and reduced is NotImplemented:
-            self._imported.add(value)
-        elif isinstance(value, FunctionType):
-            self._imported.add_names(value)
-        return reduced
+        return super().reducer_override(value)
 
 
 def _stand_in(value: Any) -> Any:
@@ -93,8 +78,3 @@ def _set_state(value: object, state: dict[str, Any]) -> None:
 
 def _same(value: object) -> object:
     return value
-
-
-def _in_turn(*steps: Callable[[], None]) -> None:
-    for step in steps:
-        step()
