@@ -19,7 +19,7 @@ import sys, time, torch, workbench
 from models import builtin
 model, batches = builtin("mlp", batch_size={BATCH_SIZE})
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
-model = workbench.wrap(model) if sys.argv[1] == "ort" else model
+model = workbench.wrap(model, recipe="stock") if sys.argv[1] == "ort" else model
 def train(steps):
     seconds = 0
     for _ in range(steps):

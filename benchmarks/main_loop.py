@@ -18,7 +18,7 @@ TOGGLED = "ort:allow_spinning=false"
 BARE_SCRIPT = """
 import torch, workbench
 from models import builtin
-for wrap in (lambda model: model, workbench.wrap):
+for wrap in (lambda model: model, lambda model: workbench.wrap(model, recipe="stock")):
     model, batches = builtin("gpt2")
     optimizer, model = torch.optim.AdamW(model.parameters()), wrap(model)
     for _ in range(3):

@@ -148,12 +148,14 @@ def load(id: str) -> Comparison:
 def wrap(module: "nn.Module", /, *, check_every: int | None = None, **switches: Any) -> "nn.Module":
     """An ORTModule around `module`, with these switches and the workbench's mends, for your own training loop.
 
-    It warns of whatever its trace freezes; `recipe="safe"` freezes nothing. With `check_every=N`, the first training
-    step and every N-th also run in PyTorch, and a difference raises `workbench.errors.MismatchError`.
+    The recipe is `safe`, which trains as PyTorch does. `recipe="stock"` gives ORTModule's plain trace, with a warning
+    of whatever that freezes. With `check_every=N`, the first training step and every N-th also run in PyTorch, and a
+    difference raises `workbench.errors.MismatchError`.
     """
     from workbench.engine.backends import ort
+    from workbench.experiment.switches.recipes import for_training
 
-    return ort.wrap(module, switches, check_every=check_every)
+    return ort.wrap(module, for_training(switches), check_every=check_every)
 
 
 def install() -> None:

@@ -3,6 +3,7 @@ import torch
 from transformers import HfArgumentParser, Seq2SeqTrainer, Trainer
 
 from tests.integrations.training import losses, make_trainer
+from workbench.engine.backends.ort import report
 from workbench.errors import InputError
 from workbench.integrations import ORTSeq2SeqTrainer, ORTSeq2SeqTrainingArguments, ORTTrainer, ORTTrainingArguments
 
@@ -21,18 +22,19 @@ def test_accumulated_training_and_evaluation_follow_the_plain_trainer(tmp_path, 
 
     for key in ("loss", "grad_norm", "eval_loss"):
         assert losses(ort, key) == pytest.approx(losses(plain, key), rel=1e-4)
-    assert sum(training_calls) <= 2  # The export; the eight batches ran in ORT.
-    assert ort.report(ort._ort_module).label_density < 0.9
+    assert sum(training_calls) == 8  # as in the plain Trainer, which a trace would not do
+    assert report(ort._ort_module).ort_share == pytest.approx(1)
+    assert report(ort._ort_module).label_density < 0.9
     assert "forward" not in vars(ort.model)
 
 
 @pytest.mark.filterwarnings("error::workbench.errors.TraceWarning")  # Saving changes the configuration.
 def test_it_resumes_and_its_checkpoints_load_in_plain_transformers(tmp_path):
-    settings = {"ort": True, "ort_switches": {"loss_as_submodule": True}, "save_strategy": "steps", "save_steps": 2}
+    settings = {"ort": True, "ort_switches": "ort:loss_as_submodule=true", "save_strategy": "steps", "save_steps": 2}
     whole = make_trainer(ORTTrainer, "BertForMaskedLM", tmp_path, **settings)
     whole.train()
-    loaded, report = type(whole.model).from_pretrained(tmp_path / "checkpoint-4", output_loading_info=True)
-    assert not any(report.values())
+    loaded, problems = type(whole.model).from_pretrained(tmp_path / "checkpoint-4", output_loading_info=True)
+    assert not any(problems.values())
     torch.testing.assert_close(loaded.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
 
     resumed = make_trainer(ORTTrainer, "BertForMaskedLM", tmp_path / "again", **settings)
@@ -58,13 +60,13 @@ def test_without_the_flag_it_is_the_plain_trainer(tmp_path):
     assert (losses(off), off._ort_module) == (losses(plain), None)
 
 
-@pytest.mark.parametrize("prefix", ["", "ort:"])
-def test_flags_on_the_command_line(prefix):
+@pytest.mark.parametrize(("prefix", "recipe"), [("", {}), ("ort:", {"recipe": "stock"})])
+def test_flags_on_the_command_line(prefix, recipe):
     flags = ["--ort", "--ort_switches", f"{prefix}memory_optimization_level=1,loss_as_submodule=true"]
     (arguments,) = HfArgumentParser(ORTTrainingArguments).parse_args_into_dataclasses(flags)
     assert (arguments.ort, arguments.ort_switches) == (
         True,
-        {"memory_optimization_level": 1, "loss_as_submodule": True},
+        {"memory_optimization_level": 1, "loss_as_submodule": True} | recipe,
     )
 
 
@@ -92,7 +94,7 @@ def test_recipe_check_and_orts_optimizer_with_a_hook_on_the_model(tmp_path, reci
         trainer.train()
     assert losses(ort) == pytest.approx(losses(plain), rel=1e-3)
     assert type(ort.optimizer.optimizer).__name__ == "FusedAdam"
-    assert (ort.report(ort._ort_module).ort_share, ort._ort_module._run._step) == (pytest.approx(1), 4)
+    assert (report(ort._ort_module).ort_share, ort._ort_module._run._step) == (pytest.approx(1), 4)
 
 
 class SelfCritical:

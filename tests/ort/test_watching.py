@@ -198,8 +198,8 @@ def test_what_stays_frozen_is_warned_of_once_with_the_cure(function, text):
 
 
 def test_a_hook_that_only_looks_is_warned_of():
-    module, seen = Model(), []
-    module.layer.register_forward_hook(lambda layer, inputs, output: seen.append(output))
+    module = Model()
+    module.layer.register_forward_hook(lambda layer, inputs, output: print(output.shape))
     with pytest.warns(TraceWarning, match="forward hook on layer"):
         wrap(module)(randn(3, 4))
 
@@ -221,13 +221,13 @@ def test_the_check_passes_a_random_model_and_leaves_its_training_as_it_was():
     module = Model(lambda model, y: model.norm(nn.functional.dropout(y, 0.5)), norm=nn.BatchNorm1d(4))
     results = []
     for every in (None, 2):
-        wrapped = workbench.wrap(copy.deepcopy(module), check_every=every)
+        wrapped = workbench.wrap(copy.deepcopy(module), recipe="stock", check_every=every)
         torch.manual_seed(0)
         for seed in range(3):
             wrapped(randn(8, 4, seed=seed)).sin().sum().backward()
         results.append((wrapped.state_dict(), [weight.grad for weight in wrapped.parameters()]))
     torch.testing.assert_close(*results, rtol=0, atol=0)
-    copy.deepcopy(workbench.wrap(Model(noisy, norm=nn.LayerNorm(4)), check_every=1))(randn(8, 4))
+    copy.deepcopy(workbench.wrap(Model(noisy, norm=nn.LayerNorm(4)), recipe="stock", check_every=1))(randn(8, 4))
 
 
 @pytest.mark.parametrize("rate", [0.0, 0.5])
@@ -235,7 +235,7 @@ def test_the_check_raises_at_the_step_that_differs(rate):
     def branch(model, y, x):
         return nn.functional.dropout(y * 2 if x > 0 else y, rate)
 
-    wrapped = workbench.wrap(Model(branch), check_every=3)
+    wrapped = workbench.wrap(Model(branch), recipe="stock", check_every=3)
     with pytest.warns(TraceWarning, match="branch"):
         wrapped(randn(3, 4), torch.tensor(1))
     wrapped(randn(3, 4), torch.tensor(-1))
@@ -256,7 +256,7 @@ def test_the_check_does_not_move_a_moving_average():
 
 def test_the_check_sees_state_that_stands_still():
     with warnings.catch_warnings(action="ignore"), pytest.raises(MismatchError, match="calls is not updated"):
-        workbench.wrap(Model(count, calls=0), check_every=10)(randn(3, 4))
+        workbench.wrap(Model(count, calls=0), recipe="stock", check_every=10)(randn(3, 4))
     with pytest.raises(InputError, match="check_every must be"):
         workbench.wrap(Model(), check_every=0)
 
@@ -286,3 +286,13 @@ def test_padding_elimination_engages_only_if_the_model_ignores_the_padding(maske
     wrapped(torch.tensor([[1, 2, 0, 0], [3, 4, 5, 0]]))
     assert bool(marked) == masked
     assert ("padding_elimination" in [mend.name for mend in ort.report(wrapped).mends]) != masked
+
+
+def test_a_comprehension_reads_its_functions_variable_and_not_the_global_of_that_name(monkeypatch):
+    wrapped = wrap(Model(lambda model, y: sum([head(y) for head in model.heads]), heads=nn.ModuleList([nn.Tanh()])))
+    sessions = set()
+    for seed in range(3):
+        monkeypatch.setitem(globals(), "y", randn(3, 4, seed=seed))
+        assert_same_step(wrapped)
+        sessions.add(session(wrapped))
+    assert len(sessions) == 1

@@ -175,7 +175,7 @@ def test_the_wrap_call_keeps_text_as_text(monkeypatch):
     monkeypatch.setattr("workbench.wrap", lambda model, **given: given)
     scope = {"model": None}
     exec(export_wrap_call(switches).text, scope)
-    assert scope["model"] == switches
+    assert scope["model"] == {"recipe": "stock"} | switches
 
 
 def test_precedence_is_explicit_then_json_then_environment_then_default(tmp_path):

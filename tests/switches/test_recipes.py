@@ -21,6 +21,7 @@ def test_exports_name_what_a_recipe_sets_where_they_cannot_carry_it():
     assert "recipe='safe'" in export_wrap_call({"recipe": "safe"}).text
     for export in (export_env, export_json):
         assert export({"recipe": "safe"}).left_out == ("recipe", "capture", "torch_fallback")
+        assert export({"recipe": "stock"}) == export({})
 
 
 def test_recipes_hold_valid_switches():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from transformers import Seq2SeqTrainingArguments, TrainingArguments
 
 from workbench.experiment.switches import check_switches, parse_variant
+from workbench.experiment.switches.recipes import as_compared
 
 ORT_FUSED_ADAM = "adamw_ort_fused"
 
@@ -19,7 +20,9 @@ class ORTTrainingArguments(TrainingArguments):
         default=None,
         metadata={"help": "SWITCH=VALUE,SWITCH=VALUE for --ort. `ort-workbench options` lists the switches."},
     )
-    ort_recipe: str | None = field(default=None, metadata={"help": "The switch `recipe`: stock, safe or fast."})
+    ort_recipe: str | None = field(
+        default=None, metadata={"help": "The switch `recipe`: safe (the default), fast, or stock for the plain trace."}
+    )
     ort_check_every: int | None = field(
         default=None,
         metadata={"help": "Repeat the first forward pass and every N-th in PyTorch, and stop on a mismatch."},
@@ -32,9 +35,11 @@ class ORTTrainingArguments(TrainingArguments):
 
     def __post_init__(self) -> None:
         if isinstance(self.ort_switches, str):
-            # A variant's whole name is accepted, so that the winner of a comparison can be pasted.
             settings = self.ort_switches.strip()
-            _, self.ort_switches = parse_variant(settings if settings.partition(":")[0] == "ort" else f"ort:{settings}")
+            if settings.partition(":")[0] == "ort":  # A variant's whole name, pasted: it means what was compared.
+                self.ort_switches = as_compared(parse_variant(settings)[1])
+            else:
+                _, self.ort_switches = parse_variant(f"ort:{settings}")
         else:
             self.ort_switches = check_switches(self.ort_switches or {})
         if not self.ort:

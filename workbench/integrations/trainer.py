@@ -15,6 +15,7 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 from workbench.engine.backends import ort
 from workbench.engine.backends.ort import trainers
 from workbench.errors import InputError
+from workbench.experiment.switches.recipes import for_training
 from workbench.integrations.arguments import ORT_FUSED_ADAM
 
 
@@ -33,7 +34,7 @@ class ORTTrainer(Trainer):
         if not getattr(self.args, "ort", False):
             return super().training_step(model, *args, **kwargs)
         if self._ort_module is None:
-            switches = trainers.switches_for(self, self.args.ort_switches or {})
+            switches = trainers.switches_for(self, for_training(self.args.ort_switches or {}))
             self._ort_module = ort.wrap(self.model, switches, check_every=self.args.ort_check_every)
             self._run_on = trainers.redirection(self.model)
         own = {"forward": vars(self.model).get("forward")}  # Mixed precision puts one there.

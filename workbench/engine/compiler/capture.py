@@ -5,6 +5,7 @@ import logging
 import re
 import warnings
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 import torch
 import torch._dynamo
 from torch import Tensor, fx, nn
+from torch._dynamo.variables import ConstantVariable
+from torch._dynamo.variables.builder import VariableBuilder
 from torch._subclasses import FakeTensor
 
 from workbench.engine.compiler.flops import place
@@ -194,6 +197,16 @@ def _keep_for_report(record: logging.LogRecord) -> bool:
     return False
 
 
+def _wrap_listlike(builder: Any, value: Any, stock: Any = VariableBuilder.wrap_listlike) -> Any:
+    """Upstream fault: Dynamo forgets a deque's `maxlen`, so a mean over the last few losses takes in one more."""
+    variable = stock(builder, value)
+    if type(value) is deque and _active.get():
+        variable.maxlen = ConstantVariable.create(value.maxlen)
+    return variable
+
+
+VariableBuilder.wrap_listlike = _wrap_listlike  # type: ignore[method-assign]
+VariableBuilder._type_dispatch_impl.cache_clear()  # It holds the method, if anything has been compiled already.
 warnings.filterwarnings("ignore", "Dynamo (detected a call to a `functools.lru_cache`|does not know how to trace)")
 for _name in ("convert_frame", "variables.tensor"):
     logging.getLogger(f"torch._dynamo.{_name}").addFilter(_keep_for_report)

@@ -9,7 +9,7 @@ from typing import Any
 from workbench.experiment.base import Value
 from workbench.experiment.switches.check import check_switches
 from workbench.experiment.switches.json_config import JSON_KEYS
-from workbench.experiment.switches.recipes import with_recipe
+from workbench.experiment.switches.recipes import as_compared, with_recipe
 from workbench.experiment.switches.table import SWITCHES
 
 _BROKEN_IN_STOCK = (
@@ -65,7 +65,7 @@ def export_json(switches: Mapping[str, object]) -> Exported:
 
 
 def export_wrap_call(switches: Mapping[str, object]) -> Exported:
-    """Return Python that wraps the variable `model`. This form carries every switch."""
+    """Return Python that wraps the variable `model`. This form carries every switch, and always names the recipe."""
     arguments = wrap_arguments(switches)
     inside = ", ".join(arguments)
     if len(inside) > 70:
@@ -74,7 +74,7 @@ def export_wrap_call(switches: Mapping[str, object]) -> Exported:
 
 
 def wrap_arguments(switches: Mapping[str, object]) -> list[str]:
-    checked = check_switches(switches).items()
+    checked = as_compared(check_switches(switches)).items()
     return ["model", *(f"{name}={list(value) if isinstance(value, tuple) else value!r}" for name, value in checked)]
 
 
@@ -87,7 +87,9 @@ def _env_line(name: str, value: Value) -> str:
 
 
 def _remarks(checked: Mapping[str, Value], carried: Mapping[str, Value]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    left_out = tuple(name for name in checked if name not in carried)
+    left_out = tuple(
+        name for name, value in checked.items() if name not in carried and (name, value) != ("recipe", "stock")
+    )
     return left_out, tuple(
         name for name in carried if name in _BROKEN_IN_STOCK and carried[name] != SWITCHES[name].default
     )

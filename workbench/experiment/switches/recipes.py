@@ -1,6 +1,7 @@
 """Recipes: one word for a set of switches. To add one, add it here and say what it is for in the switch's help."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from workbench.experiment.base import Value
 from workbench.experiment.switches.table import switches_of
@@ -33,3 +34,13 @@ def with_recipe(switches: Mapping[str, Value], device: str | None = None, backen
     """Return checked switches, followed by those that their recipe sets and they do not."""
     recipe = recipe_switches(switches.get("recipe", "stock"), device, backend)
     return {**switches, **{name: value for name, value in recipe.items() if name not in switches}}
+
+
+def for_training(switches: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the switches of a user's own training, whose recipe is `safe` unless they name one or ask for a trace."""
+    return {"recipe": "stock" if switches.get("capture") == "trace" else "safe", **switches}
+
+
+def as_compared(switches: Mapping[str, Value]) -> dict[str, Value]:
+    """Return the switches with which training does what a variant did, whose recipe is `stock` unless it names one."""
+    return {"recipe": "stock", **switches}

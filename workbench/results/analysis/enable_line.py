@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from workbench.errors import InputError
 from workbench.experiment.base import Value
-from workbench.experiment.switches.recipes import recipe_switches
+from workbench.experiment.switches.recipes import for_training, recipe_switches
 from workbench.experiment.switches.variant import check_variant
 
 _FUNCTIONS = ("workbench.enable", "workbench.wrap")
@@ -35,7 +35,7 @@ def read_enable_line(text: str) -> tuple[str, dict[str, Value]] | None:
         backend = str(given.pop("backend", ast.literal_eval(calls[0].args[1]) if calls[0].args[1:] else "ort"))
     except (ValueError, TypeError):
         raise InputError("Only values that are written out can be imported, such as recipe='fast'.") from None
-    switches = check_variant(backend, {"recipe": "safe"} | given if _safe_differs(backend) else given)
+    switches = check_variant(backend, for_training(given) if _safe_differs(backend) else given)
     return backend, {name: value for name, value in switches.items() if (name, value) != ("recipe", "stock")}
 
 

@@ -116,11 +116,12 @@ def effective(
         resolve,
         value_text,
     )
+    from workbench.experiment.switches.recipes import for_training
     from workbench.ui.cli import output
     from workbench.ui.views.terminal import table
 
     backend, switches = parse_variant(variant)
-    found = resolve(switches, os.environ, choose_device("auto")[0], backend)
+    found = resolve(for_training(switches), os.environ, choose_device("auto")[0], backend)
     if as_json:
         output.show_json({name: vars(each) for name, each in found.items()})
     else:

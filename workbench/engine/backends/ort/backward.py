@@ -18,7 +18,8 @@ from workbench.engine.backends.ort.functions.running import running
 from workbench.engine.backends.ort.mends.graph import backward_nodes
 
 _IN_PYTORCH = "call `model.module(...)` for that pass, which runs in PyTorch on the same weights"
-_SHARES_MEMORY = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Cast", "Expand"}
+_SHARES_MEMORY = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Cast", "Expand", "Transpose"}
+"""A Transpose does once the session has fused it into a product."""
 
 
 def checked_function(manager: Any, stock: Any) -> type[torch.autograd.Function]:

@@ -63,6 +63,8 @@ class Setup:
     """The file and line at which forward first read each attribute, by the submodule's name and its own."""
     names_used: set[str] = field(default_factory=set)
     """Every name in the code that read one. For a class whose own reads were seen, also `Class.` and `Class.name`."""
+    changed_by_calls: set[int] = field(default_factory=set)
+    """The ids of the buffers that a custom Function changed. It runs on every step, so they do not stand still."""
     label_density: float | None = None
     recompute_log: str = ""
     fallback_reason: str | None = None

@@ -37,6 +37,7 @@ from workbench.engine.backends.ort.mends import (
     batch_norm,
     borrowed_outputs,
     gradient_stops,
+    graph,
     indexed_assignment,
     length,
     masked_rows,
@@ -119,6 +120,7 @@ AFTER_GRADIENTS: list[Rewrite] = [
     half_precision.widen_missing_kernels,
     slow_operators.route_slow_operators,
     borrowed_outputs.mend_borrowed_outputs,
+    graph.drop_unused_constants,
 ]
 """On the graph from which the session is made: with gradients for training, without for evaluation."""
 

@@ -4,7 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, Self
 
 import torch
 from onnxruntime.training.ortmodule import DebugOptions, LogLevel, ORTModule
@@ -29,6 +29,7 @@ class Wrapped(ORTModule):
 
     Upstream faults: ORTModule is missing from its own `modules()`, so a library that saves and restores the modes, as
     Lightning does around validation, leaves it in eval mode. And in eval mode it returns results without gradients.
+    Its versions of nn.Module's methods lack the arguments that those have gained, such as `assign`.
     """
 
     _run: Callable[..., Any]
@@ -55,6 +56,19 @@ class Wrapped(ORTModule):
     def training(self, mode: bool) -> None:
         if "_torch_module" in vars(self):  # nn.Module's constructor comes here before there is one
             self.module.training = mode
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module.load_state_dict(*args, **kwargs)
+
+    def named_parameters(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module.named_parameters(*args, **kwargs)
+
+    def named_buffers(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module.named_buffers(*args, **kwargs)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        self.module._apply(*args, **kwargs)
+        return self
 
     def __setattr__(self, name: str, value: Any) -> None:
         """ORT's own would pass the property by."""

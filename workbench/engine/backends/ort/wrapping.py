@@ -14,7 +14,9 @@ from workbench.engine.backends.ort.watch.graphs import Graphs
 from workbench.engine.backends.ort.wrapped import Wrapped, build
 from workbench.engine.parity.periodic import Checked, check_interval
 from workbench.errors import InputError
-from workbench.experiment.switches import resolve
+from workbench.experiment.switches import SWITCHES, resolve
+
+_ONLY_FOR_A_TRACE = ("enable_custom_autograd_function", "fallback_policy", "fallback_retry")
 
 
 def wrap(
@@ -32,6 +34,10 @@ def wrap(
         if item.source == "default" and item.detail:
             warnings.warn(f"{item.detail}.", stacklevel=4)
     values = {name: item.value for name, item in effective.items()}
+    for name in _ONLY_FOR_A_TRACE if values["capture"] != "trace" else ():
+        if effective[name].source == "explicit" and values[name] != SWITCHES[name].default:
+            text = f"{name} has no effect under capture=guarded, where PyTorch runs whatever ORT cannot."
+            warnings.warn(f"{text} For ORTModule's plain trace, add recipe='stock'.", stacklevel=4)
     if values["loss_as_submodule"] and values["capture"] == "trace":
         from workbench.engine.backends.ort.export.loss_submodule import apply_loss_submodule
 

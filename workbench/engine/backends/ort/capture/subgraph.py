@@ -95,7 +95,10 @@ class Subgraph:
         self._differentiable = any(value.requires_grad for value in part.outputs)
         # ORT's graphs for evaluation leave out dropout and the running statistics.
         self._trains = in_training or self._differentiable or self._drops or any(op.updates for op in part.ops)
-        self._overwritten = [name for name, item in layout.passed.items() if getattr(item, "storage", None) in written]
+        # What the model copies, such as a queue of negatives, it may change in a later graph.
+        copies = (op for op in part.ops if op.name in ("clone", "contiguous"))
+        changing = written | ({op.inputs[0].storage for op in copies if op.inputs[0].storage != op.results[0].storage})
+        self._overwritten = [name for name, item in layout.passed.items() if getattr(item, "storage", None) in changing]
         makers = [value.op.name if value.op else "" for value in part.outputs]
         self._copied = [v.storage in written or name == "clone" for v, name in zip(part.outputs, makers, strict=True)]
         self._session: _Session | None = None

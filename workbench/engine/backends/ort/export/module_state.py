@@ -13,7 +13,8 @@ from onnxruntime.training.ortmodule._utils import get_random_states, set_random_
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.export.source import MACHINERY, is_users
+from workbench.engine.backends.ort.export.counters import slots_of
+from workbench.engine.backends.ort.export.source import MACHINERY, is_users_class
 from workbench.engine.backends.ort.export.trace_notes import add_note, note, note_at_definition
 
 _BOOKKEEPING = frozenset(vars(torch.nn.Module()))
@@ -33,7 +34,8 @@ class Snapshot:
             for attribute, value in attributes.items()
             if (container := _container(value)) is not None
         ]
-        held = (value for *_, attributes in self._modules for value in attributes.values())
+        held = [value for *_, attributes in self._modules for value in attributes.values()]
+        self._slots = [(value, slots_of(value)) for value in held if hasattr(type(value), "__slots__")]
         self._generators = [(value, value.get_state()) for value in held if isinstance(value, torch.Generator)]
         self._buffers = [(buffer, buffer.detach().clone()) for buffer in (*root.buffers(), *weights)]
 
@@ -44,6 +46,9 @@ class Snapshot:
         set_random_states(self._random_states)
         for generator, state in self._generators:
             generator.set_state(state)
+        for owner, slots in self._slots:
+            for name, value in slots.items():
+                object.__setattr__(owner, name, value)
         for _, module, attributes in self._modules:
             vars(module).clear()
             vars(module).update(attributes)
@@ -83,12 +88,12 @@ def leaving_module_untouched(setup: Setup) -> Iterator[None]:
         yield
         for name, module, attribute in snapshot.changed_attributes():
             # A library's own counts, such as the length of a cache, are harmless unless forward goes by them.
-            if _is_users_class(type(module)) or (
+            if is_users_class(type(module)) or (
                 (name, attribute) in setup.attributes_read and "cache" not in attribute
             ):
                 _note(setup, (name, module, attribute), "the Python attribute {}, but the graph keeps its first value")
         for change, tensor, stamp in tensors:
-            if _stamp(tensor) != stamp and not _updated_by_graph(change[1]):
+            if _stamp(tensor) != stamp and id(tensor) not in setup.changed_by_calls and not _normalises(change[1]):
                 _note(setup, change, "{} in place, which the graph never does")
 
 
@@ -96,10 +101,10 @@ def _stamp(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor._version, tensor.data_ptr()
 
 
-def _updated_by_graph(module: torch.nn.Module) -> bool:
-    """BatchNorm's statistics are written back, and a custom Function runs on every step."""
+def _normalises(module: torch.nn.Module) -> bool:
+    """BatchNorm's statistics are written back."""
     code = getattr(inspect.unwrap(type(module).forward), "__code__", None)
-    return isinstance(module, _BatchNorm) or not {"batch_norm", "apply"}.isdisjoint(code.co_names if code else ())
+    return isinstance(module, _BatchNorm) or "batch_norm" in (code.co_names if code else ())
 
 
 def _note(setup: Setup, change: Change, text: str) -> None:
@@ -109,7 +114,7 @@ def _note(setup: Setup, change: Change, text: str) -> None:
         add_note(setup, note("value", text, *place))
         return
     # What changes one of torch's own layers, as in a moving average of weights, is the code around it.
-    culprit, used = (module, attribute) if _is_users_class(type(module)) else (setup.module, name.partition(".")[0])
+    culprit, used = (module, attribute) if is_users_class(type(module)) else (setup.module, name.partition(".")[0])
     add_note(setup, note_at_definition("value", text, type(culprit).forward, used))
 
 
@@ -119,12 +124,7 @@ def _container(value: Any) -> Any:
         return value if isinstance(value, dict | list | set | deque) else None
     if isinstance(value, torch.nn.Module | torch.Tensor | type | FunctionType | ModuleType):
         return None
-    return getattr(value, "__dict__", None) if kind is SimpleNamespace or _is_users_class(kind) else None
-
-
-def _is_users_class(kind: type) -> bool:
-    methods = (value for value in vars(kind).values() if isinstance(value, FunctionType))
-    return any(is_users(method.__code__.co_filename) for method in methods if method.__code__.co_filename != "<string>")
+    return getattr(value, "__dict__", None) if kind is SimpleNamespace or is_users_class(kind) else None
 
 
 def _changed_numbers(before: dict[Any, Any], now: dict[Any, Any]) -> Iterator[Any]:

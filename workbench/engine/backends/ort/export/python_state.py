@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from workbench.engine.backends.ort.context import Setup
+from workbench.engine.backends.ort.export.counters import Counters
 from workbench.engine.backends.ort.export.origins import Origins
 from workbench.engine.backends.ort.export.source import MACHINERY, is_users, uses
 from workbench.engine.backends.ort.export.trace_notes import add_note, note, note_at_definition
@@ -33,6 +34,7 @@ def noting_python_state(setup: Setup) -> Iterator[None]:
     followed: set[type] = set()
     members: set[str] = set()
     functions: dict[CodeType, dict[str, Any]] = {}
+    counters = Counters(setup)
     origins, get, put = Origins(), object.__getattribute__, torch.nn.Module.__setattr__
 
     def read(module: torch.nn.Module, attribute: str) -> Any:
@@ -43,13 +45,16 @@ def noting_python_state(setup: Setup) -> Iterator[None]:
                 setup.attributes_read[key] = place = frame.f_code.co_filename, frame.f_lineno
                 if isinstance(vars(module).get(attribute), _GENERATORS):
                     add_note(setup, note("value", _DRAWN, *place))
+                if is_users(place[0]):
+                    counters.watch(".".join(key).lstrip("."), vars(module).get(attribute), place)
             return follow(get(module, attribute))
         return get(module, attribute)
 
     def follow(value: Any) -> Any:
         """Have an object such as a configuration record its reads too. Most of its attributes are never read."""
         kind = type(value)
-        if kind.__dictoffset__ and kind not in followed and not isinstance(value, _FOLLOWED_BY_NAME):
+        has_attributes = kind.__dictoffset__ or hasattr(kind, "__slots__")
+        if has_attributes and kind not in followed and not isinstance(value, _FOLLOWED_BY_NAME):
             followed.add(kind)
             own: Any = kind.__getattribute__
 
@@ -68,25 +73,29 @@ def noting_python_state(setup: Setup) -> Iterator[None]:
             file = frame.f_code.co_filename
             # A library may store a tensor only for the rest of this pass, as weight_norm does.
             if is_users(file) or (key in setup.attributes_read and not file.startswith(MACHINERY)):
-                tensors = (leaf for leaf in tree_leaves(value) if type(leaf) is torch.Tensor)
-                if any(origins.of_values(tensor) is None for tensor in tensors):
+                tensors = [leaf for leaf in tree_leaves(value) if type(leaf) is torch.Tensor]
+                old = vars(module).get(attribute) if key in setup.attributes_read else None
+                counts = isinstance(old, torch.Tensor) and not old.dim() and old is not value
+                if any(counts or origins.of_values(tensor) is None for tensor in tensors):
                     text = f"forward stores a tensor in {'.'.join(key).lstrip('.')}, which the graph never does"
                     add_note(setup, note("value", text, file, frame.f_lineno))
             written.add(key)
         put(module, attribute, value)
 
+    def enter(frame: FrameType, outer_values: list[Any]) -> None:
+        functions[frame.f_code] = frame.f_globals
+        for value in outer_values:
+            follow(value)
+
     before = _generator_states()
     with ExitStack() as stack:
         stack.enter_context(replaced(torch.nn.Module, "__getattribute__", read))
         stack.enter_context(replaced(torch.nn.Module, "__setattr__", write))
+        stack.enter_context(counters.watching(enter))
         yield
     functions = {code: scope for code, scope in functions.items() if not code.co_filename.startswith(MACHINERY)}
     setup.names_used = {name for code in functions for name in (*code.co_names, *code.co_consts) if type(name) is str}
     setup.names_used |= members
-    for code in functions:
-        for name, line in uses(code, "STORE_GLOBAL") if is_users(code.co_filename) else ():
-            text = f"forward changes the global {name}, which the graph never does"
-            add_note(setup, note("value", text, code.co_filename, line))
     if _generator_states() != before:
         unplaced = note_at_definition("value", _DRAWN, type(setup.module).forward)
         add_note(setup, next((note("value", _DRAWN, *place) for place in _draws(functions)), unplaced))

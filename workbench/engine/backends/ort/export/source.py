@@ -3,11 +3,12 @@
 import ast
 import dis
 import linecache
+import sys
 import sysconfig
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 
 import onnxruntime
 import torch
@@ -33,12 +34,22 @@ def is_users(file: str) -> bool:
     return not (in_library(file) or file.startswith(MACHINERY + _PYTHON))
 
 
-def uses(code: CodeType, opname: str = "") -> Iterator[tuple[str, int]]:
-    """Yield each name in the code and in what is nested in it, with its line; with `opname`, only those so used."""
+def is_users_class(kind: type) -> bool:
+    """Whether the class is defined in such a file."""
+    methods = (value for value in vars(kind).values() if isinstance(value, FunctionType))
+    files = {method.__code__.co_filename for method in methods} - {"<string>"}
+    if own := [file for file in files if not file.startswith(_PYTHON)]:
+        return any(map(is_users, own))
+    module = sys.modules.get(kind.__module__)  # A dataclass may have no method of its own.
+    return kind.__module__ == "__main__" or is_users(getattr(module, "__file__", None) or "<frozen")
+
+
+def uses(code: CodeType, *opnames: str) -> Iterator[tuple[str, int]]:
+    """Yield each name in the code and in what is nested in it, with its line; with `opnames`, only those so used."""
     for instruction in dis.get_instructions(code):
         if isinstance(instruction.argval, CodeType):
-            yield from uses(instruction.argval, opname)
-        elif isinstance(instruction.argval, str) and opname in ("", instruction.opname):
+            yield from uses(instruction.argval, *opnames)
+        elif isinstance(instruction.argval, str) and instruction.opname in (opnames or dis.opname):
             yield instruction.argval, (instruction.positions and instruction.positions.lineno) or code.co_firstlineno
 
 

@@ -95,13 +95,13 @@ def recording_functions(setup: Setup) -> Iterator[None]:
             if not (keep_functions and setup.switches["allow_autograd_checkpoint"]):
                 return checkpointing.trace_through(setup, *args)
             checkpointing.check_self_contained(args[0])
-        return _record(function, args, kwargs) if keep_functions else plain_apply(function, *args, **kwargs)
+        return _record(setup, function, args, kwargs) if keep_functions else plain_apply(function, *args, **kwargs)
 
     with applying_with(apply, setup.module):
         yield
 
 
-def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _record(setup: Setup, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     inputs: list[torch.Tensor] = []
     outputs: list[torch.Tensor] = []
     use = _Use(function, args, kwargs, inputs)
@@ -110,7 +110,9 @@ def _record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         use.sizes.append(False)
     with trace_paused():
         before = random_state(inputs[0].device)
+        versions = [(buffer, buffer._version) for buffer in setup.module.buffers() if not buffer.is_inference()]
         result = take_apart(use.apply(tuple(inputs)), outputs)
+        setup.changed_by_calls.update(id(buffer) for buffer, version in versions if buffer._version != version)
         # A Function may return its input, or one tensor twice. The trace needs a tensor of its own for each output.
         changed = {index: tensor for index, tensor in enumerate(outputs) if any(tensor is item for item in inputs)}
         outputs = [tensor.clone() for tensor in outputs]

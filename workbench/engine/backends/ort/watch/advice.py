@@ -11,7 +11,7 @@ from workbench.engine.backends.ort.export.source import is_users
 from workbench.errors import TraceWarning
 from workbench.experiment.observations import TraceNote
 
-_SAFE = "recipe=safe, as in workbench.wrap(model, recipe='safe')"
+_SAFE = "recipe=safe, the default of workbench.wrap"
 _DROPS_BEFORE_WARNING = 3
 
 

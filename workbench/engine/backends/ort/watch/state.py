@@ -1,16 +1,17 @@
 """Notices when a module is no longer as it was traced."""
 
-import dis
 import inspect
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sized
 from enum import Enum
 from functools import partial
 from itertools import chain
 from numbers import Number
 from operator import attrgetter, call, getitem, is_
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 
 from workbench.engine.backends.ort.context import Setup
@@ -20,12 +21,14 @@ Place = tuple[str, int]
 _PLAIN = (Number, str, bytes, Enum, type(None), torch.dtype, torch.device)
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MAX_DEPTH, _MAX_ITEMS = 6, 256
+_MAX_ARRAY_BYTES = 1 << 16
 _TRAINS = attrgetter("requires_grad")
-_STORE_SUBSCR = dis.opmap["STORE_SUBSCR"]
 
 
-def _edition(tensor: torch.Tensor) -> object:
+def _edition(tensor: torch.Tensor | np.ndarray) -> object:
     """A change through `.data` leaves the version as it was. Only a small tensor's values are cheap to compare."""
+    if isinstance(tensor, np.ndarray):
+        return tensor.tobytes() if tensor.nbytes <= _MAX_ARRAY_BYTES else tensor.shape
     if tensor.layout != torch.strided:
         return tensor._version
     is_small = tensor.numel() <= _MAX_ITEMS and tensor.is_cpu
@@ -47,7 +50,7 @@ class State:
         self._entries: dict[tuple[int, object], dict[Any, Any]] = {}
         self._readers: list[Callable[[], object]] = []
         self._containers: list[Sized] = []
-        self._constants: list[torch.Tensor] = []
+        self._constants: list[torch.Tensor | np.ndarray] = []
         self._weights = list(setup.module.parameters())
         self._inputs = {id(tensor) for tensor in (*self._weights, *setup.module.buffers())}
         self._names, self._followed = set(setup.names_used), set[int]()
@@ -107,11 +110,15 @@ class State:
                 self._watch(f"{name}.{kind}[{index}]", self._entry(hooks, key), None, 0)
 
     def _watch_attribute(self, label: str, owner: Any, name: str, place: Place | None, depth: int) -> None:
-        own = vars(owner)
+        own = _own(owner)
         if name not in own:
             self._entry(own, name)
             bases = owner.__mro__ if isinstance(owner, type) else type(owner).__mro__
             own = next((vars(base) for base in bases if name in vars(base)), own)
+        is_served = name not in own and hasattr(type(owner), "__getattr__")
+        if is_served or (isinstance(own.get(name), MemberDescriptorType) and not isinstance(owner, type)):
+            self._watch(label, self._read(partial(_attribute, owner, name)), place, depth)
+            return
         # A class's methods stay, so only what they use is worth a look on each step.
         stays = isinstance(own.get(name), FunctionType) and not isinstance(own, dict)
         self._watch(label, own[name] if stays else self._entry(own, name), place, depth)
@@ -121,7 +128,9 @@ class State:
             self.places[label] = place
         if isinstance(value, _PLAIN):
             self.summary[label] = type(value), value
-        elif isinstance(value, torch.Tensor) and id(value) not in self._inputs and not value.is_inference():
+        elif isinstance(value, np.ndarray) or (
+            isinstance(value, torch.Tensor) and id(value) not in self._inputs and not value.is_inference()
+        ):
             self._constants.append(value)
             self.summary[label] = id(value), _edition(value)
         elif isinstance(value, torch.Tensor | torch.nn.Module) or depth == _MAX_DEPTH:
@@ -131,7 +140,7 @@ class State:
 
     def _follow(self, label: str, value: Any, place: Place | None, depth: int) -> object:
         """Watch what `value` holds, and return what else there is to compare."""
-        if isinstance(value, dict | list | tuple | set):
+        if isinstance(value, dict | list | tuple | set | deque):
             self._containers.append(value)
             if isinstance(value, set):
                 self._read(partial(frozenset(value).__eq__, value))
@@ -151,10 +160,13 @@ class State:
             return function.__code__
         if isinstance(value, ModuleType) and not is_users(getattr(value, "__file__", None) or torch.__file__):
             return id(value)
-        if not isinstance(getattr(value, "__dict__", None), Mapping):
+        if not (type(value).__dictoffset__ or hasattr(type(value), "__slots__")):
             return id(value)
         prefix = f"{type(value).__qualname__}."
-        for name in (*dir(type(value)), *vars(value)):  # Methods first, since they add to the names.
+        observed = sorted(
+            name.removeprefix(prefix) for name in self._names if name.startswith(prefix) and name != prefix
+        )
+        for name in dict.fromkeys((*dir(type(value)), *_own(value), *observed)):  # Methods first: they add names.
             was_read = (prefix + name if prefix in self._names else name) in self._names
             if (was_read and not name.startswith("__")) or name == "__call__":
                 self._watch_attribute(f"{label}.{name}", value, name, place, depth)
@@ -169,13 +181,25 @@ class State:
             return
         self._names.update(code.co_names)
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        # A list or dict that the function fills, such as a log, is no input to it.
-        fills = not {"append", "extend", "add"}.isdisjoint(code.co_names) or _STORE_SUBSCR in code.co_code[::2]
-        for name, line in dict((*uses(code, "LOAD_GLOBAL"), *uses(code, "LOAD_DEREF"))).items():
-            read = partial(_contents, cells[name]) if name in cells else partial(function.__globals__.get, name)
-            if not (fills and isinstance(read(), list | dict | set)):
-                label = name if name not in self.summary else f"{name} ({len(self._followed)})"
-                self._watch(label, self._read(read), (code.co_filename, line), depth)
+        # Any other cell is a variable of the function itself, which a comprehension in it reads.
+        outer = [(use, partial(_contents, cells[use[0]])) for use in uses(code, "LOAD_DEREF") if use[0] in cells]
+        outer += [(use, partial(function.__globals__.get, use[0])) for use in uses(code, "LOAD_GLOBAL")]
+        for name, (line, read) in {name: (line, read) for (name, line), read in outer}.items():
+            label = name if name not in self.summary else f"{name} ({len(self._followed)})"
+            self._watch(label, self._read(read), (code.co_filename, line), depth)
+
+
+def _own(owner: Any) -> Mapping[str, Any]:
+    return vars(owner) if type(owner).__dictoffset__ else {}
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    """Read what a slot or `__getattr__` gives. A method would be a new object each time."""
+    try:
+        value = getattr(owner, name)
+    except (AttributeError, KeyError):
+        return None
+    return value.__func__ if isinstance(value, MethodType) else value
 
 
 def _registries(module: torch.nn.Module) -> tuple[Any, ...]:
