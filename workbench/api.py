@@ -33,6 +33,7 @@ def compare(
     loss_fn: Loss | None = None,
     size: str | None = None,
     lora: int | None = None,
+    dtype: str | None = None,
     batch_size: int | None = None,
     seq_len: int | None = None,
     padding: str | None = None,

@@ -46,7 +46,7 @@ def test_a_module_is_compared_refined_and_left_as_it_was():
     with pytest.raises(workbench.InputError, match="fingerprint has changed"):
         workbench.refine(result.id, progress=False)
     changed = workbench.compare(model, ["ort"], steps=2, **own, **QUICK)
-    assert (changed["ort"].parity.verdict, changed["ort"].reused) == ("mismatch", ())
+    assert changed["ort"].parity.verdict == "mismatch" and "parity" not in changed["ort"].reused
     assert "if self.branches and x.sum() > 0" in " ".join(finding.text for finding in changed.findings)
 
 

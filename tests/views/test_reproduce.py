@@ -11,6 +11,8 @@ from workbench.ui.cli import run_commands
 
 EXPERIMENTS = [
     build_experiment("bert", size="tiny"),
+    build_experiment("bert", lora=2, precision="bf16"),
+    build_experiment("bert", lora=2, precision="bf16", dtype="float32"),
     build_experiment(
         "gpt2",
         ["compile", "ort:recompute_plans=BiasGelu+Reshape.Where,allow_spinning=off"],

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -55,7 +56,9 @@ class Hub(BaseHTTPRequestHandler):
         return b"" if repository == "/team/cut" and name == hub.cut else body
 
     def do_GET(self):
-        self.wfile.write(self.do_HEAD() or b"")
+        body = self.do_HEAD() or b""
+        time.sleep(self.server.delay_s if self.path.endswith(".safetensors") else 0)
+        self.wfile.write(body)
 
     def _answer(self, status, headers, length=0):
         self.send_response(status)
@@ -71,7 +74,7 @@ class Hub(BaseHTTPRequestHandler):
 def hub(tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.requests, server.files, server.refs, server.cut = [], {}, {"main": NEW, "v1": OLD}, None
-    server.stopping = threading.Event()
+    server.stopping, server.delay_s = threading.Event(), 0
     for commit, layers in ((OLD, 1), (NEW, 2)):
         folder = tmp_path / commit
         tiny_transformer("BertForMaskedLM", num_hidden_layers=layers).save_pretrained(folder)
@@ -121,6 +124,27 @@ print(attempt(workloads.build, "hf:team/cut"))
     layers, message = hub.ask(code)
     assert layers == "1" and not any(NEW in path or "/main/" in path for path in hub.requests if "team/model" in path)
     assert message.startswith("Downloading team/cut from the Hugging Face Hub failed") and "run it again" in message
+
+
+def test_the_shards_are_downloaded_with_progress_before_any_worker_starts(hub, tmp_path):
+    tiny_transformer("BertForMaskedLM").save_pretrained(tmp_path / "shards", max_shard_size="30KB")
+    hub.files[NEW], hub.delay_s = {file.name: file.read_bytes() for file in (tmp_path / "shards").iterdir()}, 0.6
+    code = """
+from workbench.inputs.request import build_experiment, prepare
+from workbench.results.store import Store
+from workbench.runner import Cancel, CancelledError, Watch, run_experiment
+from workbench.runner.download import download
+prepared, cancel = prepare(build_experiment("hf:team/model", device="cpu", timeout=0.1)), Cancel()
+try:
+    run_experiment(prepared, Store(), Watch(cancel, lambda progress: (print(progress.activity), cancel.request())))
+except CancelledError:
+    download(prepared.experiment.workload, Watch())
+    repository = hub_model(prepared.experiment.workload).repository
+    print([repository.is_known(name) for name in repository.weight_files()])
+"""
+    said = hub.ask(code)
+    assert said[0].startswith("Downloading model-00001-of-00002.safetensors of team/model: 0% of ")
+    assert said[-1] == "[True, True]"
 
 
 @pytest.mark.parametrize("key", ["attn_implementation", "_attn_implementation", "experts_implementation"])

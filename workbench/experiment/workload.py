@@ -19,6 +19,7 @@ Task = Literal[
     "speech-recognition",
 ]
 Padding = Literal["fixed", "longest"]
+Dtype = Literal["float32", "bfloat16"]
 
 MAX_BATCH_SIZE = 1 << 20
 MAX_SEQ_LEN = 1 << 17
@@ -33,6 +34,11 @@ def usual_padding(data: str | None) -> Padding:
     return "fixed" if data is None else "longest"
 
 
+def usual_dtype(lora: object, precision: object) -> Dtype:
+    """Autocast would cast frozen weights anew at every step, so people load them in bf16."""
+    return "bfloat16" if lora and precision == "bf16" else "float32"
+
+
 class WorkloadSpec(Frozen):
     """A model and its batches. `None` leaves a choice to the model."""
 
@@ -41,6 +47,8 @@ class WorkloadSpec(Frozen):
     size: Size = "small"
     lora: int | None = Field(None, ge=1, le=MAX_LORA_RANK)
     """The rank of the LoRA adapters that train in place of the model's own weights."""
+    dtype: Dtype | None = None
+    """Of the weights, but for LoRA's adapters. `None` is float32, or whatever the user's own code builds."""
     batch_size: int | None = Field(None, ge=1, le=MAX_BATCH_SIZE)
     seq_len: int | None = Field(None, ge=4, le=MAX_SEQ_LEN)
     padding: Padding | None = "fixed"

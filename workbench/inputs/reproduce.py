@@ -7,7 +7,7 @@ from typing import Any
 from workbench.errors import InputError
 from workbench.experiment.spec import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S, Experiment, Variant
 from workbench.experiment.switches import format_variant, value_text
-from workbench.experiment.workload import usual_padding
+from workbench.experiment.workload import usual_dtype, usual_padding
 from workbench.inputs import catalog
 from workbench.inputs.request import SECONDS
 
@@ -76,6 +76,8 @@ def all_settings(experiment: Experiment) -> dict[str, Any]:
     """Named as `workbench.compare` names them."""
     given = experiment.workload.model_dump(exclude={"model"})
     given |= experiment.model_dump(exclude={"workload", "variants", *SECONDS.values()})
+    dtype = given["dtype"] or "float32"
+    given["dtype"] = None if dtype == usual_dtype(given["lora"], given["precision"]) else dtype
     return given | {name: getattr(experiment, stored) for name, stored in SECONDS.items()}
 
 

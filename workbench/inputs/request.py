@@ -15,7 +15,7 @@ from workbench.experiment.packed import Packed
 from workbench.experiment.spec import MAX_VARIANTS, Experiment, Prepared, Variant
 from workbench.experiment.switches import parse_variant
 from workbench.experiment.switches.variant import check_variant
-from workbench.experiment.workload import WorkloadSpec
+from workbench.experiment.workload import WorkloadSpec, usual_dtype
 from workbench.inputs import catalog, objects
 from workbench.words import size
 
@@ -45,6 +45,11 @@ def build_experiment(
     for key in given.keys() & {"size", "padding", "precision", "optimizer", "device"}:
         word = str(given[key]).strip().lower()
         given[key] = _SPELLINGS.get(word, word)
+    if "dtype" in given:
+        word = str(given["dtype"]).strip().lower().removeprefix("torch.")
+        given["dtype"] = {short: long for long, short in _SPELLINGS.items()}.get(word, word)
+    elif usual_dtype(given.get("lora"), given.get("precision")) == "bfloat16":
+        given["dtype"] = "bfloat16"
     if "data" in given:
         given["data"] = str(given["data"])
     workload = {"model": name, "padding": None}
@@ -152,11 +157,16 @@ def with_more_time(experiment: Experiment, budget: float | None) -> Experiment:
 
 def _check_device(experiment: Experiment, device: str) -> None:
     doctor.check_precision(experiment.precision, device)
+    if experiment.workload.dtype == "bfloat16":
+        if experiment.precision == "fp16":
+            raise InputError("Weights in bfloat16 do not go with --precision fp16. Use --precision bf16.")
+        doctor.check_precision("bf16", device)
     if device == "ort":
         limits = {
             "torch.compile": any(variant.backend == "compile" for variant in experiment.variants),
             "more than one process": experiment.nproc > 1,
             "mixed precision": experiment.precision != "fp32",
+            "weights in bfloat16": experiment.workload.dtype == "bfloat16",
             "the fused optimizer": experiment.optimizer in ("fused_adamw", "ort_fused_adam"),
         }
         if used := [what for what, asked in limits.items() if asked]:

@@ -17,6 +17,7 @@ from workbench.experiment.spec import Experiment, Prepared
 from workbench.results.store import Store
 from workbench.runner import cache
 from workbench.runner.cancel import CancelledError
+from workbench.runner.download import download
 from workbench.runner.pool import shared_pool, warm_up
 from workbench.runner.progress import Progress, Watch
 from workbench.runner.run import Run
@@ -30,6 +31,7 @@ LEAST_TEMPORARY_BYTES = 16 << 20
 @contextlib.contextmanager
 def open_run(prepared: Prepared, store: Store, watch: Watch, stored_id: str | None = None) -> Iterator[Run]:
     """Wait for the machine, and give a run of a new comparison, or of a stored one."""
+    download(prepared.experiment.workload, watch)
     with contextlib.ExitStack() as stack:
         with _writing_to(store):
             stack.enter_context(_queue(store, watch))

@@ -31,6 +31,10 @@ def build_builtin(spec: WorkloadSpec) -> Workload:
     else:
         module = heads.MLP(shape.layers, shape.width, classes)
         batches = feed.arrays("features", (shape.width,), classes)
+    if spec.dtype == "bfloat16":
+        description += ", in bfloat16"
+        for tensor in module.state_dict(keep_vars=True).values():  # As a checkpoint loads: not rotary frequencies.
+            tensor.data = tensor.data.to(feed.dtype) if tensor.is_floating_point() else tensor.data
     if spec.lora:
         from workbench.engine.workloads.adapters import with_lora
 

@@ -35,6 +35,8 @@ class Feed:
     def __init__(self, spec: WorkloadSpec, task: Task) -> None:
         assert spec.batch_size is not None, "the spec is resolved"
         self._task, self._batch_size, self._seq_len = task, spec.batch_size, spec.seq_len or 0
+        self.dtype = getattr(torch, spec.dtype or "float32")
+        """Of the weights, and so of inputs such as pixels."""
         self._to_longest = spec.padding == "longest"
         self._rng = np.random.default_rng(spec.seed)
         self._data: Data | None = None
@@ -94,7 +96,7 @@ class Feed:
         else:
             clips = generated_clips(rate, self._rng)
         batches = (collate([c.wave for c in batch], [c.transcript for c in batch]) for batch in self._batched(clips))
-        return self._marking_repeats(to_batch(batch, has_target=False) for batch in batches)
+        return self._marking_repeats(map(self._batch, batches))
 
     def arrays(
         self,
@@ -108,8 +110,12 @@ class Feed:
         if isinstance(self._data, ImageData):
             shift, scale = (torch.tensor(value, dtype=torch.float32).view(-1, 1, 1) for value in (mean, std))
             pairs = (((pixels - shift) / scale, labels) for pixels, labels in self._own_images(self._data, shape))
-            return self._marking_repeats(_named(name, pairs))
-        return _named(name, generated_arrays(shape, self._batch_size, classes, self._rng))
+            return self._marking_repeats(self._batch({name: x, "labels": y}) for x, y in pairs)
+        generated = generated_arrays(shape, self._batch_size, classes, self._rng)
+        return (self._batch({name: x, "labels": y}) for x, y in generated)
+
+    def _batch(self, inputs: dict[str, torch.Tensor]) -> Batch:
+        return to_batch(inputs, has_target=False).map(lambda x: x.to(self.dtype) if x.is_floating_point() else x)
 
     def _marking_repeats(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         return (replace(batch, repeated=self._drawn > self._samples) for batch in batches)
@@ -157,7 +163,3 @@ class Feed:
     def _batched(self, samples: Iterator[T]) -> Iterator[list[T]]:
         while True:
             yield list(islice(samples, self._batch_size))
-
-
-def _named(name: str, pairs: Iterator[tuple[torch.Tensor, torch.Tensor]]) -> Iterator[Batch]:
-    return (to_batch({name: inputs, "labels": labels}, has_target=False) for inputs, labels in pairs)

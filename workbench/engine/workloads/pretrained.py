@@ -37,9 +37,10 @@ def build_pretrained(spec: WorkloadSpec) -> Workload:
         config = load_config(hub)
         _configure(config, feed)
         batches = _batches(spec, hub, config, feed)
-        model, new_layers = _load_model(hub, config)
+        model, new_layers = _load_model(hub, config, feed.dtype)
     commit = hub.repository.commit
     description = f"{type(model).__name__}, pretrained: {hub.repository.name}" + (f"@{commit[:7]}" if commit else "")
+    description += ", in bfloat16" * (spec.dtype == "bfloat16")
     notes = [f"Newly initialised, since the checkpoint has none that fit: {listing(new_layers)}."] if new_layers else []
     if hub.is_ctc:
         from workbench.engine.workloads.speech import prepare_ctc
@@ -110,13 +111,13 @@ def _normalisation(hub: HubModel, timm: dict[str, Any] | None) -> dict[str, Any]
         return {}
 
 
-def _load_model(hub: HubModel, config: Any) -> tuple[torch.nn.Module, list[str]]:
+def _load_model(hub: HubModel, config: Any, dtype: torch.dtype) -> tuple[torch.nn.Module, list[str]]:
     """The model, and its layers that the checkpoint has no weights for."""
     model, report = load(
         transformers.AutoModelForCTC if hub.is_ctc else _AUTO_CLASSES[hub.task],
         hub,
         config=config,
-        dtype=torch.float32,
+        dtype=dtype,
         ignore_mismatched_sizes=True,
         output_loading_info=True,
     )

@@ -24,6 +24,7 @@ def resolve(spec: WorkloadSpec) -> WorkloadSpec:
     if kind in ("file", "callable"):
         _refuse(spec, _BATCH_FIELDS, "your own code makes the batches")
         _refuse(spec, ("lora",), "your own code builds the model, so add the adapters there with peft")
+        _refuse(spec, ("dtype",), "your own code builds the model, so load it there in the dtype that you want")
         return spec if kind == "callable" else spec.model_copy(update={"model": check_model_file(spec)})
 
     if kind == "hf":

@@ -5,8 +5,6 @@ from workbench.inputs.catalog.builtin import BUILTINS, Shape
 from workbench.inputs.catalog.hub import hub_model
 from workbench.inputs.catalog.names import model_kind
 
-_FLOAT_BYTES = 4
-
 
 def default_lr(spec: WorkloadSpec) -> float:
     """A learning rate at which AdamW makes this workload's loss fall, with no warm-up."""
@@ -30,7 +28,7 @@ def preload(spec: WorkloadSpec) -> tuple[str, ...]:
 
 
 def estimate_bytes(spec: WorkloadSpec) -> int | None:
-    """A rough lower bound of the memory of one eager training step in float32; `None` for the user's own models.
+    """A rough lower bound of the memory of one eager training step; `None` for the user's own models.
 
     It counts weights, gradients and the largest activations, and neither optimizer state nor the process itself.
     """
@@ -45,7 +43,9 @@ def estimate_bytes(spec: WorkloadSpec) -> int | None:
     weights, per_sample = _floats(task, shape, spec.seq_len or shape.seq_len or shape.frames or 1, bool(spec.lora))
     adapters = 2 * shape.layers * shape.width * (spec.lora or 0)
     gradients = adapters if spec.lora else weights
-    return _FLOAT_BYTES * (weights + adapters + gradients + per_sample * (spec.batch_size or shape.batch_size))
+    return (2 if spec.dtype == "bfloat16" else 4) * (
+        weights + adapters + gradients + per_sample * (spec.batch_size or shape.batch_size)
+    )
 
 
 def _floats(task: Task, shape: Shape, tokens: int, frozen: bool) -> tuple[int, int]:

@@ -1,12 +1,16 @@
 """Where the files of an `hf:` model are: in a folder, or on the Hub at one commit."""
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from workbench.errors import InputError, cause_of
 
 CONFIG = "config.json"
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+"""In the order in which transformers looks for them."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Repository:
         """The MODEL that names these very files."""
         return f"hf:{self.name}@{self.commit}" if self.commit else f"hf:{self.name}"
 
-    def file(self, name: str) -> Path | None:
+    def file(self, name: str, **options: Any) -> Path | None:
         """One of the model's files, downloaded first if the cache knows nothing of it. `None` if it has none such."""
         if self.commit is None:
             return path if (path := Path(self.name, name)).is_file() else None
@@ -30,11 +34,39 @@ class Repository:
         if (cached := try_to_load_from_cache(self.name, name, revision=self.commit)) is not None:
             return Path(cached) if isinstance(cached, str) else None
         try:
-            return Path(hf_hub_download(self.name, name, revision=self.commit))
+            return Path(hf_hub_download(self.name, name, revision=self.commit, **options))
         except errors.RemoteEntryNotFoundError:
             return None
         except _download_errors() as error:
             raise self.download_failed(error) from error
+
+    def is_known(self, name: str) -> bool:
+        """Whether the cache holds the file, or knows that the model has none such."""
+        from huggingface_hub import try_to_load_from_cache
+
+        return try_to_load_from_cache(self.name, name, revision=self.commit) is not None
+
+    def weight_files(self) -> list[str]:
+        """Of a model on the Hub. Of them all, this downloads only the index of a checkpoint in shards."""
+        cached = (name for name in _WEIGHTS if self.is_known(name) and self.file(name))
+        name = next(cached, None) or next(filter(self._is_on_the_hub, _WEIGHTS), "")
+        if not name.endswith(".json") or not (index := self.file(name)):
+            return [name] if name else []
+        try:
+            return sorted(set(map(str, json.loads(index.read_bytes())["weight_map"].values())))
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"{index} lists no shards under 'weight_map'. Choose another model.") from error
+
+    def _is_on_the_hub(self, name: str) -> bool:
+        import huggingface_hub as hub
+
+        try:
+            hub.get_hf_file_metadata(hub.hf_hub_url(self.name, name, revision=self.commit))
+        except hub.errors.RemoteEntryNotFoundError:
+            return False
+        except _download_errors() as error:
+            raise self.download_failed(error) from error
+        return True
 
     def download_failed(self, error: Exception) -> InputError:
         cause = cause_of(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

@@ -25,6 +25,10 @@ Variants = Annotated[
 ]
 Size = Annotated[str | None, _workload("tiny|small|base", "The size of a built-in model. [default: small]")]
 Lora = Annotated[int | None, _workload("RANK", "Train LoRA adapters of this rank, and freeze the rest.")]
+Dtype = Annotated[
+    str | None,
+    _workload("float32|bfloat16", "Of the weights. [default: bfloat16 with --lora and --precision bf16, else float32]"),
+]
 BatchSize = Annotated[int | None, _workload("N", "Samples in a batch.")]
 SeqLen = Annotated[int | None, _workload("N", "The most tokens in a sample.")]
 Padding = Annotated[
@@ -69,6 +73,7 @@ Id = Annotated[str, typer.Argument(metavar="ID", help="A comparison's id, its st
 WORKLOAD = (
     "size",
     "lora",
+    "dtype",
     "batch_size",
     "seq_len",
     "padding",

@@ -12,7 +12,7 @@ from workbench.experiment.spec import Experiment, Variant
 from workbench.experiment.switches import format_variant, parse_variant, unavailable_reason, value_text
 from workbench.experiment.switches.table import switches_of
 from workbench.experiment.switches.variant import check_variant
-from workbench.experiment.workload import TEXT_FILE_FIELDS, usual_padding
+from workbench.experiment.workload import TEXT_FILE_FIELDS, usual_dtype, usual_padding
 from workbench.inputs import catalog
 from workbench.inputs.reproduce import all_settings, as_asked
 from workbench.inputs.request import build_experiment
@@ -245,6 +245,8 @@ class Draft:
         return self._edit(switches=dict(switches), origin=origin) if switches != self.current.switches else self
 
     def _default(self, name: str) -> Any:
+        if name == "dtype":
+            return usual_dtype(self.run_settings().get("lora"), self.value("precision"))
         if name == "padding":
             return usual_padding(self.settings.get("data"))
         return FIELDS[name].default if name in FIELDS else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from workbench.experiment.spec import DEFAULT_BUDGET_S, DEFAULT_TIMEOUT_S, Optimizer, Precision
-from workbench.experiment.workload import TEXT_FILE_FIELDS, Padding, Size
+from workbench.experiment.workload import TEXT_FILE_FIELDS, Dtype, Padding, Size
 from workbench.inputs import catalog
 from workbench.words import count
 
@@ -29,6 +29,7 @@ _FIELDS = (
     Field("lora", "LoRA rank", help="Trains adapters of this rank. Empty trains every weight."),
     Field("padding", "Padding", None, get_args(Padding), "To the sequence length, or to each batch's longest sample."),
     Field("precision", "Precision", "fp32", get_args(Precision)),
+    Field("dtype", "Weights", None, get_args(Dtype), "The type that the weights are loaded in. Adapters are float32."),
     Field("optimizer", "Optimizer", "adamw", get_args(Optimizer)),
     Field("device", "Device", "auto", ("auto", "cpu", "cuda", "ort")),
     Field("budget", "Budget (s)", DEFAULT_BUDGET_S, help="Time for timed steps, all variants together."),
@@ -80,7 +81,7 @@ def applicable(model: str) -> frozenset[str]:
     """The settings that this model takes: names of `FIELDS`, `data` and `TEXT_FILE_FIELDS`."""
     kind = catalog.model_kind(model)
     if kind in ("file", "callable"):
-        return _ALL - _TEXT_FILE - {"size", "lora", "padding", "data"}
+        return _ALL - _TEXT_FILE - {"size", "lora", "dtype", "padding", "data"}
     if kind == "hf":
         return _ALL - {"size"}
     if not (builtin := catalog.BUILTINS.get(model)):

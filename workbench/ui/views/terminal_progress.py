@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.progress_bar import ProgressBar
 
 from workbench import words
 from workbench.runner import Progress
@@ -73,6 +74,8 @@ def _board(progress: Progress) -> RenderableType:
         for variant, known in zip(progress.variants, so_far(progress), strict=True)
     ]
     heading = plain(_heading(progress), "bold")
+    if progress.fraction and not rows:  # A download.
+        return Group(heading, ProgressBar(1, progress.fraction, width=60))
     headers = ["variant", "same training?", "speed-up so far", "stage", "loss", "samples/s"]
     return Group(heading, table(headers, rows, keep_whole=0)) if rows else heading
 
