@@ -159,3 +159,29 @@ def test_back_and_reload_keep_graphs_captions_and_diff_together(app, stored, ber
     press(page, "Run the ticked plans as a new variant")
     variants = cancel(page, app.store).experiment.variants
     assert [variant.switches for variant in variants] == [{}, {}, {"recompute_plans": (ticked,)}]
+
+
+def test_the_viewer_agrees_with_the_results_and_keeps_nothing_stale(app, stored, bert, page):
+    page.set_viewport_size({"width": 1000, "height": 900})
+    page.goto(f"{app.url}?before={stored.good}/1/exported&after={stored.good}/1/training&show={bert}")
+    counted = page.locator("#graphs tr", has_text="post_processed").locator("td").first.inner_text().strip()
+    press(page, "See the changes in Netron")
+    expect(page.locator("#after")).to_have_attribute("data-address", re.compile(f"^{bert}/"))
+
+    page.evaluate(f"workbench.go({{screen: 'graphs', show: '{bert}', variant: 1}})")
+    (before, _), side = panes(page), page.locator(".owx-side").first
+    expect(side).to_contain_text(re.compile(f"post_processed.*of {counted} nodes", re.S))
+    ringed(before, "removed", "Erf").locator(".node-item").first.click()
+    expect(before.locator("#sidebar")).to_have_css("opacity", "1")
+    places, with_list = set(), set()
+    for _ in range(6):
+        press(page, "Next")
+        places.add(tuple(page.get_by_role("button", name="Next").bounding_box().values()))
+        with_list.add(page.get_by_label("Place").is_visible())
+    assert len(places) == 1 and with_list == {True, False}
+    expect(before.locator("#sidebar")).to_have_css("opacity", "0")
+
+    press(side, "Find")
+    expect(before.locator("#search")).to_be_focused()
+    page.keyboard.type("encoder.layer.1.intermediate.intermediate_act_fn")
+    expect(before.locator(".sidebar-find-content li", has_text="layer.1/").filter(has_text="Erf").first).to_be_visible()

@@ -3,8 +3,12 @@ import re
 import shutil
 
 import pytest
+from filelock import FileLock
 
+from tests.views import comparisons as made
 from tests.web.driving import cancel, download, expect, go_to, press, visit
+from workbench.experiment.search import Search
+from workbench.results.analysis import analyse
 
 pytestmark = pytest.mark.browser
 
@@ -23,6 +27,11 @@ PLOTS = """plots => plots.map(plot => {
 def copy(store, id, new_id):
     shutil.copytree(store.folder(id).path, store.folder(new_id).path)
     return new_id
+
+
+def ask_for_the_list(page):
+    """With neither the pointer nor the focus."""
+    page.locator('[data-action=page][data-target="-1"]').evaluate("b => { b.dataset.target = 0; b.click(); }")
 
 
 def test_reports_download_and_nothing_overflows_a_narrow_window(app, stored, page):
@@ -87,8 +96,8 @@ def test_history_searches_labels_compares_edits_and_deletes(app, stored, page):
     go_to(page, "History")
     page.get_by_role("button", name="Older").hover()
     page.mouse.down()
-    with page.expect_response(lambda response: "Put them" in response.text()):  # A new list arrives in mid-click.
-        page.get_by_role("button", name="Untick all").evaluate("button => button.click()")
+    with page.expect_response(lambda response: "Untick all" in response.text()):  # A new list arrives in mid-click.
+        ask_for_the_list(page)
     page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
     page.mouse.up()
     expect(page.locator("#history")).to_contain_text("21 to 40")
@@ -165,7 +174,7 @@ def test_a_label_stays_with_its_comparison_and_a_double_click_reruns_once(app, s
     label.press_sequentially("half")
     newer = copy(app.store, stored.good, "29990101-000000-0001")
     # A slow answer to an earlier click redraws the list, which now has a new row on top.
-    page.locator(".wb-history").get_by_role("checkbox").first.dispatch_event("click")
+    ask_for_the_list(page)
     expect(page.locator(".wb-history li").first).to_have_attribute("data-id", newer)
     page.keyboard.type(" and whole")
     page.keyboard.press("Enter")
@@ -180,3 +189,70 @@ def test_a_label_stays_with_its_comparison_and_a_double_click_reruns_once(app, s
     assert len(reruns) == 1 and len(app.store.ids()) == 4
     page.go_back()
     expect(page.get_by_role("tab", name="History")).to_have_attribute("aria-selected", "true")
+
+
+def test_eight_picks_are_in_the_address_and_stand_in_one_table(app, stored, page):
+    for number in range(2):
+        copy(app.store, stored.good, f"29990101-000000-000{number}")
+    page.goto(f"{app.url}?screen=history")
+    boxes = page.locator(".wb-history").get_by_role("checkbox")
+    for place in range(9):
+        boxes.nth(place).click()
+    expect(page.locator("#refusal")).to_contain_text("Up to 8")
+    page.reload()
+    expect(page.locator(".wb-history [aria-checked=true]")).to_have_count(8)
+    press(page, "Put 8 side by side")
+    page.reload()
+    expect(page.locator("#side-by-side thead .ow-badge")).to_have_text(list("ABCDEFGH"))
+    expect(page.locator("#side-by-side table")).to_have_count(1)
+    go_to(page, "History")
+    press(page, "Untick all")
+    assert "picks" not in page.url
+
+
+def test_a_label_outlives_a_reload_while_the_app_does_not_answer(app, stored, page):
+    page.goto(f"{app.url}?screen=history")
+    label = page.locator(f'[data-id="{stored.good}"]').get_by_label("Label")
+    page.route("**/component_server*", lambda route: route.abort())
+    page.route("**/component_server/*", lambda route: route.abort())
+    label.press_sequentially("not yet stored")
+    page.reload()
+    expect(label).to_have_value("not yet stored")
+    assert not app.store.label(stored.good)
+    with page.expect_response(lambda answer: "component_server" in answer.url and "refusal" in answer.text()):
+        page.unroute_all()
+    assert app.store.label(stored.good) == "not yet stored"
+
+
+def test_a_row_gives_its_settings_and_follows_its_run_to_the_end(app, stored, page):
+    record = app.store.load(stored.good)
+    workload = record.experiment.workload.model_copy(update={"lora": 8, "data": "/data/chats.parquet", "batch_size": 6})
+    record = record.model_copy(update={"experiment": record.experiment.model_copy(update={"workload": workload})})
+    row = page.locator(f'[data-id="{stored.good}"]')
+    with FileLock(app.store.folder(stored.good).running):
+        app.store.save(record.model_copy(update={"state": "running"}))
+        page.goto(f"{app.url}?screen=history")
+        expect(row.locator(".wb-title")).to_have_text("mlp, tiny, LoRA 8, chats.parquet, batch 6")
+        expect(row.locator(".wb-state")).to_have_text("running")
+        app.store.save(record)
+    expect(row.locator(".wb-state")).to_be_hidden()
+    page.get_by_label("Search the history").fill("lora chats")
+    expect(page.locator(".wb-history li")).to_have_count(1)
+
+
+def test_rerun_of_a_search_searches(app, stored, page):
+    search = Search(goal="memory", memory_cap_bytes=4 << 30, budget_s=77)
+    app.store.save(app.store.load(stored.good).model_copy(update={"search": search}))
+    press(visit(page, app.url, stored.good), "Rerun")
+    assert cancel(page, app.store).search.model_copy(update={"candidates": (), "untried": 0}) == search
+
+
+def test_the_answer_fits_one_screen_and_its_line_is_copied(app, stored, page):
+    timed = made.timed(analyse(app.store.load(stored.good), app.store), 10, 5, 8)
+    app.store.save(timed.record)
+    page.set_viewport_size({"width": 1280, "height": 900})
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    visit(page, app.url, stored.good)
+    expect(page.locator("#verdict summary", has_text="more findings")).to_be_in_viewport()
+    press(page.locator("#verdict"), "Copy")
+    assert page.evaluate("navigator.clipboard.readText()").strip() == timed.recommendation.paste

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from workbench.experiment.record import Record
 from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Experiment
 from workbench.inputs.request import name_variants, with_more_time
 from workbench.results.analysis import Analysis, repair
@@ -37,6 +38,13 @@ def follow_ups(analysis: Analysis, advised: Recommendation | None = None) -> lis
         return []
     next_run = _advised_run(advised or analysis.recommendation) or _suggested_run(analysis)
     return [found for found in (_repair(analysis), next_run, _measure_more(analysis)) if found]
+
+
+def rerun(record: Record) -> tuple[Experiment, RunFunction]:
+    """A search is made again, and not just the comparison of its finalists."""
+    if (search := record.search) is None:
+        return record.experiment, run_experiment
+    return with_more_time(record.experiment, search.budget_s), tuner(search.goal, search.memory_cap_bytes)
 
 
 def _advised_run(advised: Recommendation) -> FollowUp | None:

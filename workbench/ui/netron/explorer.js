@@ -38,15 +38,18 @@ class Side {
         ]);
     }
 
-    open({ label, letter, colour, marks }, graph, spot) {
+    open({ label, letter, colour, marks, modules, nodes }, graph, spot) {
+        this.nodes = nodes;
         Object.assign(this.label, { textContent: label, title: label });
         Object.assign(this.letter, { textContent: letter, style: `background: ${colour}` });
         this.extent.textContent = 'Drawing…';
-        this.frame.open({ graph, marks, spot });
+        this.frame.open({ graph, marks, modules, spot });
     }
 
     describe({ drawn, total, whole, small }) {
-        this.extent.textContent = drawn < total ? `${number(drawn)} of ${number(total)} nodes` : `All ${number(total)} nodes`;
+        // Netron's own total holds some constants, and leaves out the bodies of loops and branches.
+        const all = `${number(this.nodes)} nodes`;
+        this.extent.textContent = drawn < total ? `${number(drawn)} of ${all}` : `All ${all}`;
         this.extent.title = drawn < total ? 'A dashed node has more neighbours. Double-click it to see them.' : '';
         this.whole.ariaPressed = this.frame.wanted.whole = whole;
         this.whole.hidden = small;
@@ -66,12 +69,15 @@ export class Explorer {
         this.heading = make('div', 'heading');
         this.list = make('div', 'list', [], { onkeydown: (event) => this.key(event) });
         this.note = make('p', 'note');
+        this.ends = make('div', 'ends');
         const enlarge = button('Full screen', '', () => (document.fullscreenElement ? document.exitFullscreen() : this.element.requestFullscreen()));
         enlarge.hidden = !document.fullscreenEnabled;
         this.element = make('div', 'explorer', [
-            make('div', 'bar', [this.counts, this.places, this.previous, this.position, this.next, enlarge]),
+            // The buttons come first, so that nothing which changes with a step can move them.
+            make('div', 'bar', [make('div', 'steps', [this.previous, this.next, this.position, this.places]), this.counts, enlarge]),
             make('div', 'body', [make('div', 'changes', [this.heading, this.list]), ...this.sides.map((side) => side.element)]),
             this.note,
+            this.ends,
         ]);
         // JupyterLab would take the arrow keys for itself.
         this.element.dataset.lmSuppressShortcuts = 'true';
@@ -87,6 +93,7 @@ export class Explorer {
         );
         this.heading.replaceChildren(make('b', '', 'Changes'), make('span', '', diff.changes.length ? diff.timeTitle : ''));
         this.note.replaceChildren(make('b', '', diff.total), diff.changes.length ? ` ${diff.timeNote}` : '');
+        this.ends.replaceChildren(...diff.graphEnds.map((text) => make('p', 'note', text)));
         this.rows = diff.changes.map((change, index) =>
             make('button', 'change', [make('span', 'text', change.text), make('span', 'time', change.time)], { type: 'button', onclick: () => this.step(index) }));
         this.list.replaceChildren(...diff.changes.flatMap((change, index) => {

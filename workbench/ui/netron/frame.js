@@ -20,8 +20,8 @@ export class Frame {
     }
 
     // `graph` is a Blob; `error` is said in its place.
-    open({ graph, error, marks = null, spot = null }) {
-        this.wanted = { version: this.wanted.version + 1, graph, error, marks, spot, whole: false };
+    open({ graph, error, marks = null, modules = {}, spot = null }) {
+        this.wanted = { version: this.wanted.version + 1, graph, error, marks, modules, spot, whole: false };
         this.show();
     }
 

@@ -15,6 +15,8 @@ function svg(tag, attributes, text = '') {
 export const marked = (View) => class extends View {
     // `marks` maps names of nodes to added, removed or changed. Without it, this is plain Netron.
     marks = null;
+    // The names of the nodes of each PyTorch module.
+    modules = {};
     spot = { own: [], around: [] };
     whole = false;
     // Where the user went from the spot, by Find or a double click.
@@ -48,6 +50,10 @@ export const marked = (View) => class extends View {
         }
         if (this.wiring?.graph !== graph) {
             this.wiring = new Wiring(graph);
+            // Find searches a node's identifier, and the sidebar shows it.
+            for (const [module, names] of Object.entries(this.modules)) {
+                this.wiring.nodes(names).forEach((node) => (node.identifier = module));
+            }
         }
         const small = graph.nodes.length <= ALWAYS_WHOLE;
         const part = this.whole || small ? graph : this.wiring.excerpt(this.seeds);
@@ -91,6 +97,9 @@ export const marked = (View) => class extends View {
     async goTo(spot, whole) {
         const hasAll = this.drawn.size === this.wiring.graph.nodes.length && this.activeTarget === this.wiring.graph;
         const stays = hasAll && whole === this.whole;
+        if (this._sidebar.identifier !== 'find') {
+            this._sidebar.close(); // It describes a node of the last change.
+        }
         Object.assign(this, { spot, whole, visited: null });
         return stays ? this.centre() : this.redraw();
     }

@@ -119,8 +119,9 @@ export async function startPane(source) {
         host.message(error.message);
     }
 
-    async function open({ graph, marks, spot, error }) {
-        Object.assign(netron, { marks: marks && new Map(Object.entries(marks)), spot, visited: null, wiring: null });
+    async function open({ graph, marks, modules, spot, error }) {
+        netron._sidebar.close();
+        Object.assign(netron, { marks: marks && new Map(Object.entries(marks)), modules, spot, visited: null, wiring: null });
         document.documentElement.classList.toggle('diff', Boolean(marks));
         if (error) {
             throw new Error(error);

@@ -1,19 +1,19 @@
 """The diff of two stored graphs as plain data for the explorer, which the app and the notebook both show."""
 
+from collections import defaultdict
 from typing import Any
 
 from workbench import words
 from workbench.results import graphs as onnx_graphs
+from workbench.results.analysis.insights import place_of
 from workbench.results.graphs.graph_diff import Change, GraphDiff
 from workbench.results.graphs.locations import Spot, drawn_name, locate
 from workbench.results.graphs.model import Graph
 from workbench.ui.views.graph_choices import GraphChoice
 from workbench.ui.views.graph_picture import diff_html
 from workbench.ui.views.graph_svg import shorten
-from workbench.ui.views.graph_times import ByModule, ByNode, Times, stopwatch
+from workbench.ui.views.graph_times import ByModule, ByNode, Times, stopwatch, why_untimed
 from workbench.ui.views.palette import Badge
-
-_UNTIMED = "No times: neither graph was profiled. Only the execution stage is."
 
 
 class GraphChanges:
@@ -37,11 +37,13 @@ class GraphChanges:
         return {
             "sides": [
                 {"label": words.printable(label), "letter": badge.letter, "colour": badge.colour, "marks": marks}
-                for label, badge, marks in zip(self._labels, badges, _marks(diff), strict=True)
+                | {"nodes": len(graph.nodes), "modules": _modules(graph)}
+                for label, badge, marks, graph in zip(self._labels, badges, _marks(diff), self._graphs, strict=True)
             ],
             "counts": {"added": diff.added, "removed": diff.removed, "changed": diff.changed, "same": diff.unchanged},
             "timeTitle": watch.title if watch else "",
-            "timeNote": watch.note if watch else _UNTIMED,
+            "timeNote": watch.note if watch else why_untimed(self._choices),
+            "graphEnds": list(dict.fromkeys(filter(None, map(_graph_ends, self._choices)))),
             "total": self._total(watch) if isinstance(watch, ByNode) and diff.changes else "",
             "changes": [self._change(change, watch) for change in diff.changes],
         }
@@ -84,6 +86,26 @@ def _marks(diff: GraphDiff) -> list[dict[str, str]]:
         | {drawn_name(graph, index): kind for index in own if not graph.vertices[index].scope}
         for graph, kind, own, changed in sides
     ]
+
+
+def _modules(graph: Graph) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for index, vertex in enumerate(graph.vertices):
+        if vertex.module:
+            found[words.printable(vertex.module)].append(drawn_name(graph, index))
+    return found
+
+
+def _graph_ends(choice: GraphChoice) -> str:
+    report = choice.analysis.record.variants[choice.index].ort
+    if not (report and report.graph_count > 1):
+        return ""
+    text = (
+        f"{choice.variant} runs {report.graph_count} graphs, drawn side by side. The nodes of the second are named "
+        "graph2:…, and so on."
+    )
+    ends = words.listing([f"{place_of(found)} ({found.reason})" for found in report.in_pytorch], 5)
+    return words.printable(f"{text} A graph ends where PyTorch takes over: {ends}." if ends else text)
 
 
 def _named(graph: Graph, spot: Spot) -> dict[str, list[str]]:

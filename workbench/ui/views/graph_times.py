@@ -1,5 +1,6 @@
 """The measured time of a change, before and after. Of a variant's graphs, only the executed one was profiled."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,17 +26,16 @@ class ByNode:
 
     @property
     def note(self) -> str:
-        missing = "" if all(self.profiles) else "A dash marks nodes that were not profiled: only an executed graph is. "
-        return f"Times are for one step, over all the places of a change. {missing}{_SLOWED}"
+        missing = "A dash marks nodes that did not run in the profiled steps."
+        return f"Times are for one step, over all the places of a change. {missing} {_SLOWED}"
 
     def of(self, before: Sequence[Vertex], after: Sequence[Vertex], minor: bool = False) -> Times:
         return self._side(self.profiles[0], before), self._side(self.profiles[1], after)
 
     @staticmethod
     def _side(profile: dict[str, float] | None, nodes: Sequence[Vertex]) -> float | None:
-        if profile is None:
-            return None if nodes else 0.0
-        return sum(profile.get(node.name, 0.0) for node in nodes)
+        times = [profile[node.name] for node in nodes if profile and node.name in profile]
+        return sum(times) if times or not nodes else None
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,14 @@ def stopwatch(choices: Sequence[GraphChoice], graphs: Sequence[Graph]) -> ByNode
     return ByNode((first, second)) if first or second else None
 
 
+def why_untimed(choices: Sequence[GraphChoice]) -> str:
+    if not any(map(_own, choices)):
+        return "No times: the comparison has no profile of these variants."
+    if not any(choice.stage == "execution" for choice in choices):
+        return "No times: only the execution stage is profiled."
+    return "No times: the profiled steps ran other graphs than the stored ones, as when a branch depends on the data."
+
+
 def _same_variant(first: GraphChoice, second: GraphChoice) -> bool:
     return first.path.parent == second.path.parent
 
@@ -80,8 +88,16 @@ def _by_node(choice: GraphChoice, graph: Graph) -> dict[str, float] | None:
     if choice.stage != "execution":
         return None
     times = node_times(choice.analysis.folder.trace(choice.index))
-    # The profile comes from a session of its own. Had that named its nodes otherwise, they would seem to cost nothing.
-    return times if times and times.keys() <= {node.name for node in graph.nodes} else None
+    # The profile comes from a session of its own, on later batches. Where that ran a graph with other nodes, the
+    # stored ones would seem to cost nothing. So each of a variant's graphs gets its times only if they all fit.
+    strays = times.keys() - {node.name for node in graph.nodes}
+    fitting = set(map(_graph_of, times)) - set(map(_graph_of, strays))
+    return {node.name: times.get(node.name, 0.0) for node in graph.nodes if _graph_of(node.name) in fitting} or None
+
+
+def _graph_of(node_name: str) -> str:
+    found = re.match(r"graph\d+:", node_name)
+    return found[0] if found else ""
 
 
 def _own(choice: GraphChoice) -> Sequence[OperatorTime]:

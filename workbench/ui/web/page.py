@@ -9,7 +9,7 @@ from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
 from workbench.results.analysis import Analysis, analyse
 from workbench.ui.forms import in_form_words
-from workbench.ui.forms.follow_ups import follow_ups
+from workbench.ui.forms.follow_ups import follow_ups, rerun
 from workbench.ui.views.so_far import TEXT_EVERY_S
 from workbench.ui.web import lookup, theme
 from workbench.ui.web.events import Updates, action, fragment, listen, notice, render, shown_if
@@ -75,14 +75,13 @@ class Page:
         anywhere = [self._address, *self._experiment.outputs]
         self._history.wire(self._screens["history"].select, self._act, anywhere)
         self._graphs.wire(self._run, [self._address])
-        self._side_by_side.wire(self._screens["side-by-side"].select, self._history.browsing)
 
         def act(event: gr.EventData) -> Updates:
             clicked = action(event)
             return self._act(clicked["action"], clicked["target"])
 
         listen(blocks.load, self._load, [], [self._elsewhere])
-        listen(self._address.click, self._arrive, [self._drawn], [self._tabs, *shown])
+        listen(self._address.click, self._arrive, [self._drawn], [self._tabs, self._side_by_side.table, *shown])
         listen(self._results.verdict.click, act, [], anywhere, trigger_mode="once")
         listen(self._timer.tick, self._poll, [self._watching], shown, trigger_mode="once")
         cancel = self._progress.cancel
@@ -103,12 +102,14 @@ class Page:
         screen, key = arrived["action"], arrived["target"]
         # After a click the tab is selected already, and the user may have clicked another since.
         updates = {self._tabs: gr.update(selected=screen)} if screen in _SCREENS and arrived["value"] else {}
+        if screen == "side-by-side":
+            return updates | self._side_by_side.show(key)
         return updates | (self._show(key, drawn) if screen == "results" else {})
 
     def _act(self, action: str, id: str) -> Updates:
         analysis = self._analyse(id)
         if action == "rerun":
-            return self._run(analysis.record.experiment)
+            return self._go_to(self._jobs.start(*rerun(analysis.record)))
         if action == "edit":
             return self._experiment.edit(id) | self._ask_browser(go={"screen": "experiment"})
         for offered in follow_ups(analysis):

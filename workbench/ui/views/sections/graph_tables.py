@@ -34,7 +34,7 @@ def graphs(analysis: Analysis) -> str:
         return cells((getattr(summary, field) if summary else None for summary in summaries), "{:,}".format)
 
     executed = [stages.get("execution") for _, stages in shown]
-    by_stage = [Row(s, counts([stages.get(s) for _, stages in shown], "nodes"), STAGE_HELP[s], True) for s in STAGES]
+    by_stage = [Row(s, [_nodes(stages.get(s)) for _, stages in shown], STAGE_HELP[s], True) for s in STAGES]
     by_kind = [Row(label, counts(executed, field), hint) for field, (label, hint) in _COUNTS.items()]
     sizes = Table(columns, [("Nodes at each stage", by_stage), ("Nodes of the executed graph", by_kind)])
     differing, same = _operator_rows(executed)
@@ -43,6 +43,11 @@ def graphs(analysis: Analysis) -> str:
         return fragment("tables", [table], "", {"Operator counts that are the same": Table(columns, [("", same)])})
     table = Table(columns, [*sizes.groups, ("Operator counts: the commonest", same[:10])])
     return fragment("tables", [table], "", {"The other operators": Table(columns, [("", same[10:])])})
+
+
+def _nodes(summary: GraphSummary | None) -> Cell:
+    """Without the constants, which the diff and the panes take for part of the nodes that read them."""
+    return Cell(f"{summary.nodes - summary.operators.get('Constant', 0):,}") if summary else Cell()
 
 
 def _operator_rows(executed: list[GraphSummary | None]) -> tuple[list[Row], list[Row]]:

@@ -1,6 +1,7 @@
 // The address says which screen is open and what it shows, so a reload, a link, Back and Forward all work alike.
 //   screen  experiment, results, graphs, history or side-by-side
 //   show    a comparison's id, or the key of a run
+//   picks   the variants that are ticked in the history, each as ID/POSITION
 // The other keys are those of the Graphs screen, and belong to one `show`.
 {
     const OF_GRAPHS = ['before', 'after', 'variant', 'against', 'change'];
@@ -17,7 +18,7 @@
         const { show, screen, ...rest } = { ...kept, screen: screenOf(now), ...changes };
         const entries = Object.entries({ screen: screen === screenOf({ show }) ? null : screen, ...rest, show });
         const query = new URLSearchParams(entries.filter(([, value]) => (value ?? '') !== ''));
-        const url = `${location.pathname}${query.size ? '?' : ''}${query}`.replaceAll('%2F', '/');
+        const url = `${location.pathname}${query.size ? '?' : ''}${query}`.replaceAll('%2F', '/').replaceAll('%2C', ',');
         if (url !== location.pathname + location.search) {
             history[method](null, '', url);
         }
@@ -39,8 +40,9 @@
         point: (show) => write('replaceState', { show }),
 
         arrive(selectTab = true) {
-            const { screen, show } = this.address();
-            tell('click', { action: screen, subject: show ?? '', value: selectTab ? 'select' : '' });
+            const { screen, show, picks } = this.address();
+            const subject = (screen === 'side-by-side' ? picks : show) ?? '';
+            tell('click', { action: screen, subject, value: selectTab ? 'select' : '' });
             dispatchEvent(new Event('workbench:address'));
         },
 
@@ -73,7 +75,8 @@
     addEventListener('popstate', () => workbench.arrive());
     document.addEventListener('click', ({ target }) => (tabClicked = Boolean(target.closest?.('.tab-wrapper'))), true);
     document.addEventListener('click', ({ target }) => {
-        const { go, show } = target.closest?.('button[data-go]')?.dataset ?? {};
+        // Naming the comparison in view again drops the graphs that were chosen before, which may be another's.
+        const { go, show = go === 'graphs' && read().show } = target.closest?.('button[data-go]')?.dataset ?? {};
         if (go) {
             workbench.go(show ? { screen: go, show } : { screen: go });
         }

@@ -1,44 +1,103 @@
 // History's list, the Download menu, and downloads.
 
 // Draws the list anew each time. What the user was typing or had the focus on stays with its own comparison.
-workbench.history = (element, trigger, props, watch) => {
+workbench.history = (element, trigger, props, watch, server) => {
+    const STORAGE_KEY = 'ort-workbench-labels';
+    const [TYPING_MS, RETRY_MS, RUNNING_MS] = [500, 1000, 3000];
     const list = element.querySelector('div');
     const controls = (id) => [...list.querySelectorAll(`${id ? `[data-id="${id}"]` : '.wb-tray'} :is(button, input)`)];
     const idOf = (control) => control.closest('[data-id]')?.dataset.id;
-    // Labels that were sent, since a list that was already on its way still has the old ones.
-    const sent = new Map();
-    let redrawing = false;
+    // Labels that the server has not yet taken. They outlive a reload, and go through when the app is back.
+    const unsent = JSON.parse(sessionStorage.getItem(STORAGE_KEY)) ?? {};
+    // Those that it has taken, since a list that was already on its way still has the old ones.
+    let sent = {};
+    let sending, labelTimer, runningTimer;
 
-    function save(label) {
-        if (label.matches('.wb-label') && label.value !== label.defaultValue) {
-            sent.set(idOf(label), (label.defaultValue = label.value));
-            trigger('click', { action: 'label', subject: idOf(label), value: label.value });
+    function keep(afterMs) {
+        sessionStorage.setItem(STORAGE_KEY, JSON.stringify(unsent));
+        clearTimeout(labelTimer);
+        labelTimer = setTimeout(send, afterMs);
+    }
+
+    async function send() {
+        const [id, text] = Object.entries(unsent)[0] ?? [];
+        if (!id || sending) {
+            return;
         }
+        sending = true;
+        const answer = await server.label({ id, text });
+        sending = false;
+        if (answer && unsent[id] === text) {
+            sent[id] = text;
+            delete unsent[id];
+        }
+        answer?.refusal && workbench.refuse(answer.refusal);
+        keep(answer ? 0 : RETRY_MS);
+    }
+
+    const picks = () => workbench.address().picks?.split(',') ?? [];
+
+    function tick(picked = picks()) {
+        list.querySelectorAll('[data-action=pick]').forEach((box) => (box.ariaChecked = picked.includes(box.value)));
+        const [unpick, go] = list.querySelectorAll('[data-action=unpick], [data-most]');
+        if (go) {
+            unpick.hidden = !picked.length;
+            go.disabled = picked.length < 2;
+            go.textContent = `Put ${go.disabled ? 'them' : picked.length} side by side`;
+        }
+    }
+
+    function pick(picked) {
+        const most = Number(list.querySelector('[data-most]').dataset.most);
+        if (picked.length > most) {
+            const said = `Up to ${most} variants go side by side. Untick one first.`;
+            return workbench.refuse(`<p class="wb-notice wb-problem" role="alert">${said}</p>`);
+        }
+        workbench.note({ picks: picked.join() });
+        tick(picked);
     }
 
     function redraw() {
         const old = list.contains(document.activeElement) ? document.activeElement : null;
         const place = old && controls(idOf(old)).indexOf(old);
-        redrawing = true;
         list.innerHTML = props.value ?? '';
-        redrawing = false;
-        for (const [id, text] of sent) {
+        for (const [id, text] of Object.entries({ ...sent, ...unsent })) {
             list.querySelector(`[data-id="${id}"] .wb-label`)?.setAttribute('value', text);
         }
-        sent.clear();
+        sent = {};
+        tick();
         const same = old && controls(idOf(old))[place];
         same?.focus({ preventScroll: true });
-        if (same?.matches('.wb-label') && old.value !== old.defaultValue) {
-            same.value = old.value;
+        if (same?.matches('.wb-label')) {
+            same.value = old.value; // The store trims a label, which would swallow the space just typed.
             same.setSelectionRange(old.selectionStart, old.selectionEnd);
-        } else if (old && !same) {
-            save(old);
+        }
+        clearTimeout(runningTimer);
+        if (list.querySelector('[data-state=running]')) {
+            runningTimer = setTimeout(() => list.checkVisibility() && trigger('click', { action: 'refresh' }), RUNNING_MS);
         }
     }
 
-    workbench.listen(element, trigger);
-    list.addEventListener('focusout', ({ target }) => redrawing || save(target));
-    list.addEventListener('keydown', ({ target, key }) => key === 'Enter' && save(target));
+    workbench.listen(element, (event, used) => {
+        const { action, subject, value } = used;
+        if (action === 'pick') {
+            return pick(picks().includes(value) ? picks().filter((other) => other !== value) : [...picks(), value]);
+        }
+        if (action === 'unpick') {
+            return pick([]);
+        }
+        if (action === 'delete') {
+            pick(picks().filter((other) => !other.startsWith(`${subject}/`)));
+        }
+        trigger(event, used);
+    });
+    list.addEventListener('input', ({ target }) => {
+        unsent[idOf(target)] = target.value;
+        keep(TYPING_MS);
+    });
+    list.addEventListener('change', send);
+    addEventListener('workbench:address', () => tick());
+    send();
     // A button that is replaced between press and release gets no click, so a new list waits for the release.
     let released = Promise.resolve();
     list.addEventListener('pointerdown', () => {
