@@ -319,7 +319,7 @@ def test_a_saving_that_depends_on_the_data_is_said_in_words(comparison):
     unknown = plan.model_copy(update={"saved_bytes": None, "saved_formula": "8.0*empty_dim_param0"})
     analysis = made.with_measured(analysis_of(comparison), 1, recompute_plans=(unknown,))
     said = words(Results(Comparison(analysis), tab="Recompute"))
-    assert "depends on the data" in said and "empty_dim" not in said
+    assert "size unknown" in said and "empty_dim" not in said
 
 
 def test_a_report_is_saved_or_refused_in_place(comparison, tmp_path):

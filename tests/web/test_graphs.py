@@ -1,5 +1,6 @@
 """The Graphs screen, with the real Netron on the real graphs of a transformer."""
 
+import json
 import re
 import shutil
 
@@ -8,7 +9,8 @@ import pytest
 import workbench
 from tests.stores import shared_store
 from tests.web.driving import cancel, download, expect, go_to, press
-from workbench.experiment.observations import STAGES
+from workbench.experiment.graph import RecomputePlan
+from workbench.experiment.observations import STAGES, InPyTorch
 from workbench.results.store import Store
 
 pytestmark = pytest.mark.browser
@@ -185,3 +187,20 @@ def test_the_viewer_agrees_with_the_results_and_keeps_nothing_stale(app, stored,
     expect(before.locator("#search")).to_be_focused()
     page.keyboard.type("encoder.layer.1.intermediate.intermediate_act_fn")
     expect(before.locator(".sidebar-find-content li", has_text="layer.1/").filter(has_text="Erf").first).to_be_visible()
+
+
+def test_several_graphs_say_where_they_end_and_keep_the_times_that_fit(app, bert, page):
+    record, trace = app.store.load(bert), app.store.folder(bert).trace(3)
+    *others, guarded = record.variants
+    end = InPyTorch(reason="it branches on a tensor", file="m.py", line=7)
+    plan = RecomputePlan(id="Transpose", subgraph="Transpose", count=30, saved_bytes=480)
+    report = guarded.ort.model_copy(update={"graph_count": 2, "in_pytorch": (end,)})
+    guarded = guarded.model_copy(update={"ort": report, "recompute_plans": (plan,)})
+    app.store.save(record.model_copy(update={"variants": (*others, guarded)}))
+    events = json.loads(trace.read_text())["traceEvents"]
+    trace.write_text(json.dumps({"traceEvents": [*events, {"dur": 5, "args": {"node": "graph2:/not/stored"}}]}))
+
+    page.goto(f"{app.url}?screen=graphs&before={bert}/3/training&after={bert}/3/execution")
+    expect(page.locator(".owx-ends")).to_contain_text(re.compile(r"runs 2 graphs.*m\.py:7 \(it branches on a tensor"))
+    expect(page.locator(".owx-note").first).to_contain_text(re.compile(r"All nodes: – → \d"))
+    expect(page.locator("#plans tr", has_text="Transpose")).to_contain_text("size unknown")

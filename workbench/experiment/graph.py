@@ -1,6 +1,10 @@
 """What is stored about a graph, beside the ONNX file itself."""
 
+from pydantic import ValidationInfo, field_validator
+
 from workbench.experiment.base import Frozen
+
+_FEW_BYTES = 64
 
 
 class GraphSummary(Frozen):
@@ -31,8 +35,14 @@ class RecomputePlan(Frozen):
     count: int
     """How often the run occurs in the graph."""
     saved_bytes: int | None = None
-    """Over all occurrences, at the first batch's shapes. `None` when a size depends on the data."""
+    """Over all occurrences, at the first batch's shapes. `None` when ORT does not know a size."""
     saved_formula: str = ""
     """The same figure in terms of the graph's symbolic dimensions."""
     active: bool = False
     """Whether this variant already recomputes it."""
+
+    @field_validator("saved_bytes")
+    @classmethod
+    def _unless_shapeless(cls, saved: int | None, info: ValidationInfo) -> int | None:
+        """Where ORT could not infer the shape of a tensor, its estimate is a few bytes, whatever the real size."""
+        return None if saved is not None and saved <= _FEW_BYTES * info.data.get("count", 1) else saved

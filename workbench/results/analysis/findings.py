@@ -27,10 +27,10 @@ def findings(
         *_circumstances(record),
         *memory.findings(record, variants),
         *soundness.evaluation(variants),
-        *soundness.mends(record, variants),
         *_idle_switches(variants),
         *_switch_effects(record, variants, pairs),
         *insights.insights(record, variants),
+        *soundness.mends(record, variants),
         *reasons.limit(record, variants),
         *why[1:],
     ]

@@ -112,7 +112,7 @@ def mends(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
     needed = {
         variant.name: (
             "The workbench mended the graph of ",
-            f". {' '.join(mend.text for mend in measured.ort.mends)} `workbench.wrap` applies the same mends.",
+            f". {' '.join(mend.text for mend in measured.ort.mends)} `enable` and `wrap` mend it too.",
         )
         for variant, measured in zip(variants, record.variants, strict=True)
         if measured.ort and measured.ort.mends and variant.status == "ok"

@@ -17,7 +17,7 @@ def largest_first(plans: Sequence[RecomputePlan]) -> list[RecomputePlan]:
 
 
 def saving(plan: RecomputePlan) -> str:
-    return "depends on the data" if plan.saved_bytes is None else size(plan.saved_bytes)
+    return "size unknown" if plan.saved_bytes is None else size(plan.saved_bytes)
 
 
 def with_plans(experiment: Experiment, index: int, plans: Sequence[str]) -> Experiment:

@@ -93,7 +93,7 @@ def _plans(plans: tuple[RecomputePlan, ...]) -> Table:
     largest = max(plan.saved_bytes or 0 for plan in plans) or 1
     rows = []
     for plan in sorted(plans, key=lambda plan: -(plan.saved_bytes or 0)):
-        saved = Cell("depends on the data", style="faint")
+        saved = Cell("size unknown", style="faint")
         if plan.saved_bytes is not None:
             saved = Cell(words.size(plan.saved_bytes), bar=plan.saved_bytes / largest)
         state = Cell(tag="recomputed", tone="good") if plan.active else Cell("kept", style="faint")

@@ -39,8 +39,8 @@ def grounds(analysis: Analysis) -> str:
         DETAILS: fragment("tables", [details_table(analysis)], facts.reuse(analysis)),
         pairs_table.TITLE: pairs(analysis),
     }
-    others = findings(shown[len(problems) :], named)
-    return findings(problems, named) + summary(analysis) + others + fragment("folded", rest)
+    beside = fragment("beside", summary(analysis), len(named), findings(shown[len(problems) :], named))
+    return findings(problems, named) + beside + fragment("folded", rest)
 
 
 def recommendation(analysis: Analysis) -> str:
