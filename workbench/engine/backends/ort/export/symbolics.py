@@ -11,13 +11,13 @@ from onnxruntime.training.ortmodule._custom_op_symbolic_registry import CustomOp
 
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.export import half_types
-from workbench.engine.backends.ort.mends import batch_norm, missing_operators
+from workbench.engine.backends.ort.mends import batch_norm, masked_rows, missing_operators
 from workbench.engine.backends.ort.patching import replaced
 from workbench.experiment.switches.table import BY_ENV
 
 _SYMBOLICS: dict[str, Any] = missing_operators.SYMBOLICS | {
     "aten::batch_norm": batch_norm.export_batch_norm,
-    "aten::scaled_dot_product_attention": half_types.export_attention,
+    "aten::scaled_dot_product_attention": masked_rows.without_hidden_rows(half_types.export_attention),
 }
 
 

@@ -51,7 +51,8 @@ def cross_entropy_backward(
     factors = counted.to(gradient.dtype) if weight is None else weight[classes] * counted
     if reduction == _MEAN and counted.any():
         factors = factors / factors.sum()
-    factors = (factors * gradient).unsqueeze(axis)
+    # A loss that is divided by a count of no labels hands back an infinite gradient.
+    factors = torch.where(counted, factors * gradient, 0).unsqueeze(axis)
     probabilities = torch.exp(log_probabilities, out=arena.like(log_probabilities))
     return probabilities.mul_(factors).scatter_add_(axis, classes.unsqueeze(axis), -factors)
 

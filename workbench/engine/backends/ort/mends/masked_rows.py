@@ -1,17 +1,19 @@
-"""Upstream fault: attention gives NaN gradients when its boolean mask hides a whole row, as left padding does.
+"""Upstream fault: attention gives NaN gradients when its mask hides a whole row, as left padding does.
 
-The exporter zeroes the NaNs that follow the softmax, but ORT's gradient reads the softmax's own result. Any batch may
-hold such a row and the mend adds no work, so it is always made. It is reported if the first batch holds one.
+For a boolean mask the exporter zeroes the NaNs that follow the softmax, but ORT's gradient reads the softmax's own
+result. For one of -inf, as `nn.MultiheadAttention` makes, it does not even do that. Any batch may hold such a row, so
+the mends are always made. They are reported if the first batch holds one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import onnx
 import torch
+from torch.onnx._internal.torchscript_exporter import symbolic_helper
 
-from workbench.engine.backends.ort.context import Setup
+from workbench.engine.backends.ort.context import Setup, current_setup
 from workbench.engine.backends.ort.functions.tracing import trace_paused
 from workbench.engine.backends.ort.patching import replaced
 from workbench.experiment.observations import Mend
@@ -20,6 +22,46 @@ _MEND = Mend(
     name="masked_rows",
     text="Stock ORTModule gives NaN gradients when an attention mask hides a whole row, as left padding does.",
 )
+_FLOAT = onnx.TensorProto.FLOAT
+_MAY_OVERFLOW = ("onnx::Div", "onnx::Exp", "onnx::Log", "onnx::Pow", "onnx::Reciprocal", "com.microsoft::PythonOp")
+
+
+def without_hidden_rows(export: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a symbolic for attention that gives zeros, as PyTorch does, for a row whose mask is all -inf."""
+
+    def attend(g: Any, query: Any, key: Any, value: Any, mask: Any, *rest: Any) -> Any:
+        if not _may_be_infinite(mask):
+            return export(g, query, key, value, mask, *rest)
+
+        def constant(number: Any, dtype: torch.dtype | None = None) -> Any:
+            return g.op("Constant", value_t=torch.tensor(number, dtype=dtype))
+
+        infinite = g.op("Less", g.op("Cast", mask, to_i=_FLOAT), constant(torch.finfo(torch.float32).min))
+        visible = symbolic_helper._reducesum_helper(g, g.op("Cast", g.op("Not", infinite), to_i=_FLOAT), [-1])
+        hidden = g.op("Less", visible, constant(0.5))
+        result = export(g, query, key, value, g.op("Where", hidden, constant(0, mask.type().dtype()), mask), *rest)
+        return g.op("Where", hidden, constant(0, result.type().dtype() or value.type().dtype()), result)
+
+    return attend
+
+
+def _may_be_infinite(mask: Any) -> bool:
+    """Most masks are made of weights and of the lowest finite number, and their attention stays as it is."""
+    setup = current_setup()
+    weights = dict(setup.module.named_parameters("_original_module")) if setup else {}
+    pending, seen = [mask], set()
+    while pending:
+        value = pending.pop()
+        node, dtype = value.node(), value.type().dtype() if value.type().kind() == "TensorType" else torch.int64
+        if value.unique() in seen or (dtype and not dtype.is_floating_point):
+            continue
+        seen.add(value.unique())
+        if node.kind() in _MAY_OVERFLOW or (node.kind() == "prim::Param" and value.debugName() not in weights):
+            return True
+        if node.hasAttribute("value") and node.kindOf("value") == "t" and node.t("value").isinf().any():
+            return True
+        pending += node.inputs()
+    return False
 
 
 def mend_masked_rows(model: onnx.ModelProto, setup: Setup) -> None:
@@ -43,9 +85,9 @@ def watching_masks(setup: Setup) -> Iterator[None]:
 
     def watched(*args: Any, **kwargs: Any) -> Any:
         mask = args[3] if len(args) > 3 else kwargs.get("attn_mask")
-        if setup.training and mask is not None and mask.dtype == torch.bool and _MEND not in setup.mends:
+        if setup.training and mask is not None and _MEND not in setup.mends:
             with trace_paused():
-                if not mask.any(-1).all():
+                if not (mask if mask.dtype == torch.bool else mask > -torch.inf).any(-1).all():
                     setup.mends.append(_MEND)
         return attend(*args, **kwargs)
 

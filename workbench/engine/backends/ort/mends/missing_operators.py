@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from onnxruntime.training.ortmodule._custom_op_symbolic_registry import prim_ConstantChunk
 from torch.onnx._internal.torchscript_exporter import (
+    jit_utils,
     symbolic_helper,
     symbolic_opset9,
     symbolic_opset11,
@@ -15,6 +17,7 @@ from workbench.engine.backends.ort.context import current_setup
 from workbench.experiment.observations import Mend
 
 _END = 2**63 - 1
+_CHUNK = Mend(name="frozen_chunk", text="Stock ORTModule keeps the first batch's sizes for the pieces of chunk.")
 _NEGATIVE = Mend(name="negative_permutation", text="Stock ORTModule fails on permute with a negative dimension.")
 
 
@@ -64,7 +67,36 @@ def _permute(graph: Any, values: Any, dims: Any) -> Any:
     return graph.op("Transpose", values, perm_i=[axis % len(order) for axis in order])
 
 
+def _chunk(graph: jit_utils.GraphContext, values: Any, chunks: int, dim: int) -> Any:
+    """The exporter cannot infer the shapes of ORT's pieces, and so takes the first batch's for good."""
+    sizes = values.type().varyingSizes()
+    pieces = prim_ConstantChunk(graph, values, chunks, dim)
+    if chunks == 1 or sizes is None:
+        return pieces
+    for piece, traced in zip(pieces, graph.original_node.outputs(), strict=True):
+        own = list(sizes)
+        own[dim] = None if sizes[dim] is None else symbolic_helper._get_tensor_dim_size(traced, dim)
+        piece.setType(values.type().with_sizes(own))
+    if sizes[dim] is not None and None in sizes and _is_measured(graph.original_node) and (setup := current_setup()):
+        setup.add_mend(_CHUNK)
+    return pieces
+
+
+def _is_measured(node: Any) -> bool:
+    """Whether the model reads a size of this traced node's results, or of anything made from them."""
+    pending, seen = list(node.outputs()), set()
+    while pending:
+        for use in pending.pop().uses():
+            if use.user.kind() == "aten::size":
+                return True
+            fresh = [value for value in use.user.outputs() if value.unique() not in seen]
+            seen.update(value.unique() for value in fresh)
+            pending += fresh
+    return False
+
+
 SYMBOLICS: dict[str, Callable[..., Any]] = {
+    "prim::ConstantChunk": _chunk,
     "aten::unflatten": _unflatten,
     "aten::diff": _diff,
     "aten::cumsum": _cumsum,
