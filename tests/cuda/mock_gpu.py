@@ -5,7 +5,6 @@ on a GPU. Its own kernels do nothing, so only values that pass through copies an
 cannot be undone: use a process of its own.
 """
 
-import contextlib
 import ctypes
 import re
 import shutil
@@ -16,8 +15,8 @@ from pathlib import Path
 import onnx
 import onnxruntime
 import torch
-from torch.overrides import TorchFunctionMode
 
+from tests.cuda import cuda_autocast
 from workbench.doctor.cuda_libraries import LIBRARIES, find_libraries
 from workbench.engine.backends import ort
 
@@ -32,7 +31,6 @@ _DRIVER_FUNCTIONS = (
 # torch loads the real CUDA 11 runtime if it is installed, and the provider would then bind to that.
 AVAILABLE = _PROVIDER.exists() and shutil.which("cc") and not find_libraries()["libcudart.so.11.0"]
 NEEDS = "needs ORT's GPU build and a C compiler, without the extra `cuda`"
-_FLOAT32_ON_CUDA = {"softmax", "log_softmax", "layer_norm", "group_norm", "pow", "exp", "log", "rsqrt", "sum", "cumsum"}
 
 
 def build(folder: Path) -> None:
@@ -102,21 +100,11 @@ def enter(folder: Path) -> None:
     managers._Configured._get_session_config = configure_for_gpu
     transition._add_check_embedding_sparsity_hook = staticmethod(lambda on, device, *rest: watch(on, gpu, *rest))
     aten._take, aten._give = take_from_gpu, give_to_gpu
+    cuda_autocast.install()
 
 
-class _CudaCasts(TorchFunctionMode):
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        if getattr(function, "__name__", "").strip("_") in _FLOAT32_ON_CUDA and torch.is_autocast_enabled("cpu"):
-            narrow = (torch.float16, torch.bfloat16)
-            args = [item.float() if getattr(item, "dtype", None) in narrow else item for item in args]
-        return function(*args, **(kwargs or {}))
-
-
-@contextlib.contextmanager
 def autocast(dtype):
-    """The CPU's autocast, and float32 for the common operators that only CUDA's runs in float32."""
-    with torch.autocast("cpu", dtype, enabled=dtype is not None), _CudaCasts():
-        yield
+    return torch.autocast("cpu", dtype, enabled=dtype is not None)
 
 
 class _SessionMade(BaseException):

@@ -1,6 +1,7 @@
 """What test_mock_gpu.py runs in the process that has the mock GPU."""
 
 import gc
+import re
 import tempfile
 from pathlib import Path
 
@@ -53,6 +54,24 @@ def sum_without_memory():
 
     with replaced(aten, "_run_operator", fail):
         wrap(Formula(lambda weight, x: (weight * x).sum(1), (2, 3, 4)))(torch.ones(4))
+
+
+def autocast_types(dtype):
+    """Return the types that some operators give for 16-bit inputs."""
+    x = torch.ones(2, 3, dtype=dtype)
+    with mock_gpu.autocast(dtype):
+        found = {"softmax": x.softmax(1), "exp": x.exp(), "product": x.float() @ x.T, "median": x.median()}
+        found["padded"] = nn.functional.pad(x, (1, 1), "reflect")  # which the CPU's rules would widen
+    return {name: tensor.dtype for name, tensor in found.items()}
+
+
+def loss_nodes(dtype):
+    """Return the loss's operators under label sparsity."""
+    module, batch = Transformer(), tokens()
+    with tempfile.TemporaryDirectory() as folder, mock_gpu.autocast(dtype):
+        wrapped = wrap(module, Path(folder))
+        graph = mock_gpu.execution_graph(wrapped, lambda: wrapped(*batch))
+    return sorted({node.op_type for node in graph.node if re.search("CrossEntropy|OneHot|Shrunken", node.op_type)})
 
 
 def placement(name, dtype, **switches):

@@ -38,6 +38,18 @@ def test_a_transformer_runs_wholly_on_the_gpu(run, dtype):
     assert run(on_mock_gpu.placement, "transformer", dtype)[1] == []
 
 
+def test_the_mock_has_cudas_autocast(run):
+    wide, narrow = torch.float32, torch.bfloat16
+    expected = {"softmax": wide, "exp": wide, "product": narrow, "median": narrow, "padded": narrow}
+    assert run(on_mock_gpu.autocast_types, narrow) == expected
+
+
+@pytest.mark.parametrize("dtype", [None, torch.float16, torch.bfloat16])
+def test_a_sparse_loss_stays_one_kernel_in_every_precision(run, dtype):
+    loss = "SoftmaxCrossEntropyLossInternal"
+    assert run(on_mock_gpu.loss_nodes, dtype) == ["ShrunkenGather", loss, f"{loss}Grad"]
+
+
 def test_torch_fallback_takes_an_operator_that_only_orts_cpu_has(run):
     assert run(on_mock_gpu.placement, "no_gpu_kernel", None)[1] == ["Atan"]
     assert run(on_mock_gpu.placement, "no_gpu_kernel", None, torch_fallback=True)[1] == []

@@ -34,14 +34,17 @@ LOSSES = {
 
 
 @pytest.mark.parametrize(
-    ("name", "recipe"), [*(("cross_entropy", recipe) for recipe in RECIPES), ("nll_loss", "stock"), ("gather", "stock")]
+    ("name", "recipe"), [*(("cross_entropy", recipe) for recipe in RECIPES), ("nll_loss", "safe"), ("gather", "stock")]
 )
 def test_a_label_that_is_no_class_is_an_error(name, recipe):
     module = Formula(lambda w, x, labels: LOSSES[name](F.linear(x, w), labels), (CLASSES, 8))
     wrapped = assert_same_training(module, [(randn(4, 8), LABELS)], recipe=recipe)
+    with torch.no_grad():
+        wrapped(randn(4, 8), LABELS)
     for stray in (-1, CLASSES):
-        with pytest.raises(IndexError, match=f"Target {stray} is out of bounds"):
-            wrapped(randn(4, 8), torch.tensor([3, -100, stray, 0]))
+        for mode in (torch.no_grad, torch.enable_grad):
+            with mode(), pytest.raises(IndexError, match=f"Target {stray} is out of bounds"):
+                wrapped(randn(4, 8), torch.tensor([3, -100, stray, 0]))
     torch.testing.assert_close(step(wrapped, (randn(4, 8), LABELS)), step(module, (randn(4, 8), LABELS)))
 
 

@@ -139,7 +139,7 @@ twice.register_autograd(lambda ctx, grad: 5 * grad)
 
 UNSUPPORTED = {
     "no export": lambda h, w: F.huber_loss(h, h.sinh() * w) + F.rms_norm(h, (6,), w),
-    "no export for these options": lambda h, w: F.dropout2d((h * w)[:, None], 1e-9),
+    "no export for these options": lambda h, w: F.adaptive_max_pool1d(h * w, 4),
     "no gradient": lambda h, w: F.elu(h * w).cumsum(1).amax(-1) + h.round().sum(-1),
     "no gradient for these options": lambda h, w: F.pad(h * w, (2, 1), mode="reflect"),
     "no gradient kernel": lambda h, w: F.conv_transpose1d(h, w[:4].view(4, 1, 1) * torch.ones(4, 2, 3), stride=2),

@@ -261,33 +261,6 @@ def test_the_check_sees_state_that_stands_still():
         workbench.wrap(Model(), check_every=0)
 
 
-@pytest.mark.parametrize("masked", [True, False])
-def test_padding_elimination_engages_only_if_the_model_ignores_the_padding(masked, monkeypatch, tmp_path):
-    from onnxruntime.training.ortmodule._graph_transition_manager import GraphTransitionManager as Manager
-
-    class Pooling(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.embedding, self.layer = nn.Embedding(9, 4, padding_idx=0), nn.Linear(4, 1)
-
-        def forward(self, ids):
-            scores = self.layer(self.embedding(ids)).squeeze(-1)
-            return (scores.masked_fill(ids == 0, -1e4) if masked else scores).logsumexp(1).mean()
-
-    # ORT looks for padding only on CUDA. Without the compute optimizer its mark is not acted on, so the CPU can run.
-    stock, marked = Manager._add_check_embedding_sparsity_hook, {}
-
-    def as_on_cuda(enabled, device, logger, inspector, flattened):
-        inspector._embedding_module_to_padding_density_map = marked
-        return stock(True, torch.device("cuda"), logger, inspector, flattened)
-
-    monkeypatch.setattr(Manager, "_add_check_embedding_sparsity_hook", staticmethod(as_on_cuda))
-    wrapped = wrap(Pooling(), enable_compute_optimizer=False)
-    wrapped(torch.tensor([[1, 2, 0, 0], [3, 4, 5, 0]]))
-    assert bool(marked) == masked
-    assert ("padding_elimination" in [mend.name for mend in ort.report(wrapped).mends]) != masked
-
-
 def test_a_comprehension_reads_its_functions_variable_and_not_the_global_of_that_name(monkeypatch):
     wrapped = wrap(Model(lambda model, y: sum([head(y) for head in model.heads]), heads=nn.ModuleList([nn.Tanh()])))
     sessions = set()

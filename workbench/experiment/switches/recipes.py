@@ -18,7 +18,9 @@ RECIPES: Mapping[str, Mapping[str, Value]] = {
 }
 _BY_DEVICE: Mapping[tuple[str, str], Mapping[str, Value]] = {
     ("fast", "cpu"): {"torch_kernels": KERNEL_GROUPS, "allow_spinning": False},
-    ("fast", "cuda"): {"aten_sdpa_fallback": True},
+    # Padding elimination drops a padding token of any later batch, even one that has a label or is attended to.
+    ("safe", "cuda"): {"enable_embedding_sparse_optimizer": False},
+    ("fast", "cuda"): {"enable_embedding_sparse_optimizer": False, "aten_sdpa_fallback": True},
 }
 
 

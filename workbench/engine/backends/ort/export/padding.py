@@ -16,7 +16,8 @@ from workbench.experiment.observations import Mend
 _HOOK = "_add_check_embedding_sparsity_hook"
 _MEND = Mend(
     name="padding_elimination",
-    text="Stock ORTModule would drop the padding, on which this model's results depend, so it was kept.",
+    text="Stock ORTModule would drop the padding, on which this model's results depend, so it was kept. If those are "
+    "only logits that go unused, loss_as_submodule=true leaves them out.",
 )
 
 
@@ -41,12 +42,10 @@ def only_where_harmless(setup: Setup, flattened: torch.nn.Module, inputs: Sequen
 
 def _ignores_padding(flattened: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> bool:
     """Run the batch twice in PyTorch, the second time with other embeddings for its padding."""
-    masks: list[torch.Tensor] = []
 
     def disturb(embedding: Any, args: tuple[Any, ...], output: torch.Tensor) -> torch.Tensor:
         if not args or 1 - float((padded := args[0] == embedding.padding_idx).float().mean()) >= SPARSE_BELOW:
             return output
-        masks.append(padded)
         noise = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
         return torch.where(padded[..., None], noise.to(output), output)
 
@@ -60,10 +59,6 @@ def _ignores_padding(flattened: torch.nn.Module, inputs: Sequence[torch.Tensor])
             if isinstance(module, torch.nn.Embedding) and module.padding_idx is not None:
                 hooks.enter_context(module.register_forward_hook(disturb))
         disturbed = run()
-    # Beside a loss, results for padded positions go unused. Without one, nothing says what the caller does with them.
-    has_loss = any(output.dim() == 0 and output.is_floating_point() for output in plain)
-    for first, second in zip(plain, disturbed, strict=True) if masks else ():
-        kept = next((~mask for mask in masks if has_loss and first.shape[: mask.dim()] == mask.shape), ...)
-        if not torch.allclose(first[kept], second[kept], rtol=1e-5, atol=1e-6, equal_nan=True):
-            return False
-    return True
+    # Logits count too, even beside a loss: nothing says what the caller does with those of padded positions.
+    pairs = zip(plain, disturbed, strict=True)
+    return all(torch.allclose(first, second, rtol=1e-5, atol=1e-6, equal_nan=True) for first, second in pairs)

@@ -28,7 +28,7 @@ class Editor:
         self.model, self.graph = model, model.graph
         values = (*self.graph.value_info, *self.graph.input, *self.graph.output)
         self.types = {value.name: value.type.tensor_type.elem_type for value in values}
-        self.types |= {tensor.name: tensor.data_type for tensor in self.graph.initializer}
+        self.types |= {name: tensor.data_type for name, tensor in self._constants.items()}
         self.used = {name for node in self.graph.node for name in node.input} | {v.name for v in self.graph.output}
         self.opset = next(opset.version for opset in model.opset_import if not opset.domain)
         self.replaced: list[str] = []

@@ -9,6 +9,8 @@ from workbench.engine.backends.ort.kernels.aten import kernel
 from workbench.engine.backends.ort.mends.editing import Editor, attributes
 from workbench.experiment.observations import Mend
 
+_LOSSES = ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")
+
 
 def keep_one_row(model: onnx.ModelProto, setup: Setup) -> Mend | None:
     """Upstream fault: with no labels, label sparsity leaves the loss no rows, and its kernel divides by zero.
@@ -35,7 +37,7 @@ def keep_one_row(model: onnx.ModelProto, setup: Setup) -> Mend | None:
 def refuse_stray_labels(model: onnx.ModelProto, setup: Setup) -> None:
     """Upstream fault: for a label that is no class, a loss reads outside its row, and `gather` counts from the end."""
     edit = Editor(model)
-    for node in edit.each("SoftmaxCrossEntropyLossInternal", "NegativeLogLikelihoodLoss", "GatherElements"):
+    for node in edit.each(*_LOSSES, *(f"{name}Internal" for name in _LOSSES), "GatherElements"):
         found, shape = attributes(node), edit.shapes.get(node.input[1], ())
         axis, ignored = 1, node.input[3] if node.input[3:] and node.input[3] else found.get("ignore_index", 0)
         if node.op_type == "GatherElements":
