@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Experiment, Prepared
 from workbench.inputs import factories, objects
-from workbench.inputs.request import Factory, build_experiment, prepare, with_more_time
+from workbench.inputs.request import Factory, build_experiment, parse_bytes, prepare, with_more_time
 from workbench.results.analysis import analyse
 from workbench.results.store import Store
 from workbench.runner import Progress, Watch, refiner, run_experiment
 from workbench.runner.background import RunFunction
-from workbench.runner.tuning import parse_bytes, run_sweep, tuner
+from workbench.runner.tuning import run_sweep, tuner
 from workbench.ui.comparison import Comparison
 from workbench.ui.sweep import Sweep
 from workbench.ui.views.terminal_progress import live_progress
@@ -53,6 +53,8 @@ def compare(
     steps: int | None = None,
     timeout: float | None = None,
     time_limit: float | None = None,
+    min_speedup: float | None = None,
+    max_memory: int | str | None = None,
     save_weights: str | Path | None = None,
     progress: bool = True,
     fresh: bool = False,

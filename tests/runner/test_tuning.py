@@ -3,10 +3,10 @@ import pytest
 from tests.runner.helpers import MODELS, said
 from tests.views.comparisons import timed
 from workbench import InputError
-from workbench.inputs.request import build_experiment
+from workbench.inputs.request import build_experiment, parse_bytes
 from workbench.results.store import Store
 from workbench.runner import Cancel, Watch
-from workbench.runner.tuning import moves, parse_bytes, run_sweep, sweeps, tuner
+from workbench.runner.tuning import moves, run_sweep, sweeps, tuner
 from workbench.ui.sweep import Sweep
 
 pytestmark = pytest.mark.usefixtures("without_profiles")

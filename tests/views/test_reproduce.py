@@ -32,6 +32,8 @@ EXPERIMENTS = [
         steps=9,
         timeout=12.5,
         time_limit=90,
+        min_speedup=1.25,
+        max_memory="1.5GiB",
         padding="fixed",
         balance_lengths=True,
     ),

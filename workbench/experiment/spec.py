@@ -61,6 +61,22 @@ class Experiment(Frozen):
     """The longest wait for any one answer from a worker."""
     time_limit_s: float | None = Field(None, gt=0, le=MAX_SECONDS)
     """Bounds the whole comparison, which then gives the best verdict so far."""
+    min_speedup: float | None = Field(None, gt=0, allow_inf_nan=False)
+    max_memory_bytes: int | None = Field(None, ge=1)
+    """With `min_speedup`, what a variant must keep for the comparison to be `ok`."""
+    typed_paths: dict[str, str] = {}
+    """How the workload's absolute paths were typed."""
+
+    def as_typed(self) -> "Experiment":
+        """For files and reports, which may be run from another checkout."""
+        paths = {"model": self.workload.model, "data": self.workload.data}
+        typed = {name: self.typed_paths[path] for name, path in paths.items() if path in self.typed_paths}
+        return self.model_copy(update={"workload": self.workload.model_copy(update=typed), "typed_paths": {}})
+
+    def saved(self) -> str:
+        """The file that `ort-workbench run` takes. It leaves a script the settings that nobody has chosen."""
+        is_script = self.workload.model.startswith("script:")
+        return self.as_typed().model_dump_json(indent=2, exclude={"typed_paths"}, exclude_unset=is_script)
 
     def is_reference(self, variant: Variant) -> bool:
         """Whether a variant is the very computation that parity is checked against."""

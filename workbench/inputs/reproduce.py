@@ -28,6 +28,7 @@ def command(experiment: Experiment) -> str | None:
     """For a POSIX shell. A model that was passed from Python has no command."""
     if catalog.model_kind(experiment.workload.model) == "callable":
         return None
+    experiment = experiment.as_typed()
     first, *flags = _shell_words("compare", experiment, experiment.variants, settings(experiment))
     lines = [first]
     for flag in flags:
@@ -38,17 +39,23 @@ def command(experiment: Experiment) -> str | None:
 
 
 def python_call(experiment: Experiment) -> str:
+    experiment = experiment.as_typed()
     arguments = _python_arguments(experiment, experiment.variants, settings(experiment))
     return "workbench.compare(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
 
 
 def one_line_to_run(experiment: Experiment, *, tune: bool = False) -> str:
     """As a user would type it: the command, or the Python call where there is none."""
+    experiment = experiment.as_typed()
     usual = {"size": "small", "budget": DEFAULT_BUDGET_S}
     given = {name: value for name, value in settings(as_asked(experiment)).items() if value != usual.get(name)}
     verb, variants = "compare", experiment.variants
     if tune:
-        verb, variants, given = "tune", (), {n: v for n, v in given.items() if n not in ("budget", "steps")}
+        verb, variants, given = (
+            "tune",
+            (),
+            {n: v for n, v in given.items() if n not in ("budget", "steps", "min_speedup")},
+        )
     if catalog.model_kind(experiment.workload.model) == "callable":
         return f"workbench.{verb}({', '.join(_python_arguments(experiment, variants, given))})"
     return " ".join(_shell_words(verb, experiment, variants, given))
@@ -75,7 +82,8 @@ def variant_text(variant: Variant) -> str:
 def all_settings(experiment: Experiment) -> dict[str, Any]:
     """Named as `workbench.compare` names them."""
     given = experiment.workload.model_dump(exclude={"model"})
-    given |= experiment.model_dump(exclude={"workload", "variants", *SECONDS.values()})
+    given |= experiment.model_dump(exclude={"workload", "variants", "typed_paths", *SECONDS.values()})
+    given["max_memory"] = given.pop("max_memory_bytes")
     dtype = given["dtype"] or "float32"
     given["dtype"] = None if dtype == usual_dtype(given["lora"], given["precision"]) else dtype
     return given | {name: getattr(experiment, stored) for name, stored in SECONDS.items()}
@@ -102,7 +110,10 @@ def _shell_words(verb: str, experiment: Experiment, variants: Sequence[Variant],
     flags = [f"-v {shlex.quote(variant_text(variant))}" for variant in variants]
     for name, value in given.items():
         flags.append(f"--{name.replace('_', '-')}" + ("" if value is True else f" {shlex.quote(str(value))}"))
-    return [f"ort-workbench {verb} {shlex.quote(experiment.workload.model)}", *flags]
+    model, _, arguments = experiment.workload.model.partition(" -- ")
+    if catalog.model_kind(model) != "script":
+        model, arguments = experiment.workload.model, ""
+    return [f"ort-workbench {verb} {shlex.quote(model)}", *flags, *[f"-- {arguments}"] * bool(arguments)]
 
 
 def _python_arguments(experiment: Experiment, variants: Sequence[Variant], given: dict[str, Any]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -26,6 +27,7 @@ DEFAULT_VARIANTS = ("eager", "ort")
 MAX_EXPERIMENT_BYTES = 10_000_000
 SECONDS = {"budget": "budget_s", "timeout": "timeout_s", "time_limit": "time_limit_s"}
 """The settings whose stored names carry their unit."""
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _SPELLINGS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
 
@@ -37,9 +39,16 @@ def build_experiment(
     given = objects.defaults(model) | {
         SECONDS.get(key, key): value for key, value in settings.items() if value is not None
     }
+    if "max_memory" in given:
+        given["max_memory_bytes"] = parse_bytes(given.pop("max_memory"))
     if "budget_s" in given and "steps" in given:
         raise InputError("Give a budget or a number of steps, not both.")
-    known = (Experiment.model_fields.keys() | WorkloadSpec.model_fields.keys()) - {"workload", "variants", "model"}
+    known = (Experiment.model_fields.keys() | WorkloadSpec.model_fields.keys()) - {
+        "workload",
+        "variants",
+        "model",
+        "typed_paths",
+    }
     for key in given.keys() - known:
         raise InputError(f"There is no setting '{key}'.{did_you_mean(key, known)}")
     for key in given.keys() & {"size", "padding", "precision", "optimizer", "device"}:
@@ -60,10 +69,32 @@ def build_experiment(
         raise InputError(_explain(error)) from None
 
 
+def with_gate(experiment: Experiment, min_speedup: float | None, max_memory: int | str | None) -> Experiment:
+    """With these limits in place of its own, where they are given."""
+    limits = {"min_speedup": min_speedup, "max_memory_bytes": parse_bytes(max_memory)}
+    given = {name: limit for name, limit in limits.items() if limit is not None}
+    try:
+        return Experiment.model_validate(experiment.model_dump(exclude_unset=True) | given)
+    except ValidationError as error:
+        raise InputError(_explain(error)) from None
+
+
+def parse_bytes(value: int | str | None) -> int | None:
+    """A memory cap, from a number of bytes or from text such as `1.5GiB` or `800 MB`."""
+    if value is None or value == "":
+        return None
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([kmgt]i?)b?|b)?", str(value).strip().lower())
+    if not match or (count := int(float(match[1]) * _UNITS[match[2] or ""])) < 1 << 20:
+        raise InputError(
+            f"A memory cap is a size of at least 1 MiB with its unit, such as 4GiB or 800MB, not {value!r}."
+        )
+    return count
+
+
 def with_workload(experiment: Experiment, **fields: object) -> Experiment:
     """The same experiment with other values in its workload."""
     try:
-        workload = WorkloadSpec.model_validate(experiment.workload.model_dump() | fields)
+        workload = WorkloadSpec.model_validate(experiment.workload.model_dump(exclude_unset=True) | fields)
     except ValidationError as error:
         raise InputError(_explain(error)) from None
     return experiment.model_copy(update={"workload": workload})
@@ -103,7 +134,7 @@ def parse_experiment(text: str | bytes) -> Experiment:
         for key in fields.keys() - model.model_fields.keys() if isinstance(fields, dict) else ():
             raise InputError(f"The experiment has an unknown key '{key}'.{did_you_mean(key, model.model_fields)}")
     try:
-        return Experiment.model_validate(data)
+        return Experiment.model_validate(data | {"typed_paths": {}})
     except ValidationError as error:
         raise InputError(f"The experiment is not valid: {_explain(error)}") from None
 
@@ -131,6 +162,8 @@ def prepare(
         variants.append(variant.model_copy(update={"switches": switches}))
         if variants[-1].checkpoints and not catalog.may_checkpoint(workload.model):
             raise InputError(f"{workload.model} has no gradient checkpointing. Leave out the variant {variant.name}.")
+    if experiment.min_speedup and len(variants) == 1:
+        raise InputError("--min-speedup needs a baseline and a variant to hold against it. Give two with -v.")
     _check_size(workload, experiment, device, factory)
 
     notes = []
@@ -140,10 +173,17 @@ def prepare(
         notes.append(f"Ignored from the environment: {', '.join(inherited)}. Set switches in the variant instead.")
     lr = catalog.default_lr(workload) if experiment.lr is None else experiment.lr
     resolved = {"workload": workload, "device": device, "variants": tuple(variants), "lr": lr}
+    resolved["typed_paths"] = typed_paths(experiment.workload, workload) | experiment.typed_paths
     experiment, weights_dir = experiment.model_copy(update=resolved), _weights_dir(save_weights)
     packed = packed or (objects.pack(factory, experiment) if factory else None)
     notes += [packed.note] if packed and packed.note else []
     return Prepared(experiment, packed, weights_dir, tuple(notes), fresh)
+
+
+def typed_paths(asked: WorkloadSpec, resolved: WorkloadSpec) -> dict[str, str]:
+    """A Hub id is no path: it stays pinned to its commit."""
+    pairs = ((resolved.model, asked.model), (resolved.data, asked.data))
+    return {full: typed for full, typed in pairs if full and typed and full != typed and re.match(r"(\w+:)?/", full)}
 
 
 def with_more_time(experiment: Experiment, budget: float | None) -> Experiment:

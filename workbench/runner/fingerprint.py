@@ -24,7 +24,16 @@ _LIBRARY_VARIABLE = re.compile(
     r"(OMP|GOMP|KMP|MKL|OPENBLAS|ONEDNN|DNNL|ATEN|TORCH|PYTORCH|TRITON|CUDA|CUBLAS|CUDNN|NCCL|NVIDIA|ORT(?!_WORKBENCH)"
     r"|HF_(?!HUB_DISABLE_TELEMETRY)|HUGGINGFACE|TRANSFORMERS|LD_|MALLOC|GLIBC|PYTHON|XDG_CACHE|HOME$)"
 )
-_NOT_THE_WORKLOAD = {"variants", "budget_s", "steps", "timeout_s", "time_limit_s"}
+_NOT_THE_WORKLOAD = {
+    "variants",
+    "budget_s",
+    "steps",
+    "timeout_s",
+    "time_limit_s",
+    "min_speedup",
+    "max_memory_bytes",
+    "typed_paths",
+}
 
 
 def digest(*parts: object) -> str:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.errors import InputError
 from workbench.results.analysis import Analysis, analyse
+from workbench.results.analysis.gate import Gate
 from workbench.results.analysis.schema import Finding, Pair, Recommendation, VariantResult
 from workbench.results.store import Store
 from workbench.ui.views.facts import reuse
@@ -45,8 +46,13 @@ class Comparison:
 
     @property
     def ok(self) -> bool:
-        """Whether every variant trained to the end, and none trained something else than PyTorch."""
+        """Whether every variant trained to the end, and none trained something else than PyTorch or missed the gate."""
         return self._analysis.ok
+
+    @property
+    def gate(self) -> Gate:
+        """Sentences on where `min_speedup` or `max_memory` is `missed`, or still `unsettled`."""
+        return self._analysis.gate
 
     @property
     def best(self) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 from workbench.errors import InputError, did_you_mean
 from workbench.experiment.record import Record
 from workbench.results.analysis import findings
+from workbench.results.analysis.gate import Gate, gate
 from workbench.results.analysis.recommendation import recommend
 from workbench.results.analysis.repair import with_cures
 from workbench.results.analysis.schema import Finding, Pair, Recommendation, VariantResult
@@ -43,6 +44,10 @@ class Analysis:
     def recommendation(self) -> Recommendation:
         return recommend(self.record, self.variants, self.pairs)
 
+    @cached_property
+    def gate(self) -> Gate:
+        return gate(self.record.experiment, self.variants)
+
     @property
     def headline(self) -> str:
         """The outcome in a few words, for lists."""
@@ -50,8 +55,8 @@ class Analysis:
 
     @property
     def ok(self) -> bool:
-        """Whether every variant trained to the end, and none trained something else."""
-        return all(v.status == "ok" and v.parity.verdict != "mismatch" for v in self.variants)
+        """Whether every variant trained to the end, and none trained something else or missed the gate."""
+        return not self.gate.missed and all(v.status == "ok" and v.parity.verdict != "mismatch" for v in self.variants)
 
     @property
     def best(self) -> str | None:
@@ -78,11 +83,13 @@ class Analysis:
     def to_dict(self) -> dict[str, Any]:
         """What `compare --json` prints."""
         record = self.record.model_dump(
-            mode="json", include={"id", "created", "state", "experiment", "environment", "workload", "sources"}
+            mode="json", include={"id", "created", "state", "environment", "workload", "sources"}
         )
         return {
             "format": JSON_FORMAT,
             **record,
+            "experiment": self.record.experiment.as_typed().model_dump(mode="json", exclude={"typed_paths"}),
+            "gate": self.gate.model_dump(mode="json"),
             "label": self.label,
             "recommendation": self.recommendation.model_dump(mode="json"),
             "variants": [variant.model_dump(mode="json") for variant in self.variants],

@@ -6,6 +6,7 @@ from typing import get_args
 from workbench import words
 from workbench.experiment.record import Record
 from workbench.results.analysis import gains, insights, memory, reasons, repair, soundness, speeds
+from workbench.results.analysis.gate import gate
 from workbench.results.analysis.schema import Finding, FindingKind, Pair, Recommendation, VariantResult
 from workbench.results.analysis.winner import search_findings
 
@@ -19,6 +20,7 @@ def findings(
     why = reasons.findings(record, variants, advised.variant)
     most_important_first = [
         *soundness.problems(record, variants),
+        *gate(record.experiment, variants).findings(),
         *search_findings(record, variants, advised),
         *_speed(variants),
         *gains.findings(record, variants, pairs),

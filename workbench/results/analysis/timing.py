@@ -101,7 +101,7 @@ class Rounds:
         budget_s = self._budget_to_settle(estimate) if verdict == "inconclusive" else None
         return Speedup(ratio=ratio, low=low, high=high, verdict=verdict, budget_to_settle_s=budget_s)
 
-    def is_settled(self) -> bool:
+    def is_settled(self, min_speedup: float | None = None) -> bool:
         """Whether more series would change no pair's verdict, and every ratio is known well enough to use."""
         if len(self) < 3:
             return False
@@ -113,6 +113,8 @@ class Rounds:
             ratio, factor = math.exp(estimate.centre), _factor(estimate.margin(EARLY_CONFIDENCE))
             useful = estimate.margin(CONFIDENCE) <= max(USEFUL_MARGIN, abs(estimate.centre) / 5)
             if not useful or _verdict(ratio / factor, ratio * factor) == "inconclusive":
+                return False
+            if min_speedup and not baseline and ratio / factor < min_speedup <= ratio * factor:
                 return False
         return True
 

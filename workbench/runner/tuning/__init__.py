@@ -1,6 +1,6 @@
 """Searches for the best switches, and sweeps one setting over a range."""
 
 from workbench.runner.tuning.sweeps import run_sweep
-from workbench.runner.tuning.tune import parse_bytes, tuner
+from workbench.runner.tuning.tune import tuner
 
-__all__ = ["parse_bytes", "run_sweep", "tuner"]
+__all__ = ["run_sweep", "tuner"]

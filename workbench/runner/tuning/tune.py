@@ -1,13 +1,13 @@
 """Searches, then confirms the winner in a fresh comparison, so that luck does not win."""
 
 import dataclasses
-import re
 from collections.abc import Callable
 
 from workbench.errors import InputError
 from workbench.experiment.record import Record
 from workbench.experiment.search import Search
 from workbench.experiment.spec import DEFAULT_BUDGET_S, Prepared, Variant
+from workbench.inputs.request import parse_bytes
 from workbench.results.analysis.parity import judge
 from workbench.results.store import Store
 from workbench.runner import Watch
@@ -17,7 +17,6 @@ from workbench.runner.run import Run
 from workbench.runner.tuning.searcher import ORT, Searcher
 
 BASELINES = (Variant(name="eager", backend="eager"), Variant(name="ort", backend="ort"))
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
 
 def tuner(goal: str = "speed", max_memory: int | str | None = None) -> Callable[[Prepared, Store, Watch], Record]:
@@ -81,15 +80,3 @@ def _disqualified(run: Run, finalist: int) -> bool:
     candidates = tuple(c.model_copy(update=dropped) if c.name == variant.name else c for c in search.candidates)
     run.update(search=search.model_copy(update={"candidates": candidates}))
     return True
-
-
-def parse_bytes(value: int | str | None) -> int | None:
-    """A memory cap, from a number of bytes or from text such as `1.5GiB` or `800 MB`."""
-    if value is None or value == "":
-        return None
-    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([kmgt]i?)b?|b)?", str(value).strip().lower())
-    if not match or (count := int(float(match[1]) * _UNITS[match[2] or ""])) < 1 << 20:
-        raise InputError(
-            f"A memory cap is a size of at least 1 MiB with its unit, such as 4GiB or 800MB, not {value!r}."
-        )
-    return count

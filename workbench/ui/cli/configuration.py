@@ -46,7 +46,7 @@ def export(
         id, _, name = what.partition("/")
         analysis = load_analysis(id)
         if not name and form in (None, "experiment"):
-            print(analysis.record.experiment.model_dump_json(indent=2))
+            print(analysis.record.experiment.saved())
             return
         if not (name := name or analysis.best or ""):
             raise InputError(f"Name the variant, as in {id}/{analysis.variants[-1].name}.")

@@ -1,5 +1,6 @@
 """The flags that several commands share."""
 
+import inspect
 from typing import Annotated, Any
 
 import typer
@@ -60,6 +61,9 @@ BalanceLengths = Annotated[
 MaxMemory = Annotated[
     str | None, _workload("SIZE", "The most memory that a variant may take at its peak, such as 4GiB.")
 ]
+MinSpeedup = Annotated[
+    float | None, _workload("X", "Exit with 1 if a variant's speed-up over the baseline is clearly below this.")
+]
 Timeout = Annotated[
     float | None, _workload("SECONDS", "The longest wait for any one answer of a worker. [default: 300]")
 ]
@@ -67,32 +71,28 @@ TimeLimit = Annotated[
     float | None, _workload("SECONDS", "End the whole comparison after this long, with the best verdict so far.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else on standard output.")]
-Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 also when a variant's training is unchecked.")]
+Strict = Annotated[
+    bool,
+    typer.Option("--strict", help="Exit with 1 also for unchecked training or an unsettled limit."),
+]
 Id = Annotated[str, typer.Argument(metavar="ID", help="A comparison's id, its start or end, or `latest`.")]
 
-WORKLOAD = (
-    "size",
-    "lora",
-    "dtype",
-    "batch_size",
-    "seq_len",
-    "padding",
-    "data",
-    "text_column",
-    "label_column",
-    "encoding",
-    "device",
-    "precision",
-    "optimizer",
-    "lr",
-    "grad_accum",
-    "seed",
-    "nproc",
-    "balance_lengths",
-    "timeout",
-    "time_limit",
-)
+_WORKLOAD = {
+    "size": Size, "lora": Lora, "dtype": Dtype, "batch_size": BatchSize, "seq_len": SeqLen, "padding": Padding,
+    "data": Data, "text_column": TextColumn, "label_column": LabelColumn, "encoding": Encoding, "device": Device,
+    "precision": Precision, "optimizer": Optimizer, "lr": LearningRate, "grad_accum": GradAccum, "seed": Seed,
+    "nproc": Nproc, "balance_lengths": BalanceLengths, "timeout": Timeout, "time_limit": TimeLimit,
+}  # fmt: skip
 
 
-def workload_settings(context: typer.Context) -> dict[str, Any]:
-    return {name: context.params[name] for name in WORKLOAD}
+def with_workload(command: Any) -> Any:
+    """Give a command the flags that describe a workload. It takes them as `**settings`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    defaults = {"balance_lengths": False}
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=defaults.get(name), annotation=kind)
+        for name, kind in _WORKLOAD.items()
+    ]
+    command.__signature__ = inspect.Signature([*own, *added])
+    command.__annotations__ |= _WORKLOAD
+    return command

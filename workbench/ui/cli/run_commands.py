@@ -5,7 +5,7 @@ import os
 import signal
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -43,84 +43,47 @@ def ui(
 
 
 @app.command()
+@flags.with_workload
 def compare(
-    context: typer.Context,
     model: flags.Model,
     variant: flags.Variants = None,
-    size: flags.Size = None,
-    lora: flags.Lora = None,
-    dtype: flags.Dtype = None,
-    batch_size: flags.BatchSize = None,
-    seq_len: flags.SeqLen = None,
-    padding: flags.Padding = None,
-    data: flags.Data = None,
-    text_column: flags.TextColumn = None,
-    label_column: flags.LabelColumn = None,
-    encoding: flags.Encoding = None,
-    device: flags.Device = None,
-    precision: flags.Precision = None,
-    optimizer: flags.Optimizer = None,
-    lr: flags.LearningRate = None,
-    grad_accum: flags.GradAccum = None,
-    seed: flags.Seed = None,
-    nproc: flags.Nproc = None,
-    balance_lengths: flags.BalanceLengths = False,
     budget: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Time for timed steps, all variants together. [default: 20]")
     ] = None,
     steps: Annotated[
         int | None, typer.Option(metavar="N", help="Instead, train every variant exactly this far.")
     ] = None,
+    min_speedup: flags.MinSpeedup = None,
+    max_memory: flags.MaxMemory = None,
     save_weights: SaveWeights = None,
     fresh: Fresh = False,
-    timeout: flags.Timeout = None,
-    time_limit: flags.TimeLimit = None,
     strict: flags.Strict = False,
     as_json: flags.Json = False,
+    **settings: Any,
 ) -> None:
     """Train a model under each variant, and compare them.
 
-    Exits with 1 when a variant fails or trains something else than PyTorch.
+    Exits with 1 when a variant fails, trains something else than PyTorch, or misses --min-speedup or --max-memory.
     """
     from workbench.inputs.request import build_experiment, prepare
     from workbench.runner import run_experiment
 
-    experiment = build_experiment(
-        model, variant or None, budget=budget, steps=steps, **flags.workload_settings(context)
-    )
+    settings |= {"budget": budget, "steps": steps, "min_speedup": min_speedup, "max_memory": max_memory}
+    experiment = build_experiment(model, variant or None, **settings)
     _run(run_experiment, prepare(experiment, save_weights=save_weights, fresh=fresh), as_json, strict)
 
 
 @app.command()
+@flags.with_workload
 def tune(
-    context: typer.Context,
     model: flags.Model,
-    size: flags.Size = None,
-    lora: flags.Lora = None,
-    dtype: flags.Dtype = None,
-    batch_size: flags.BatchSize = None,
-    seq_len: flags.SeqLen = None,
-    padding: flags.Padding = None,
-    data: flags.Data = None,
-    text_column: flags.TextColumn = None,
-    label_column: flags.LabelColumn = None,
-    encoding: flags.Encoding = None,
-    device: flags.Device = None,
-    precision: flags.Precision = None,
-    optimizer: flags.Optimizer = None,
-    lr: flags.LearningRate = None,
-    grad_accum: flags.GradAccum = None,
-    seed: flags.Seed = None,
-    nproc: flags.Nproc = None,
-    balance_lengths: flags.BalanceLengths = False,
     goal: Annotated[str, typer.Option(metavar="speed|memory", help="What to optimise.")] = "speed",
     max_memory: flags.MaxMemory = None,
     budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time for the search. [default: 60]")] = None,
     fresh: Fresh = False,
-    timeout: flags.Timeout = None,
-    time_limit: flags.TimeLimit = None,
     strict: flags.Strict = False,
     as_json: flags.Json = False,
+    **settings: Any,
 ) -> None:
     """Search for the best switches, and confirm them against eager and stock ORTModule."""
     from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S
@@ -130,54 +93,35 @@ def tune(
     runner, budget = tuner(goal, max_memory), DEFAULT_TUNE_BUDGET_S if budget is None else budget
     _run(
         runner,
-        prepare(build_experiment(model, budget=budget, **flags.workload_settings(context)), fresh=fresh),
+        prepare(build_experiment(model, budget=budget, **settings), fresh=fresh),
         as_json,
         strict,
     )
 
 
 @app.command()
+@flags.with_workload
 def sweep(
-    context: typer.Context,
     model: flags.Model,
     over: Annotated[
         str, typer.Option(metavar="NAME=V,V,...", help="batch_size, seq_len or a switch, with its values.")
     ],
     variant: flags.Variants = None,
-    size: flags.Size = None,
-    lora: flags.Lora = None,
-    dtype: flags.Dtype = None,
-    batch_size: flags.BatchSize = None,
-    seq_len: flags.SeqLen = None,
-    padding: flags.Padding = None,
-    data: flags.Data = None,
-    text_column: flags.TextColumn = None,
-    label_column: flags.LabelColumn = None,
-    encoding: flags.Encoding = None,
-    device: flags.Device = None,
-    precision: flags.Precision = None,
-    optimizer: flags.Optimizer = None,
-    lr: flags.LearningRate = None,
-    grad_accum: flags.GradAccum = None,
-    seed: flags.Seed = None,
-    nproc: flags.Nproc = None,
-    balance_lengths: flags.BalanceLengths = False,
     max_memory: flags.MaxMemory = None,
     budget: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Time for timed steps, for each value. [default: 20]")
     ] = None,
-    timeout: flags.Timeout = None,
-    time_limit: flags.TimeLimit = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE.html", help="Draw the curve there.")
     ] = None,
     strict: flags.Strict = False,
     as_json: flags.Json = False,
+    **settings: Any,
 ) -> None:
     """Compare at each value of a switch, the batch size or the sequence length, and find the largest that fits."""
-    from workbench.inputs.request import build_experiment
+    from workbench.inputs.request import build_experiment, parse_bytes
     from workbench.results.store import Store
-    from workbench.runner.tuning import parse_bytes, run_sweep
+    from workbench.runner.tuning import run_sweep
     from workbench.ui.cli.output import show, show_json
     from workbench.ui.sweep import Sweep
     from workbench.ui.views.terminal import sweep_table
@@ -186,7 +130,7 @@ def sweep(
         raise InputError(f"Cannot draw the curve in {output}. Name an .html file in a folder that exists.")
     name, _, listed = over.partition("=")
     values = [value.strip() for value in listed.split(",") if value.strip()]
-    experiment = build_experiment(model, variant or None, budget=budget, **flags.workload_settings(context))
+    experiment = build_experiment(model, variant or None, budget=budget, **settings)
     name, cap_bytes = name.strip().replace("-", "_"), parse_bytes(max_memory)
     with _watching() as watch:
         points, cut_short = run_sweep(experiment, name, values, Store(), watch, None, cap_bytes)
@@ -208,13 +152,15 @@ def run(
         str,
         typer.Argument(metavar="FILE|ID", help="An experiment's JSON file (see `export`), or a comparison to repeat."),
     ],
+    min_speedup: flags.MinSpeedup = None,
+    max_memory: flags.MaxMemory = None,
     save_weights: SaveWeights = None,
     fresh: Fresh = False,
     strict: flags.Strict = False,
     as_json: flags.Json = False,
 ) -> None:
     """Run a saved experiment."""
-    from workbench.inputs.request import MAX_EXPERIMENT_BYTES, parse_experiment, prepare
+    from workbench.inputs.request import MAX_EXPERIMENT_BYTES, parse_experiment, prepare, with_gate
     from workbench.results.store import Store
     from workbench.runner import run_experiment
 
@@ -226,6 +172,7 @@ def run(
             raise InputError(f"Cannot read {experiment}: {error.strerror}.") from error
     else:
         saved = Store().load(experiment).experiment
+    saved = with_gate(saved, min_speedup, max_memory)
     _run(run_experiment, prepare(saved, save_weights=save_weights, fresh=fresh), as_json, strict)
 
 
@@ -257,7 +204,7 @@ def _run(runner: "RunFunction", prepared: "Prepared", as_json: bool, strict: boo
     with _watching() as watch:
         analysis = analyse(runner(prepared, store, watch), store)
     show_comparison(analysis, as_json)
-    unchecked = strict and any(map(is_unchecked, analysis.variants))
+    unchecked = strict and (analysis.gate.unsettled or any(map(is_unchecked, analysis.variants)))
     raise typer.Exit(0 if analysis.ok and not unchecked and not analysis.record.unsaved else 1)
 
 

@@ -13,7 +13,7 @@ from workbench.results.analysis.timing import CONFIDENCE, SAME_BAND
 
 
 def title(record: Record) -> str:
-    return record.workload.description if record.workload else record.experiment.workload.model
+    return record.workload.description if record.workload else record.experiment.as_typed().workload.model
 
 
 def chips(record: Record) -> list[str]:
@@ -66,7 +66,7 @@ def more_findings(folded: Sequence[Finding]) -> str:
 
 
 def workload(record: Record) -> dict[str, str]:
-    experiment, spec, info = record.experiment, record.experiment.workload, record.workload
+    experiment, spec, info = record.experiment, record.experiment.as_typed().workload, record.workload
     built_in = catalog.model_kind(spec.model) == "builtin"
     columns = [
         f"{kind} from {name}" for kind, name in (("text", spec.text_column), ("labels", spec.label_column)) if name

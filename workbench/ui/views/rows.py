@@ -40,7 +40,7 @@ def rows(analysis: Analysis) -> list[dict[str, Any]]:
                 "last_loss": variant.losses[-1] if variant.losses else None,
                 "switches": variant_text(asked).partition(":")[2],
                 "message": variant.message,
-                "model": record.experiment.workload.model,
+                "model": record.experiment.as_typed().workload.model,
                 "batch_size": record.experiment.workload.batch_size,
                 "seq_len": record.experiment.workload.seq_len,
                 "device": record.experiment.device,

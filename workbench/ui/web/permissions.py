@@ -10,7 +10,7 @@ from workbench.experiment.spec import Experiment, Prepared
 from workbench.experiment.switches.table import find_switch
 from workbench.experiment.workload import Task
 from workbench.inputs import catalog
-from workbench.inputs.request import build_experiment, prepare
+from workbench.inputs.request import build_experiment, prepare, typed_paths
 from workbench.results.store import Store
 from workbench.ui.forms import in_form_words
 from workbench.ui.forms.input_checks import task_of
@@ -32,8 +32,10 @@ class Permissions:
         """`models` were named at launch, by someone who could run them anyway."""
         self.store = store
         self.uploads = Uploads(store.home / "uploads")
-        resolved = (catalog.resolve(build_experiment(model).workload).model for model in models)
-        self.models = tuple(dict.fromkeys(resolved))
+        asked = [build_experiment(model).workload for model in models]
+        pairs = [(spec, catalog.resolve(spec)) for spec in asked]
+        self.models = tuple(dict.fromkeys(resolved.model for _, resolved in pairs))
+        self._typed = {full: typed for pair in pairs for full, typed in typed_paths(*pair).items()}
         for model in self.models:
             if catalog.model_kind(model) == "callable":
                 raise InputError(f"--model takes FILE.py:FUNCTION or hf:FOLDER, not {model}.")
@@ -42,7 +44,16 @@ class Permissions:
         """Prepare an experiment that came from a browser, or refuse it before any file that it names is touched."""
         self.check(experiment)
         self.task(experiment.workload.model, experiment.workload.label_column)  # Gives up soon on a silent Hub.
-        return prepare(experiment)
+        return prepare(self.with_typed_paths(experiment))
+
+    def with_typed_paths(self, experiment: Experiment) -> Experiment:
+        model = experiment.workload.model
+        typed = {model: self._typed[model]} if model in self._typed else {}
+        return experiment.model_copy(update={"typed_paths": typed})
+
+    def model_typed_as(self, typed: str) -> str:
+        """The model from the launch that a saved experiment means, if it means one."""
+        return next((model for model, known in self._typed.items() if known == typed), typed)
 
     def check(self, experiment: Experiment) -> None:
         self._check_model(experiment.workload.model)

@@ -88,6 +88,7 @@ class Editor:
             case "experiment":
                 with _uploaded(edit.value).open("rb") as content:
                     draft = Draft.from_experiment(parse_experiment(content.read(MAX_EXPERIMENT_BYTES + 1)))
+                draft = draft.with_model(self._jobs.permissions.model_typed_as(draft.model))
             case _:
                 return None
         if edit.action != "field":

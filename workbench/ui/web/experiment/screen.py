@@ -57,7 +57,7 @@ class ExperimentScreen:
             try:
                 form = self._editor.apply(form, edit)
                 if edit.action == "save":
-                    file = form.draft.to_experiment().model_dump_json(indent=2)
+                    file = self._jobs.permissions.with_typed_paths(form.draft.to_experiment()).saved()
             except InputError as error:
                 form = form.saying(Notice(text=str(error), kind="problem", place=edit.place))
         if warm_start.needs(form.draft) != needed or any(edit.action == "load" for edit in edits):
