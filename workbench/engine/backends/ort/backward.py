@@ -2,20 +2,25 @@
 
 Upstream faults: with `create_graph=True` ORT returns gradients that count as constants, so a gradient penalty does
 nothing. A second backward fails on a missing attribute. And backward reads the caller's tensors where they lie, with no
-check that they still hold what forward saw.
+check that they still hold what forward saw. A weight that only unused results depend on gets zeros, and so decays.
 """
 
+import sys
+import traceback
 import weakref
+from collections import OrderedDict
 from collections.abc import Iterable
+from itertools import compress
 from typing import Any
 
 import onnx
 import torch
 
 from workbench.engine.backends.ort import randomness
+from workbench.engine.backends.ort.export.source import MACHINERY, in_library
 from workbench.engine.backends.ort.functions.calls import calls_of
 from workbench.engine.backends.ort.functions.running import running
-from workbench.engine.backends.ort.mends.graph import backward_nodes
+from workbench.engine.backends.ort.mends.graph import backward_nodes, values_reached_by_gradient
 
 _IN_PYTORCH = "call `model.module(...)` for that pass, which runs in PyTorch on the same weights"
 _SHARES_MEMORY = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Cast", "Expand", "Transpose"}
@@ -53,9 +58,44 @@ def checked_function(manager: Any, stock: Any) -> type[torch.autograd.Function]:
                 ctx.run_info = ctx.run.repeat()
             if not torch._C._autograd._get_current_graph_task_keep_graph():
                 ctx.run = None
-            return stock.backward(ctx, *gradients)
+            results = stock.backward(ctx, *gradients)
+            used = tuple(gradient is not None for gradient in gradients)
+            if all(used):
+                return results
+            return tuple(
+                result if keep else None for result, keep in zip(results, _reached(manager, used), strict=True)
+            )
 
     return ORTModuleFunction
+
+
+def _reached(manager: Any, used: tuple[bool, ...]) -> list[bool]:
+    """For each input, whether one of the results that are used depends on it."""
+    known = vars(manager._execution_agent).setdefault("reached", {})
+    if used not in known:
+        graph = manager._graph_transition_manager._post_export_processed_model_info._post_export_processed_model.graph
+        reached = values_reached_by_gradient(graph, [value.name for value in compress(graph.output, used)])
+        known[used] = [value.name in reached for value in manager._onnx_models.optimized_model.graph.input]
+    return known[used]
+
+
+class _NoHooks(OrderedDict[int, Any]):
+    """Those of a result that the graph itself goes on from. A library's, as in DeepSpeed, only time backward."""
+
+    def __setitem__(self, key: int, hook: Any) -> None:
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+        if not in_library(next((file for file in files if not file.startswith(MACHINERY)), "")):
+            raise RuntimeError(
+                "A hook on this tensor would miss the gradient from what ORT has already computed of it. Call "
+                f"register_hook in forward, right where the tensor is made, or {_IN_PYTORCH}."
+            )
+        super().__setitem__(key, hook)
+
+
+def refuse_hooks(result: torch.Tensor) -> None:
+    """Make `register_hook` an error for this result."""
+    result._backward_hooks = _NoHooks()  # type: ignore[assignment]
+    result.grad_fn._register_hook_dict(result)  # type: ignore[union-attr]
 
 
 class _Run:

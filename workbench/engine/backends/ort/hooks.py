@@ -47,6 +47,7 @@ from workbench.engine.backends.ort.mends import (
     own_modes,
     random_draws,
     shape_inference,
+    unused_results,
 )
 from workbench.engine.backends.ort.shortcuts import nodes
 from workbench.experiment.observations import Mend
@@ -112,6 +113,7 @@ AFTER_GRADIENTS: list[Rewrite] = [
     optional_kernels.use_triton,
     masked_rows.mend_masked_rows,
     labels.keep_one_row,
+    unused_results.drop_idle_gradients,
     python_ops.drop_density_markers,
     nodes.lower_kernels,
     lowering.lower_python_ops,

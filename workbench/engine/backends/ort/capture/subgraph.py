@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch._subclasses import FakeTensorMode
 
+from workbench.engine.backends.ort.backward import refuse_hooks
 from workbench.engine.backends.ort.capture import identity, rules
 from workbench.engine.backends.ort.capture.checking import FaultError, compare
 from workbench.engine.backends.ort.capture.ops import Value, Values
@@ -101,6 +102,7 @@ class Subgraph:
         self._overwritten = [name for name, item in layout.passed.items() if getattr(item, "storage", None) in changing]
         makers = [value.op.name if value.op else "" for value in part.outputs]
         self._copied = [v.storage in written or name == "clone" for v, name in zip(part.outputs, makers, strict=True)]
+        self._continued = {value for op in part.ops if any(r.requires_grad for r in op.results) for value in op.inputs}
         self._session: _Session | None = None
         self._twin: tuple[_Session, dict[Value, Tensor]] | None = None
         self._first_sizes: dict[Any, int] = {}
@@ -139,6 +141,8 @@ class Subgraph:
                 output = output.clone() if copied or output.data_ptr() in taken else output
                 taken.add(output.data_ptr())
                 values[value] = output if order is None else _in_order(output, order)
+                if differentiable and value in self._continued:
+                    refuse_hooks(values[value])
         return self.layout.shapes(values)
 
     def check(self, values: Values) -> None:
