@@ -20,6 +20,7 @@ from torch._subclasses import FakeTensor
 from workbench.engine.compiler.flops import place
 from workbench.engine.compiler.layers import Layers, own_copy
 from workbench.engine.compiler.logits import NotComputed, without_token_logits
+from workbench.engine.garbage import only_young_collections
 from workbench.experiment.observations import InPyTorch
 
 RECOMPILE_LIMIT = 64
@@ -75,7 +76,7 @@ class Capture(ABC):
         if self._dynamic:
             _expect_changes((*args, *kwargs.values()))
         drop_logits = self.trains() and self.switches["loss_as_submodule"]
-        with self._layers.capturable(alone_too=not self.was_whole):
+        with self._layers.capturable(alone_too=not self.was_whole), only_young_collections():
             token, restore_dynamo, self.was_whole = _active.set(self), _configure_dynamo(), False
             try:
                 output, dropped = self._compiled(self.module, args, kwargs, drop_logits)
@@ -207,6 +208,10 @@ def _wrap_listlike(builder: Any, value: Any, stock: Any = VariableBuilder.wrap_l
 
 VariableBuilder.wrap_listlike = _wrap_listlike  # type: ignore[method-assign]
 VariableBuilder._type_dispatch_impl.cache_clear()  # It holds the method, if anything has been compiled already.
+if torch.__version__.startswith("2.13."):  # It leans on Dynamo's internals. Other versions trace every layer.
+    from workbench.engine.compiler import equal_layers
+
+    equal_layers.install(lambda: _active.get() is not None)
 warnings.filterwarnings("ignore", "Dynamo (detected a call to a `functools.lru_cache`|does not know how to trace)")
 for _name in ("convert_frame", "variables.tensor"):
     logging.getLogger(f"torch._dynamo.{_name}").addFilter(_keep_for_report)

@@ -26,6 +26,7 @@ from workbench.engine.backends.ort.export import saved_graphs, static_shapes
 from workbench.engine.backends.ort.kernels import callbacks, slow_operators, threads
 from workbench.engine.backends.ort.mends import hidden_broadcast, memory_pattern, memory_stats
 from workbench.engine.backends.ort.patching import ort_environment
+from workbench.engine.garbage import only_young_collections
 from workbench.engine.overlays import replaced
 from workbench.experiment.switches import SWITCHES
 from workbench.experiment.switches.check import check_available, read_plan_file
@@ -130,6 +131,8 @@ class _Configured:
         if self._execution_agent is None:
             # Upstream fault: after a set-up that failed past the export, the next call skips the rest and runs None.
             self._graph_transition_manager._exported_model_info = None
+            with only_young_collections():
+                return self._stock.forward(*args, **kwargs)
         return self._stock.forward(*args, **kwargs)
 
     def _shows_hidden_broadcast(self, args: Any, kwargs: Any) -> bool:
