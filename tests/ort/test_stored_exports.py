@@ -50,9 +50,9 @@ def a_hit(capture):
 def test_other_weights_and_switches_of_the_session_or_the_optimiser_find_the_export(work, capture):
     batch = tokens()
     assert work(Transformer(), batch, capture=capture) == ALL_WORK
-    cold = ort.report(work.wrapped)
+    cold = ort.report(work.wrapped).model_dump(exclude={"recompute_log"})  # whose order is ORT's whim
     assert work(Transformer(), batch, capture=capture) == a_hit(capture)
-    assert ort.report(work.wrapped) == cold
+    assert ort.report(work.wrapped).model_dump(exclude={"recompute_log"}) == cold
     assert executed(work.wrapped)["ShrunkenGather"] == 2
     others = {"enable_cpu_mem_arena": False, "allow_spinning": False, "intra_op_num_threads": 2}
     others |= {"propagate_cast_ops_level": 0, "use_memory_efficient_gradient": True, "memory_optimization_level": 1}
