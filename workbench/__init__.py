@@ -7,10 +7,22 @@ from typing import TYPE_CHECKING, Any
 from workbench.errors import InputError
 
 if TYPE_CHECKING:
-    from workbench.api import compare, install, load, panel, refine, sweep, tune, wrap
+    from workbench.api import compare, enable, install, load, panel, refine, sweep, tune, wrap
     from workbench.ui.comparison import Comparison
 
-__all__ = ["Comparison", "InputError", "compare", "install", "load", "panel", "refine", "sweep", "tune", "wrap"]
+__all__ = [
+    "Comparison",
+    "InputError",
+    "compare",
+    "enable",
+    "install",
+    "load",
+    "panel",
+    "refine",
+    "sweep",
+    "tune",
+    "wrap",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Experiment, Prepared
 from workbench.inputs import factories, objects
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Model: TypeAlias = "str | Factory | nn.Module | Trainer"
 Batches: TypeAlias = Iterable[Any] | Callable[[], Iterable[Any]]
 Loss: TypeAlias = Callable[[Any, Any], Any]
+_Target = TypeVar("_Target")
 
 
 def compare(
@@ -159,6 +160,18 @@ def wrap(module: "nn.Module", /, *, check_every: int | None = None, **switches: 
     from workbench.experiment.switches.recipes import for_training
 
     return ort.wrap(module, for_training(switches), check_every=check_every)
+
+
+def enable(target: _Target, /, backend: str = "ort", check_every: int | None = None, **switches: Any) -> _Target:
+    """Run the module's training steps under `backend` (`ort`, `eager` or `compile`) with these switches, and return it.
+
+    That is done in place, like `module.compile()`: the object keeps its class, methods and `state_dict`, and a copy of
+    it is a plain module. The default recipe is `safe`. `check_every` is as in `wrap`.
+    """
+    from workbench.engine import in_place
+
+    in_place.enable(target, backend, check_every, switches)  # type: ignore[arg-type]
+    return target
 
 
 def install() -> None:

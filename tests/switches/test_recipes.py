@@ -20,7 +20,7 @@ def test_a_recipe_sets_defaults_and_an_explicit_switch_wins():
 def test_exports_name_what_a_recipe_sets_where_they_cannot_carry_it():
     assert "recipe='safe'" in export_wrap_call({"recipe": "safe"}).text
     for export in (export_env, export_json):
-        assert export({"recipe": "safe"}).left_out == ("recipe", "capture", "torch_fallback")
+        assert export({"recipe": "safe"}).left_out == ("recipe", "capture", "torch_fallback", "skip_frozen_weights")
         assert export({"recipe": "stock"}) == export({})
 
 

@@ -60,6 +60,8 @@ class OrtReport(Frozen):
     """The part of the first batch's forward arithmetic that was for unused tokens, and was left out."""
     shortcut_faults: tuple[str, ...] = ()
     """Why a graph runs without `skip_unused_tokens`, `fused_attention` and `chunked_loss`, each as a clause."""
+    rewrites: tuple[str, ...] = ()
+    """The switches whose passes changed a graph."""
     mends: tuple[Mend, ...] = ()
     trace_notes: tuple[TraceNote, ...] = ()
     session: dict[str, str] = {}

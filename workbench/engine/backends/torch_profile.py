@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 from torch import Tensor, nn
 from torch.profiler import ProfilerActivity, profile, record_function
 
+from workbench.engine.compiler.passes.codegen import GRAPH_SPAN, MODULE_SPAN
 from workbench.experiment.observations import OperatorTime
 
-_MODULE = "module "
 _BACKWARD_PASS = "backward pass"
 _BACKWARD_NODE = "autograd::engine::evaluate_function: "
 _COMPILED = (
@@ -82,7 +82,7 @@ def _marking_modules(root: nn.Module) -> Iterator[None]:
     with ExitStack() as hooks:
         for name, part in root.named_modules():
 
-            def enter(*_: object, label: str = _MODULE + name) -> None:
+            def enter(*_: object, label: str = MODULE_SPAN + name) -> None:
                 spans.append(ExitStack())
                 spans[-1].enter_context(record_function(label))
 
@@ -103,10 +103,11 @@ class _Tally:
 
     def visit(self, event: Any, module: str, phase: _Phase, call: _Call | None) -> None:
         """`call` is the operator that this event is part of, if any."""
-        name, inner = event.name, call
+        name = event.name
+        call = inner = None if name == GRAPH_SPAN else call
         if call is None:
-            if name.startswith(_MODULE):
-                module = name.removeprefix(_MODULE)
+            if name.startswith(MODULE_SPAN):
+                module = name.removeprefix(MODULE_SPAN)
             elif name == _BACKWARD_PASS:
                 phase = "backward"
             elif name.startswith(_COMPILED):

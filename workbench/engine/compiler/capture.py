@@ -20,6 +20,8 @@ from torch._subclasses import FakeTensor
 from workbench.engine.compiler.flops import place
 from workbench.engine.compiler.layers import Layers, own_copy
 from workbench.engine.compiler.logits import NotComputed, without_token_logits
+from workbench.engine.compiler.passes.flatten import flatten
+from workbench.engine.compiler.rewrite import Rewrite
 from workbench.engine.garbage import only_young_collections
 from workbench.experiment.observations import InPyTorch
 
@@ -55,6 +57,11 @@ class Capture(ABC):
         """Whether one graph held all of the last call."""
         self.notes: dict[InPyTorch, None] = {}
         """Why Dynamo gave up on a function."""
+        self.returns_no_tokens = False
+        """Whether the last training step returned no row for each token, whose padding anyone could read."""
+        self.rewrites: dict[tuple[int, bool], Rewrite] = {}
+        self._latest: list[Rewrite] = []
+        self._trains = False
         _unlogged.update(
             filter(None, (getattr(logging.Logger, f"{level}_once", None) for level in ("warning", "info")))
         )
@@ -74,8 +81,10 @@ class Capture(ABC):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._dynamic:
-            _expect_changes((*args, *kwargs.values()))
-        drop_logits = self.trains() and self.switches["loss_as_submodule"]
+            self._expect_changes((*args, *kwargs.values()))
+        self._trains = self.trains()
+        self._latest = [] if self._trains else self._latest
+        drop_logits = self._trains and self.switches["loss_as_submodule"]
         with self._layers.capturable(alone_too=not self.was_whole), only_young_collections():
             token, restore_dynamo, self.was_whole = _active.set(self), _configure_dynamo(), False
             try:
@@ -85,13 +94,52 @@ class Capture(ABC):
                 _active.reset(token)
         if dropped and self.switches["recipe"] == "fast":
             vars(output)["logits"] = NotComputed()
+        if self._trains and not self.was_whole:
+            self.returns_no_tokens = not _has_tokens(output)
         return output
+
+    def rewrite(self, captured: "Captured", args: Sequence[Any]) -> Rewrite:
+        """The graph after the passes that the switches ask for. Those are for training steps only."""
+        if (key := (captured.number(), self._trains)) not in self.rewrites:
+            graph = flatten(captured.graph, captured.module_names)
+            rewrite = Rewrite(graph, self.switches if self._trains else {}, captured.is_whole)
+            rewrite.check(args)
+            self.rewrites[key] = rewrite
+        self._latest += [self.rewrites[key]] * self._trains
+        return self.rewrites[key]
+
+    def summary(self) -> dict[str, Any]:
+        """The report's fields about the passes, in the latest training step."""
+        whole, done = (sum(rewrite.flops()[side] for rewrite in self._latest) for side in (0, 1))
+        return {
+            "skipped_share": max(0.0, 1 - done / whole) if whole else 0.0,
+            "shortcut_faults": tuple(dict.fromkeys(each.fault for each in self.rewrites.values() if each.fault)),
+            "rewrites": tuple(dict.fromkeys(name for rewrite in self._latest for name in rewrite.applied)),
+        }
+
+    def varies(self, tensor: Tensor) -> list[int]:
+        """The axes that are dynamic before they change: the batch, and the length of token sequences."""
+        return [0, 1] if tensor.dim() == 2 and not tensor.is_floating_point() else [0][: tensor.dim()]
+
+    def _expect_changes(self, inputs: Iterable[Any]) -> None:
+        for item in inputs:
+            if type(item) is Tensor and (axes := self.varies(item)):
+                torch._dynamo.maybe_mark_dynamic(item, axes)
+            elif isinstance(item, tuple | list | Mapping):
+                self._expect_changes(item.values() if isinstance(item, Mapping) else item)
+
+
+def _has_tokens(output: Any) -> bool:
+    """An object of an unknown class may hold anything."""
+    if isinstance(output, tuple | list | Mapping):
+        return any(map(_has_tokens, output.values() if isinstance(output, Mapping) else output))
+    return output.dim() > 2 if isinstance(output, Tensor) else not isinstance(output, int | float | str | None)
 
 
 def _call(module: nn.Module, args: Any, kwargs: Any, drop_logits: bool) -> Any:
     output = module(*args, **kwargs)
     kept = without_token_logits(output) if drop_logits else output
-    return kept, kept is not output
+    return kept, kept is not output and "logits" in output and "logits" not in kept
 
 
 def _backend(graph: fx.GraphModule, example_inputs: Sequence[Any]) -> "Captured":
@@ -112,7 +160,7 @@ class Captured:
         self.module_names = {id(part): name for name, part in module.named_modules()}
         self.ended_by = _ended_by(graph.compile_subgraph_reason)
         start = graph.compile_subgraph_reason.user_stack[:1]
-        self._is_whole = not self.ended_by and any(f.filename == __file__ and f.name.startswith("call_") for f in start)
+        self.is_whole = not self.ended_by and any(f.filename == __file__ and f.name.startswith("call_") for f in start)
         self._number: int | None = None
 
     def number(self) -> int:
@@ -124,7 +172,7 @@ class Captured:
     def __call__(self, *args: Any) -> Any:
         capture = _active.get()
         assert capture is not None
-        capture.was_whole = self._is_whole
+        capture.was_whole = self.is_whole
         return capture.run(self, args)
 
 
@@ -145,16 +193,6 @@ def _signature(captured: fx.GraphModule) -> object:
     state = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), torch.get_default_dtype(), *autocast
     calls = tuple((node.target, repr((node.args, node.kwargs))) for node in captured.graph.nodes)
     return calls, repr(described), tuple(map(storages.index, storages)), state
-
-
-def _expect_changes(inputs: Iterable[Any]) -> None:
-    """Make the batch size and the length of token sequences dynamic at once. Others become so when they change."""
-    for item in inputs:
-        if type(item) is Tensor and item.dim():
-            is_sequence = item.dim() == 2 and not item.is_floating_point()
-            torch._dynamo.maybe_mark_dynamic(item, [0, 1] if is_sequence else 0)
-        elif isinstance(item, tuple | list | Mapping):
-            _expect_changes(item.values() if isinstance(item, Mapping) else item)
 
 
 def renamed(modules: set[str], then: Sequence[str | None], now: Sequence[str | None]) -> dict[str, str]:

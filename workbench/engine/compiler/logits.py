@@ -17,10 +17,11 @@ def without_token_logits(output: Any) -> Any:
     """The gain comes from never computing the logits of unlabelled tokens, which a graph that returns them must."""
     if not (dataclasses.is_dataclass(output) and isinstance(output, dict) and "loss" in output):  # no ModelOutput
         return output
-    logits = output.get("logits")
-    return (
-        type(output)(**{**output, "logits": None}) if isinstance(logits, torch.Tensor) and logits.dim() == 3 else output
-    )
+    # A cache for generation holds every token of every layer, and so goes too.
+    kept = {name: item for name, item in output.items() if not hasattr(item, "get_seq_length")}
+    if isinstance(logits := kept.get("logits"), torch.Tensor) and logits.dim() == 3:
+        return type(output)(**{**kept, "logits": None})
+    return output if len(kept) == len(output) else type(output)(**kept)
 
 
 class NotComputed:

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from workbench.engine.backends import backend_named
 from workbench.engine.backends.base import Folders
+from workbench.engine.layer_checkpoints import enable_checkpointing
 from workbench.engine.worker import snapshot
 from workbench.engine.worker.balancing import balanced
-from workbench.engine.worker.checkpointing import enable_checkpointing
 from workbench.engine.worker.faults import WorkloadRefusedError, refusing
 from workbench.engine.workloads import Batch
 from workbench.experiment.protocol import Job

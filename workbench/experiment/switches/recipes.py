@@ -10,14 +10,19 @@ REWRITES = ("skip_unused_tokens", "fused_attention", "chunked_loss")
 """The switches that rewrite the graph that TorchDynamo captures, under any backend."""
 KERNEL_GROUPS = switches_of("ort")["torch_kernels"].choices
 
-_SAFE: Mapping[str, Value] = {"capture": "guarded", "torch_fallback": True}
+_SAFE: Mapping[str, Value] = {"capture": "guarded", "torch_fallback": True, "skip_frozen_weights": True}
 RECIPES: Mapping[str, Mapping[str, Value]] = {
     "stock": {},
     "safe": _SAFE,
-    "fast": {**_SAFE, **dict.fromkeys(REWRITES, True), "loss_as_submodule": True, "skip_frozen_weights": True},
+    "fast": {**_SAFE, **dict.fromkeys(REWRITES, True), "loss_as_submodule": True},
 }
 _BY_DEVICE: Mapping[tuple[str, str], Mapping[str, Value]] = {
-    ("fast", "cpu"): {"torch_kernels": KERNEL_GROUPS, "allow_spinning": False},
+    ("fast", "cpu"): {
+        "torch_kernels": KERNEL_GROUPS,
+        "allow_spinning": False,
+        "fast_dropout": True,
+        "onednn_linear": True,
+    },
     # Padding elimination drops a padding token of any later batch, even one that has a label or is attended to.
     ("safe", "cuda"): {"enable_embedding_sparse_optimizer": False},
     ("fast", "cuda"): {"enable_embedding_sparse_optimizer": False, "aten_sdpa_fallback": True},

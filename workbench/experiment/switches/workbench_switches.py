@@ -5,9 +5,9 @@ from workbench.experiment.switches.switch import BACKENDS, Switch
 WORKBENCH_SWITCHES = (
     Switch(
         "recipe", "choice", "stock", "Export",
-        "Sets the defaults of other switches. stock: the backend as shipped. safe: under ort, capture=guarded and "
-        "torch_fallback=true, which train any model as PyTorch does. fast: safe, and the switches that make a step "
-        "quicker on this device.",
+        "Sets the defaults of other switches. stock: the backend as shipped. safe: under ort, capture=guarded, "
+        "torch_fallback and skip_frozen_weights, which train any model as PyTorch does. fast: safe, and the switches "
+        "that make a step quicker on this device.",
         choices=("stock", "safe", "fast"), common=True, origin="workbench", shows_in="session", backends=BACKENDS,
     ),
     Switch(
@@ -47,6 +47,17 @@ WORKBENCH_SWITCHES = (
         "Computes a language model's output layer and its loss for a chunk of the labelled tokens at a time, so that "
         "the whole logits never exist. Under ort, it turns on capture=guarded.",
         origin="workbench", backends=BACKENDS,
+    ),
+    Switch(
+        "fast_dropout", "bool", False, "Compute",
+        "Draws dropout's masks from 16 random bits an element, and keeps them as bytes. Changes nothing on a GPU.",
+        origin="workbench", backends=("eager", "compile"),
+    ),
+    Switch(
+        "onednn_linear", "bool", False, "Compute",
+        "Runs float32 linear layers with oneDNN on AMD processors with AVX-512, which PyTorch's MKL leaves unused "
+        "there. Changes nothing on other processors or on a GPU.",
+        origin="workbench", backends=("eager", "compile"),
     ),
     Switch(
         "gradient_checkpointing", "bool", False, "Memory",

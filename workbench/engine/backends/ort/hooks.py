@@ -31,7 +31,7 @@ from workbench.engine.backends.ort.functions import (
     tracing,
     weight_gradients,
 )
-from workbench.engine.backends.ort.kernels import exporting, half_precision, slow_operators
+from workbench.engine.backends.ort.kernels import compiler_ops, exporting, half_precision, slow_operators
 from workbench.engine.backends.ort.mends import (
     MENDS,
     batch_norm,
@@ -49,7 +49,6 @@ from workbench.engine.backends.ort.mends import (
     shape_inference,
     unused_results,
 )
-from workbench.engine.backends.ort.shortcuts import nodes
 from workbench.experiment.observations import Mend
 
 Rewrite = Callable[[onnx.ModelProto, Setup], Mend | None]
@@ -62,7 +61,7 @@ AT_INSTALL: list[Callable[[], None]] = [
     missing_gradients.install,
     shape_inference.install,
     gradient_stops.install,
-    nodes.install,
+    compiler_ops.install,
 ]
 """Once a process, before any fork."""
 
@@ -115,7 +114,7 @@ AFTER_GRADIENTS: list[Rewrite] = [
     labels.keep_one_row,
     unused_results.drop_idle_gradients,
     python_ops.drop_density_markers,
-    nodes.lower_kernels,
+    compiler_ops.lower_kernels,
     lowering.lower_python_ops,
     python_ops.refuse_python_ops,
     half_precision.keep_weights_narrow,

@@ -47,7 +47,11 @@ def report(wrapped: torch.nn.Module) -> OrtReport:
             isinstance(module, torch.nn.CrossEntropyLoss) for each in setups for module in each.module.modules()
         ),
         recompute_log="\n".join(each.recompute_log for each in setups if each.recompute_log),
-        **(setup.capture.calls.fields() if setup.capture else share.of_trace(setup, bool(running))),
+        **(
+            setup.capture.calls.fields() | setup.capture.summary()
+            if setup.capture
+            else share.of_trace(setup, bool(running))
+        ),
     )
 
 

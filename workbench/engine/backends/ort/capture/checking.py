@@ -10,9 +10,6 @@ from workbench.experiment.tolerance import excess
 class FaultError(Exception):
     """ORT cannot build or run a subgraph, or gets it wrong. The message is a clause, for `InPyTorch.reason`."""
 
-    had_shortcuts = False
-    """Whether the subgraph may still work without them."""
-
 
 def compare(actual: Call, expected: Call, repeat: Callable[[], Call], reference: Reference) -> None:
     if any(actual.forms[name][0] != dtype for name, (dtype, _) in expected.forms.items()):

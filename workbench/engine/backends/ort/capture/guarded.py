@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import fx, nn
 
-from workbench.engine.backends.ort.capture import reading
-from workbench.engine.backends.ort.capture.ops import Graph
+from workbench.engine.backends.ort.capture.ops import Graph, read
 from workbench.engine.backends.ort.capture.program import Program
 from workbench.engine.backends.ort.capture.recent_calls import RecentCalls
 from workbench.engine.backends.ort.capture.sessions import Sessions
@@ -42,9 +41,10 @@ class Guarded(Capture):
 
     def run(self, captured: Captured, args: Sequence[Any]) -> Any:
         call = self.calls.current
-        program = self._program(captured, args, call.in_training)
+        rewrite = self.rewrite(captured, args)
+        program = self._program(captured, rewrite.graph, args, call.in_training)
         call.programs.append(program)
-        return program.run(args, call)
+        return rewrite.run(lambda *inputs: program.run(inputs, call), args, self.returns_no_tokens)
 
     def _weight_names(self, args: Sequence[Any]) -> tuple[str | None, ...]:
         """For each of a graph's arguments, its name if it is one of the module's weights."""
@@ -54,16 +54,16 @@ class Guarded(Capture):
         self._weights, self._names = weights, {id(weight): name for name, weight in weights.items()}
         return tuple(map(self._names.get, map(id, args)))
 
-    def _program(self, captured: Captured, args: Sequence[Any], in_training: bool) -> Program:
+    def _program(self, captured: Captured, rewritten: fx.Graph, args: Sequence[Any], in_training: bool) -> Program:
         """Layers of one class may share a graph, but each has its own sessions and its own names in them."""
         key = _Key(captured.number(), tuple(map(self._names.get, map(id, args))), in_training)
         if program := self._programs.get(key):
             return program
         key = key._replace(weights=self._weight_names(args))  # A weight may be new.
         if key not in self._programs:
-            graph = reading.read(captured.graph, captured.module_names, self.switches["allow_autograd_checkpoint"])
+            graph = read(rewritten, self.switches["allow_autograd_checkpoint"])
             self._drop([old for old, program in self._programs.items() if _supersedes(key, graph, old, program.graph)])
-            weights = {value: name for value, name in zip(graph.inputs, key.weights, strict=True) if name}
+            weights = {value: name for value, name in zip(graph.inputs, key.weights, strict=False) if name}
             modules = renamed({op.module for op in graph.ops}, captured.weight_names, key.weights)
             self._programs[key] = Program(graph, weights, modules, captured.ended_by, self.sessions)
         return self._programs[key]

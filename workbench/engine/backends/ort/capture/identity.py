@@ -9,9 +9,10 @@ import torch
 from torch.fx.node import map_aggregate
 
 import workbench
-from workbench.engine.backends.ort.capture.ops import Size, Value
+from workbench.engine.backends.ort.capture.ops import Value
 from workbench.engine.backends.ort.capture.traceable import Layout
 from workbench.engine.compiler.artifact import key_of
+from workbench.engine.compiler.graph import Size
 
 _PLAIN = (bool, int, float, complex, str, type(None), type(...), Size)
 _TORCH_CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format)

@@ -9,12 +9,13 @@ import torch
 from workbench.engine.backends.ort.capture import rules
 from workbench.engine.backends.ort.capture.bisection import Bisection
 from workbench.engine.backends.ort.capture.checking import FaultError
-from workbench.engine.backends.ort.capture.ops import Graph, Op, Value, Values, filled, found_in
+from workbench.engine.backends.ort.capture.ops import Graph, Op, Value, Values, filled
 from workbench.engine.backends.ort.capture.partition import Part, plan
 from workbench.engine.backends.ort.capture.share import not_counting
-from workbench.engine.backends.ort.capture.subgraph import FOR_CHECKS, NO_SHORTCUTS, Subgraph
+from workbench.engine.backends.ort.capture.subgraph import FOR_CHECKS, Subgraph
 from workbench.engine.backends.ort.capture.traceable import Layout
 from workbench.engine.compiler.flops import place
+from workbench.engine.compiler.graph import found_in, read_sizes
 from workbench.experiment.observations import InPyTorch
 
 if TYPE_CHECKING:
@@ -40,8 +41,6 @@ class Program:
         self._bisection.stays |= rules.staying(graph)
         self._bisection.cuts |= dict.fromkeys(rules.after_hooked_tensors(graph), "a hook needs the tensor before it")
         self._subgraphs: dict[Part, Subgraph] = {}
-        self.without_shortcuts: dict[Part, str] = {}
-        """The subgraphs that work only without them, each with the fault."""
         self._places: dict[Op, InPyTorch] = {}
         self._steps: list[Op | Part] = []
         self._plan(0, graph.ops)
@@ -54,8 +53,7 @@ class Program:
     def run(self, args: Sequence[Any], call: "Call") -> Any:
         graph = self.graph
         values: Values = graph.constants | dict(zip(graph.inputs, args, strict=True))
-        for symbol, (position, dimension) in graph.symbols.items():
-            values[symbol] = args[position] if dimension is None else args[position].shape[dimension]
+        values |= read_sizes(graph.symbols, args)
         index = 0
         while index < len(self._steps):
             step = self._steps[index]
@@ -79,16 +77,12 @@ class Program:
                 parts = sum(isinstance(step, Part) for step in self._steps)
                 alone = parts == 1 and not self._ended_by and not call.runs
                 self._subgraphs[part] = self._sessions.open(
-                    self._layout(part), values, self._written, call.in_training, alone, part in self.without_shortcuts
+                    self._layout(part), values, self._written, call.in_training, alone
                 )
             call.runs.append((self._subgraphs[part], self._subgraphs[part].run(values)))
         except FaultError as fault:
             self._subgraphs.pop(part, None)
-            if fault.had_shortcuts:
-                self.without_shortcuts[part] = str(fault)
-                return False
-            self.without_shortcuts.pop(part, None)
-            switches = {**self._sessions.switches, **FOR_CHECKS, **NO_SHORTCUTS}
+            switches = {**self._sessions.switches, **FOR_CHECKS}
             if self._sessions.is_full():
                 self._bisection.stays |= dict.fromkeys(part.ops, str(fault))
             else:

@@ -84,11 +84,4 @@ class RecentCalls:
             for subgraph, shapes in call.runs:
                 share.add_graph(subgraph.manager.setup, subgraph.flops(shapes) * times if is_split else 1)
         share.add_pytorch(self.notes.keys())
-        done = sum(subgraph.manager.setup.flops for subgraph in subgraphs)
-        whole = sum(max(subgraph.whole_flops, subgraph.manager.setup.flops) for subgraph in subgraphs)
-        faults = (fault for call in calls for program in call.programs for fault in program.without_shortcuts.values())
-        return share.fields() | {
-            "graph_count": len(subgraphs),
-            "skipped_share": 1 - done / whole if whole else 0.0,
-            "shortcut_faults": tuple(dict.fromkeys(faults)),
-        }
+        return share.fields() | {"graph_count": len(subgraphs)}

@@ -13,7 +13,7 @@ from onnx.compose import add_prefix_graph
 
 from workbench.engine.backends.ort.capture.checking import FaultError
 from workbench.engine.backends.ort.capture.ops import Values
-from workbench.engine.backends.ort.capture.subgraph import NO_SHORTCUTS, Subgraph
+from workbench.engine.backends.ort.capture.subgraph import Subgraph
 from workbench.engine.backends.ort.capture.traceable import Layout
 from workbench.experiment.observations import STAGES, Stage
 
@@ -33,16 +33,11 @@ class Sessions:
     def checks_made(self) -> int:
         return sum(len(subgraph.checked_ns) for subgraph in self._graphs)
 
-    def open(
-        self, layout: Layout, values: Values, written: frozenset[object], training: bool, alone: bool, plain: bool
-    ) -> Subgraph:
-        """Return a subgraph that is built and checked. `alone` says that it is all of the model.
-
-        If a subgraph fails with its shortcuts, it is built again `plain`, without them.
-        """
+    def open(self, layout: Layout, values: Values, written: frozenset[object], training: bool, alone: bool) -> Subgraph:
+        """Return a subgraph that is built and checked. `alone` says that it is all of the model."""
         if self.is_full():
             raise FaultError(f"the model already has {MOST_SESSIONS} ORT graphs, which is the limit")
-        number, switches = next(self._numbers), {**self.switches, **(NO_SHORTCUTS if plain else {})}
+        number, switches = next(self._numbers), dict(self.switches)
         if not alone:  # The threads of one session would spin on the cores that the next one needs.
             switches["allow_spinning"] = False
         if number:

@@ -21,16 +21,18 @@ MOST_PLACES = 50
 _CALLED_BACK = "ORT's graph calls PyTorch for it"
 _BRIDGE = Path(__file__).parents[1]
 _ROUTES = {
-    str(_BRIDGE / "kernels" / f"{file}.py"): f"{switch} hands it to PyTorch"
-    for file, switch in (
-        ("torch_versions", "torch_kernels"),
-        ("attention", "fused_attention"),
-        ("output_loss", "chunked_loss"),
-        ("half_precision", "torch_fallback"),
-    )
+    str(_BRIDGE / "kernels" / "torch_versions.py"): "torch_kernels hands it to PyTorch",
+    str(_BRIDGE / "kernels" / "half_precision.py"): "torch_fallback hands it to PyTorch",
 }
-ROUTED = frozenset(_ROUTES.values())
-_MACHINERY = (f"{torch.__path__[0]}/", f"{onnxruntime.__path__[0]}/", f"{_BRIDGE}/", "<")
+_FUSED = {"attention": "fused_attention hands it to PyTorch", "output_loss": "chunked_loss hands it to PyTorch"}
+ROUTED = frozenset((*_ROUTES.values(), *_FUSED.values()))
+_MACHINERY = (
+    f"{torch.__path__[0]}/",
+    f"{onnxruntime.__path__[0]}/",
+    f"{_BRIDGE}/",
+    f"{_BRIDGE.parents[1]}/compiler/",
+    "<",
+)
 
 
 class Counting(TorchDispatchMode):
@@ -63,6 +65,8 @@ class Counting(TorchDispatchMode):
         return result
 
     def _caller(self, operator: str) -> InPyTorch:
+        if operator in _FUSED:
+            return place(_FUSED[operator], operator)
         frame: FrameType | None = sys._getframe()
         while frame and frame.f_code is not _count_first_run.__code__:
             if reason := _ROUTES.get(frame.f_code.co_filename):

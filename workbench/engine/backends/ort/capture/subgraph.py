@@ -1,6 +1,5 @@
 """One subgraph under ORT."""
 
-import ctypes
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -20,13 +19,11 @@ from workbench.engine.backends.ort.capture.ops import Value, Values
 from workbench.engine.backends.ort.capture.share import Counting
 from workbench.engine.backends.ort.capture.traceable import Layout, Traceable
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.shortcuts.needs import Plan
-from workbench.engine.backends.ort.shortcuts.packed import Packed
 from workbench.engine.backends.ort.wrapped import build
+from workbench.engine.compiler.rewrite import OUT_OF_MEMORY, release_memory
 from workbench.engine.parity.calls import Call
 from workbench.engine.parity.reference import Reference, coarse_eps
 from workbench.errors import InputError
-from workbench.experiment.switches.recipes import REWRITES
 
 Shapes = tuple[torch.Size | int, ...]
 """For each argument of a subgraph: its shape, or the number that it is."""
@@ -40,9 +37,6 @@ FOR_CHECKS = dict.fromkeys(_STATEFUL, False) | {
     **dict.fromkeys(("print_input_density", "print_memory_stat_by_step"), False),
     "log_level": "FATAL",
 }
-NO_SHORTCUTS = dict.fromkeys(REWRITES, False)
-_trim_heap = ctypes.CDLL(None).malloc_trim
-_OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|bad_alloc|can't allocate memory", re.IGNORECASE)
 
 
 class _Session:
@@ -88,10 +82,6 @@ class Subgraph:
         """`written` holds the storages that any operator of the whole graph changes in place."""
         self.layout, self._switches, self._paths = layout, switches, (graph_dir, profile_prefix)
         part = layout.part
-        on_cpu = layout.device.type == "cpu"
-        wanted = in_training and on_cpu and any(switches[name] for name in REWRITES)
-        self.plan = (wanted and Plan(part, switches, layout.input_symbols())) or None
-        """The shortcuts that apply, if any do."""
         self._drops = any(map(rules.drops, part.ops))
         self._differentiable = any(value.requires_grad for value in part.outputs)
         # ORT's graphs for evaluation leave out dropout and the running statistics.
@@ -104,15 +94,13 @@ class Subgraph:
         self._copied = [v.storage in written or name == "clone" for v, name in zip(part.outputs, makers, strict=True)]
         self._continued = {value for op in part.ops if any(r.requires_grad for r in op.results) for value in op.inputs}
         self._session: _Session | None = None
-        self._twin: tuple[_Session, dict[Value, Tensor]] | None = None
+        self._spare: tuple[_Session, dict[Value, Tensor]] | None = None
         self._first_sizes: dict[Any, int] = {}
         """The dynamic sizes that have had one value so far."""
         self._forms: list[_Form] = []
         on_cuda = [op.name for op in part.ops if layout.device.type == "cuda"]
         self._reference = Reference(coarse_eps((value.dtype for value in layout.values()), on_cuda))
         self._flops: dict[Shapes, int] = {}
-        self.whole_flops = 0
-        """With a plan, what the first forward pass would have cost without it."""
         self.checked_ns: list[tuple[int, int]] = []
         """When each check began and ended, so that a profile can leave it out."""
 
@@ -129,7 +117,7 @@ class Subgraph:
         assert self._session is not None
         if self._differentiable:  # backward may read an input whose copy ORT has optimised away
             arguments |= {name: arguments[name].clone() for name in self._overwritten}
-        with _faults(self.plan):
+        with _faults():
             outputs = self._session(**arguments)
         taken = {tensor.data_ptr() for tensor in (*arguments.values(), *map(values.get, self.layout.weights))}  # type: ignore[union-attr]
         with torch.set_grad_enabled(self._differentiable):
@@ -154,13 +142,13 @@ class Subgraph:
         arguments, weights = self.layout.arguments(values), {value: values[value] for value in self.layout.weights}
         has_hooks = any(weight._backward_hooks for weight in weights.values())
         backward_shows = has_hooks or any(self._switches[name] for name in _STATEFUL)
-        needs_twin = self._drops or backward_shows
-        with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad(), _faults(self.plan):
+        needs_spare = self._drops or backward_shows
+        with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad(), _faults():
             session = self._session or self._build(weights, self._switches, True, *self._paths)
-            forms = self._compare(None if needs_twin else session, arguments, weights)
+            forms = self._compare(None if needs_spare else session, arguments, weights)
             if is_first and backward_shows:
                 session(**{name: tensor.clone() for name, tensor in arguments.items()})
-            elif is_first and needs_twin:
+            elif is_first and needs_spare:
                 Call(session, (), arguments, _by_place(weights), [f"[{n}]" for n, form in enumerate(forms) if form[0]])
         if is_first:
             self._session, self._forms = session, forms
@@ -168,19 +156,19 @@ class Subgraph:
             self._first_sizes = {symbol: values[symbol] for symbol in self.layout.symbols()}
         self._first_sizes = {symbol: size for symbol, size in self._first_sizes.items() if values[symbol] == size}
         if not self._first_sizes:
-            self._twin = None
-        _trim_heap(0)  # PyTorch's run has left as much free memory with malloc as eager training keeps.
+            self._spare = None
+        release_memory()
         self.checked_ns.append((began, time.time_ns()))
 
     def _compare(
         self, session: _Session | None, arguments: dict[str, Tensor], weights: Mapping[Value, Tensor]
     ) -> list[_Form]:
-        """Without a session, a twin stands in that has no dropout and leaves the real weights alone."""
+        """Without a session, a second one stands in that has no dropout and leaves the real weights alone."""
         expected = self._in_pytorch(arguments, weights)
-        if session is None and self._twin is None:
+        if session is None and self._spare is None:
             stand_ins = _stand_ins(weights)
-            self._twin = self._build(stand_ins, {**self._switches, **FOR_CHECKS}, False), stand_ins
-        run, leaves = (session, weights) if session else self._twin  # type: ignore[misc]
+            self._spare = self._build(stand_ins, {**self._switches, **FOR_CHECKS}, False), stand_ins
+        run, leaves = (session, weights) if session else self._spare  # type: ignore[misc]
         actual = Call(run, (), arguments, _by_place(leaves), expected.roots)
         compare(actual, expected, partial(self._in_pytorch, arguments, weights), self._reference)
         return [(name in expected.roots, order) for name, (_, order) in expected.forms.items()]
@@ -188,9 +176,8 @@ class Subgraph:
     def _build(
         self, weights: Mapping[Value, Tensor], switches: Mapping[str, Any], dropout: bool, *paths: Any
     ) -> _Session:
-        kind = partial(Packed, self.plan) if self.plan else Traceable
-        module = kind(self.layout, weights, dropout=dropout, every_loss=switches["loss_as_submodule"])
-        is_stored = switches["ortmodule_cache_dir"] and not self.plan
+        module = Traceable(self.layout, weights, dropout=dropout, every_loss=switches["loss_as_submodule"])
+        is_stored = switches["ortmodule_cache_dir"]
         known_as = identity.digest(self.layout, dropout and self._drops) if is_stored else None
         return _Session(module, self.layout, known_as, switches, self._trains, *paths)
 
@@ -198,14 +185,7 @@ class Subgraph:
         stand_ins, state = _stand_ins(weights), _random_state(self.layout.device)
         module = Traceable(self.layout, stand_ins, dropout=False)
 
-        def counted(**inputs: Tensor) -> Any:
-            with Counting() as counting:
-                outputs = module(**inputs)
-            self.whole_flops = counting.flops.total()
-            return outputs
-
-        run = counted if self.plan and self._session is None else module
-        outcome = Call(run, (), arguments, _by_place(stand_ins))
+        outcome = Call(module, (), arguments, _by_place(stand_ins))
         if not torch.equal(state, _random_state(self.layout.device)):
             raise FaultError("it draws random numbers")
         return outcome
@@ -245,21 +225,18 @@ def _in_order(tensor: Tensor, order: tuple[int, ...]) -> Tensor:
 
 
 @contextmanager
-def _faults(plan: Plan | None) -> Iterator[None]:
+def _faults() -> Iterator[None]:
     """Any error may come from ORT or the exporter. Lack of memory and refused switches are not the subgraph's fault."""
     try:
         yield
-    except (InputError, MemoryError):
-        raise
-    except FaultError as fault:
-        fault.had_shortcuts = plan is not None
+    except (InputError, MemoryError, FaultError):
         raise
     except Exception as error:
-        if _OUT_OF_MEMORY.search(str(error)):
+        if OUT_OF_MEMORY.search(str(error)):
             raise
         lines = [line.strip() for line in str(error).splitlines() if line.strip()]
         causes = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
         cause = (causes[-1:] or lines or [type(error).__name__])[0]
-        failure = FaultError(f"ORT fails on it ({re.sub(r'/onnxruntime_src/.*?[)] ', '', cause)[:200].rstrip('.')})")
-        failure.had_shortcuts = plan is not None
-        raise failure from error
+        raise FaultError(
+            f"ORT fails on it ({re.sub(r'/onnxruntime_src/.*?[)] ', '', cause)[:200].rstrip('.')})"
+        ) from error

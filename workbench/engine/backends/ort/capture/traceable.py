@@ -13,8 +13,11 @@ from torch.fx.node import map_aggregate
 from torch.nn import functional
 
 from workbench.engine.backends.ort.capture import rules
-from workbench.engine.backends.ort.capture.ops import Op, Size, Value, Values, found_in
+from workbench.engine.backends.ort.capture.ops import Op, Value, Values
 from workbench.engine.backends.ort.capture.partition import Part
+from workbench.engine.backends.ort.kernels import compiler_ops
+from workbench.engine.compiler.effects import without_dropout
+from workbench.engine.compiler.graph import Size, found_in, named_arguments
 
 
 class Layout:
@@ -167,14 +170,16 @@ class Traceable(nn.Module):
     def run(self, op: Op, values: Values) -> Any:
         fill = partial(self.fill, op, values)
         if op in self._stand_in_keys:
-            named = map_aggregate(rules.named_arguments(op), fill)
+            named = map_aggregate(named_arguments(op), fill)
             rest = {name: value for name, value in named.items() if name != "input"}
             return self._stand_ins[self._stand_in_keys[op]](named["input"], **rest)
         return self.call(op, *map_aggregate((op.args, op.kwargs), fill))
 
     def call(self, op: Op, args: Any, kwargs: Any) -> Any:
         if not self.drops and rules.drops(op):
-            args, kwargs = rules.without_dropout(op, args, kwargs)
+            args, kwargs = without_dropout(op.node, args, kwargs)  # type: ignore[arg-type]
+        if op.function in compiler_ops.NAMES and torch.jit.is_tracing():
+            return compiler_ops.traced(op.function, args)
         return args[0].detach() if op.name == "_get_data_attr" else op.function(*args, **kwargs)
 
     def fill(self, op: Op, values: Values, item: Any) -> Any:
@@ -201,10 +206,10 @@ class Traceable(nn.Module):
 
 def _stand_in(op: Op, every_loss: bool) -> nn.Module | None:
     if op.function is functional.embedding:
-        padding = rules.named_arguments(op)["padding_idx"]
+        padding = named_arguments(op)["padding_idx"]
         return _Embedding(padding) if isinstance(padding, int) and padding >= 0 else None
     if op.function is functional.cross_entropy and (every_loss or issubclass(op.module_type, nn.CrossEntropyLoss)):
-        call = rules.named_arguments(op)
+        call = named_arguments(op)
         is_plain = call["reduction"] != "none" and not call["label_smoothing"] and call["weight"] is None
         if is_plain and isinstance(call["ignore_index"], int) and len(call["target"].shape) == 1:
             return _Loss(ignore_index=call["ignore_index"])
