@@ -159,7 +159,7 @@ class Finding(Frozen):
     variant: str | None = None
     folded: bool = False
     """Whether a result shows it only when asked: the table or the recommendation holds it, or others matter more."""
-    suggests: str = Field("", exclude=True)
+    suggests: str = Field(default="", exclude=True)
     """The variant that it advises adding, as `-v` takes it."""
 
     @classmethod
@@ -176,7 +176,7 @@ class Recommendation(Frozen):
 
     variant: str | None = None
     """The variant to use. Missing where it only says what to run next."""
-    warning: str = Field("", exclude=True)
+    warning: str = Field(default="", exclude=True)
     """Which variants train something else than PyTorch, and why. It comes before the advice."""
     advice: str = Field(exclude=True)
     paste: str = ""

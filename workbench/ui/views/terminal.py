@@ -140,5 +140,5 @@ def _recommendation(analysis: Analysis) -> list[RenderableType]:
     advised = analysis.recommendation
     # Left for the terminal to fold, since a line break would spoil it for pasting.
     paste = Segments([Segment(f"    {plain(advised.paste)}", Style(color="cyan")), Segment.line()])
-    warning = ["", plain(advised.warning, "bold red")] if advised.warning else []
+    warning: list[RenderableType] = ["", plain(advised.warning, "bold red")] if advised.warning else []
     return [*warning, "", plain(advised.advice, "bold"), *([paste] if advised.paste else [])]
