@@ -11,7 +11,7 @@ from workbench.ui.forms import Draft, Scoreboard
 from workbench.ui.forms.follow_ups import follow_ups
 from workbench.ui.forms.switch_exchange import exported, imported
 
-SKIPPING = OrtReport(skipped_share=0.4)
+SKIPPING = OrtReport(skipped_share=0.4, rewrites=("skip_unused_tokens",))
 
 
 @pytest.mark.parametrize(
@@ -42,8 +42,21 @@ def test_the_missing_variant_is_offered_unless_it_has_failed(compared, alone, mi
 
 
 def test_a_switch_of_eager_has_an_effect_too(compared):  # noqa: F811
-    variants = compared({PLAIN_FAST: ran(50, ort=SKIPPING), "eager:recipe=safe": ran(80)}).variants
-    assert [variant.switches["recipe"].effect for variant in variants] == ["applied", "no_effect"]
+    both = "eager:skip_unused_tokens=true,chunked_loss=true"
+    analysis = compared({PLAIN_FAST: ran(50, ort=SKIPPING), "eager:recipe=safe": ran(80), both: ran(50, ort=SKIPPING)})
+    effects = [found.effect for variant in analysis.variants for found in variant.switches.values()]
+    assert effects == ["applied", "no_effect", "applied", "no_effect"]
+
+
+def test_a_gain_that_holds_quicker_kernels_is_not_put_down_to_skipping(compared):  # noqa: F811
+    report = SKIPPING.model_copy(update={"rewrites": ("skip_unused_tokens", "onednn_linear")})
+    assert "The rewrite gives" in said(compared({"eager": ran(80), FAST: ran(40), PLAIN_FAST: ran(50, ort=report)}))
+
+
+def test_the_editor_shows_what_the_recipe_sets_under_this_backend():
+    draft = Draft.of("mlp", [PLAIN_FAST], device="cpu")
+    assert draft.switch_states["fast_dropout"].value and not draft.switch_states["torch_kernels"].value
+    assert draft.set_switch("fast_dropout", False).names == [f"{PLAIN_FAST},fast_dropout=false"]
 
 
 @pytest.mark.parametrize(

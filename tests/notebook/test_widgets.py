@@ -199,7 +199,7 @@ def test_switches_that_cannot_matter_for_the_model_are_marked():
 def test_a_preset_keeps_the_users_own_model():
     panel = Panel("hf:org/name")
     find(panel, "ORT or torch.compile?").click()
-    assert find(panel, "compile") and find(panel, "Model").value == "hf:org/name"
+    assert find(panel, "compile:recipe=fast") and find(panel, "Model").value == "hf:org/name"
 
 
 def test_a_run_returns_at_once_and_can_be_cancelled():

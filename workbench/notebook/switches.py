@@ -11,7 +11,7 @@ import traitlets
 from workbench.experiment.switches import Switch, value_text
 from workbench.notebook import controls
 from workbench.notebook.form import Form
-from workbench.ui.forms import Draft, SwitchState, groups, matches, switch_states
+from workbench.ui.forms import Draft, SwitchState, groups, matches
 from workbench.ui.forms.switches import SEARCH_HINT, placeholder, why_none_is_shown
 
 
@@ -47,7 +47,7 @@ class SwitchBoard(widgets.VBox):
         self._on_flip()
 
     def _redraw(self, draft: Draft) -> None:
-        for name, state in switch_states(draft.current.switches, draft.device).items():
+        for name, state in draft.switch_states.items():
             self._rows[name].show(state, self._form.board.idle.get(name, ""))
         self._reset.disabled = not draft.current.switches
         self._filter()

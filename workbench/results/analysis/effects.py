@@ -60,13 +60,18 @@ def _effect(record: Record, index: int, name: str, value: Value) -> Effect:
 
 def _by_report(record: Record, index: int, name: str, value: Value) -> Effect:
     """Where there are no two graphs to compare, what the rewrite says of itself."""
-    report, backend = record.variants[index].ort, record.experiment.variants[index].backend
-    turns_on = recipe_switches(value, record.experiment.device, backend) if name == "recipe" else {name: value}
-    if not turns_on:
-        return Effect(value=value, effect="no_effect", reason=f"It sets no switch of {backend}.")
-    if report and report.skipped_share and turns_on.get("skip_unused_tokens"):
-        reason = f"It leaves out {percent(report.skipped_share)} of the first batch's matrix arithmetic."
-        return Effect(value=value, effect="applied", reason=reason)
+    variant, report = record.experiment.variants[index], record.variants[index].ort
+    sets = recipe_switches(value, record.experiment.device, variant.backend) if name == "recipe" else {name: value}
+    if not sets:
+        return Effect(value=value, effect="no_effect", reason=f"It sets no switch of {variant.backend}.")
+    if report and (applied := [each for each in report.rewrites if sets.get(each)]):
+        reason = f"The graph was rewritten for {listing(applied, 5)}"
+        if report.skipped_share and "skip_unused_tokens" in applied:
+            reason += f", which leaves out {percent(report.skipped_share)} of the first batch's matrix arithmetic"
+        return Effect(value=value, effect="applied", reason=f"{reason}.")
+    only_rewrites = report and report.ort_share is None and not report.session  # It has no runtime to act on.
+    if only_rewrites and all(sets.values()) and name != "loss_as_submodule":
+        return Effect(value=value, effect="no_effect", reason="The rewrite found nothing in this model to use it on.")
     return Effect(value=value, effect="unknown", reason=_NOT_COMPARED)
 
 

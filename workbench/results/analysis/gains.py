@@ -37,7 +37,9 @@ def findings(record: Record, variants: list[VariantResult], pairs: Sequence[Pair
         missing = under("ort", asked[alone])
         yield Finding(kind="next", text=f"Add {missing} to see what ORT adds to the rewrite.", suggests=missing)
     elif gain := speeds.between(pairs, plain, eager := variants[alone]):
-        what = "Skipping tokens" if eager.skipped_share >= NOTEWORTHY_SHARE else "The rewrite"
+        report = record.variants[alone].ort
+        only_skips = report and report.skipped_share >= NOTEWORTHY_SHARE and {*report.rewrites} <= {*REWRITES}
+        what = "Skipping tokens" if only_skips else "The rewrite"  # It may also have put in quicker kernels.
         parts = [f"{what} gives {speeds.factor(gain)} in plain PyTorch ({speeds.certainty(gain, eager)})"]
         for name, variant in runtimes.items():
             if added := speeds.between(pairs, eager, variant):

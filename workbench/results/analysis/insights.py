@@ -80,8 +80,8 @@ def _rewrite_faults(sound: list[tuple[VariantResult, VariantRecord]]) -> Iterato
         report = measured.ort
         if report and report.shortcut_faults:
             text = (
-                f"Under {variant.name}, part of the model runs without skip_unused_tokens, fused_attention and "
-                f"chunked_loss, because with them {report.shortcut_faults[0]}. It trains correctly, but gains less."
+                f"Under {variant.name}, part of the model runs without the rewrite, because with it "
+                f"{report.shortcut_faults[0]}. It trains correctly, but gains less."
             )
             yield Finding(kind="warning", variant=variant.name, text=text)
 

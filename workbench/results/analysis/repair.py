@@ -20,7 +20,8 @@ OUTCOMES = {
     "fell_back": "fell back",
 }
 """The statuses that are faults, in words."""
-_SAFE = dict(RECIPES["safe"])
+_SAFE = {name: RECIPES["safe"][name] for name in ("capture", "torch_fallback")}
+"""The part of the safe recipe that repairs."""
 _OTHER_CAUSES = re.compile(
     r"crashed with|ended early|DistributedDataParallel|\bdisk\b|space left|sparse gradients|PyTorch's side|loss became"
 )

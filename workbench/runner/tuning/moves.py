@@ -1,6 +1,6 @@
 """The changes that `tune` tries, each on top of the best switches found so far. The most promising come first."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from workbench.experiment.base import Value
 from workbench.experiment.record import Record
@@ -22,12 +22,7 @@ _CHECKPOINTS: Move = {"gradient_checkpointing": True}
 
 _TRACED: Move = {"capture": "trace"}
 """It spares a small model the guards."""
-_IF_CALLED: dict[str, Move] = {
-    "attention": {"fused_attention": False},
-    "output_loss": {"chunked_loss": False},
-    "convolution": {"torch_kernels": tuple(group for group in KERNEL_GROUPS if group != "convolution")},
-}
-"""Each gives ORT back the work of a kernel of PyTorch's."""
+_ORTS_CONVOLUTION: Move = {"torch_kernels": tuple(group for group in KERNEL_GROUPS if group != "convolution")}
 _CPU_SPEED: list[Move] = [{"torch_kernels": KERNEL_GROUPS, "allow_spinning": False}, {"allow_spinning": True}]
 _CUDA_SPEED: list[Move] = [
     {"aten_sdpa_fallback": True},
@@ -59,10 +54,13 @@ def starts(record: Record, stock: int, can_trace: bool) -> dict[str, list[Move]]
     return {backend: found[backend] for backend in BACKENDS}
 
 
-def moves(record: Record, goal: Goal, operators: Collection[str], can_trace: bool) -> list[Move]:
-    """The moves that can matter for this device, and for a graph with these operators."""
+def moves(
+    record: Record, goal: Goal, operators: Collection[str], rewrites: Iterable[str], can_trace: bool
+) -> list[Move]:
+    """The moves that can matter for this device, and for graphs that have these operators and rewrites."""
     experiment, on_cuda = record.experiment, record.experiment.device.startswith("cuda")
-    speed = [move for name, move in _IF_CALLED.items() if f"ATen workbench::{name}" in operators]
+    speed: list[Move] = [{name: False} for name in sorted(rewrites)]
+    speed += [_ORTS_CONVOLUTION] * ("ATen workbench::convolution" in operators)
     speed += [*(_CUDA_SPEED if on_cuda else _CPU_SPEED), {"use_static_shape": True}]
     if not on_cuda and (cores := record.environment.cores // experiment.nproc) > _FEW_CORES:
         speed.append({"intra_op_num_threads": cores // 2})

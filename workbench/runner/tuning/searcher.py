@@ -45,6 +45,7 @@ class Searcher:
         self._seen: dict[object, str] = {}
         self._best: tuple[Trial, Worker] | None = None
         self._operators: set[str] = set()
+        self._rewrites: set[str] = set()
 
     def search(self, can_trace: bool) -> list[list[Variant]]:
         """Try each backend once, and then moves, until they or the budget run out.
@@ -62,7 +63,7 @@ class Searcher:
             return []
         # Memory that must be saved comes before speed.
         goal = "memory" if _excess(self._search, self._best[0]) else self._search.goal
-        waiting = [move for move in moves.moves(run.record, goal, self._operators, can_trace) if self._taking(move)]
+        waiting = list(filter(self._taking, moves.moves(run.record, goal, self._operators, self._rewrites, can_trace)))
         while waiting and time.monotonic() + trial_s <= began + budget_s:
             started, move = time.monotonic(), waiting.pop(0)
             base = ranked(self._search, self._taking(move))[0].variant
@@ -122,6 +123,7 @@ class Searcher:
         report = worker.call("report")
         if report and report.fallback_reason is not None:
             raise WorkerError("fell_back", f"PyTorch would run the model. {one_line(report.fallback_reason)}")
+        self._rewrites.update(report.rewrites if report else ())
         if not (report and (executed := worker.call("graph_files").get("execution"))):
             return None
         summary = graphs.summarize(graphs.load(executed))

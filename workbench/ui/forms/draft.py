@@ -18,7 +18,7 @@ from workbench.inputs.reproduce import all_settings, as_asked
 from workbench.inputs.request import build_experiment
 from workbench.ui.forms.devices import device_for
 from workbench.ui.forms.fields import FIELDS, applicable
-from workbench.ui.forms.switches import with_value
+from workbench.ui.forms.switches import SwitchState, switch_states, with_value
 
 MAX_DRAFT_VARIANTS = 8
 MAX_NAME = 200
@@ -124,6 +124,11 @@ class Draft:
     def device(self) -> str:
         """The device that decides which switches are available."""
         return device_for(str(self.value("device")))[0]
+
+    @property
+    def switch_states(self) -> dict[str, SwitchState]:
+        """Of every switch, in the selected variant."""
+        return switch_states(self.current.switches, self.device, self.current.backend)
 
     def takes(self, name: str) -> bool:
         """Whether a setting would count in a run, given the model and the other settings."""
@@ -234,7 +239,7 @@ class Draft:
 
     def set_switch(self, name: str, value: Any) -> "Draft":
         """A blank, or the value that the switch would have anyway, takes it out of the variant."""
-        return self.set_switches(with_value(self.current.switches, name, value, self.device))
+        return self.set_switches(with_value(self.current.switches, name, value, self.device, self.current.backend))
 
     def set_switches(self, switches: Mapping[str, Any]) -> "Draft":
         """Replace all switches of the selected variant."""

@@ -7,7 +7,6 @@ from workbench.experiment.switches.recipes import REWRITES
 from workbench.inputs import catalog
 from workbench.results.analysis.effects import SPARSE_LABELS
 from workbench.ui.forms.draft import Draft
-from workbench.ui.forms.switches import switch_states
 from workbench.words import percent
 
 _ONE_LABEL_A_SAMPLE = ("classification", "image-classification", "text-classification")
@@ -22,7 +21,7 @@ def idle_switches(draft: Draft, records: Sequence[Record] = ()) -> dict[str, str
     switches, on_cuda = draft.current.switches, draft.device.startswith("cuda")
     idle = dict.fromkeys(("enable_label_sparse_optimizer", "loss_as_submodule"), _dense_labels(draft, records))
     if on_cuda:
-        idle["torch_kernels"] = "it works on the CPU only"
+        idle |= dict.fromkeys(("torch_kernels", "fast_dropout", "onednn_linear"), "it works on the CPU only")
     else:
         idle["enable_embedding_sparse_optimizer"] = "ORT drops padding only on CUDA"
     if draft.value("precision") in ("fp32", "tf32") and "propagate_cast_ops_strategy" not in switches:
@@ -46,7 +45,7 @@ def idle_switches(draft: Draft, records: Sequence[Record] = ()) -> dict[str, str
             for name, (operator, reason) in _NEEDED_OPERATORS.items():
                 if not any(operator in found for found in graph.operators):
                     idle[name] = reason
-    states = switch_states(switches, draft.device)
+    states = draft.switch_states
     if any(states[name].value for name in REWRITES) and not _has_one_label_a_sample(draft):
         del idle["loss_as_submodule"]  # It also frees these from returning the logits.
     return {name: f"Cannot matter here: {reason}." for name, reason in idle.items() if reason}

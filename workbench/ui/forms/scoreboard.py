@@ -14,7 +14,6 @@ from workbench.runner.background import BackgroundRun
 from workbench.ui.forms.advice import Advice, advise
 from workbench.ui.forms.draft import MAX_DRAFT_VARIANTS, Draft, DraftVariant
 from workbench.ui.forms.relevance import idle_switches
-from workbench.ui.forms.switches import switch_states
 from workbench.ui.views import scores
 from workbench.ui.views.palette import Badge
 from workbench.ui.views.scores import Measured, Score
@@ -130,7 +129,7 @@ class Scoreboard:
             variants, place = list(draft.variants), draft.selected
             draft = replace(draft, variants=(*variants[:place], origin, *variants[place:]), selected=place + 1)
         baseline = [] if draft.variants[0] in (origin, variant) else [draft.variants[0]]
-        states = switch_states(variant.switches, draft.device)
+        states = draft.switch_states
         differing = [name for name in states if variant.switches.get(name) != origin.switches.get(name)]
         text = ", ".join(f"{name}={value_text(states[name].value) or 'none'}" for name in differing)
         to_run = replace(draft, variants=(*baseline, origin, variant), selected=0)

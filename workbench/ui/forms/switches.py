@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.errors import InputError
-from workbench.experiment.switches import SWITCHES, Effective, Switch, resolve, unavailable_reason, value_text
+from workbench.experiment.switches import Effective, Switch, resolve, unavailable_reason, value_text
 from workbench.experiment.switches.table import ALL_SWITCHES, BY_ENV, find_switch, switches_of
 
 COMMON = "Common"
@@ -43,9 +43,9 @@ def matches(switch: Switch, query: str) -> bool:
     return all(word in text for word in _words(query).split())
 
 
-def switch_states(switches: Mapping[str, Any], device: str) -> dict[str, SwitchState]:
+def switch_states(switches: Mapping[str, Any], device: str, backend: str = "ort") -> dict[str, SwitchState]:
     """The state of every switch, in a variant that sets `switches`, on a device that `choose_device` named."""
-    effective = _effective(switches, device)
+    effective = _effective(switches, device, backend)
     states = {}
     for name in ALL_SWITCHES:
         changed, found = name in switches, effective[name]
@@ -53,19 +53,19 @@ def switch_states(switches: Mapping[str, Any], device: str) -> dict[str, SwitchS
         note = f"Unavailable: {reason}." if reason else ""
         if found.source == "implied" and not reason:
             note = f"Follows {found.detail}."
-        overridden = _is_overridden(switches, name, found, device)
+        overridden = _is_overridden(switches, name, found, device, backend)
         value = switches[name] if changed else found.value
         states[name] = SwitchState(value, changed, not changed and (bool(reason) or overridden), note)
     return states
 
 
-def with_value(switches: Mapping[str, Any], name: str, value: Any, device: str) -> dict[str, Any]:
+def with_value(switches: Mapping[str, Any], name: str, value: Any, device: str, backend: str = "ort") -> dict[str, Any]:
     """The switches with one of them changed. A value that is not valid is kept as it is, for the form to show."""
     switch = find_switch(name)
     others = {key: other for key, other in switches.items() if key != name}
     if value in ([], ()) and name in _CANCELS_THE_REST:
         value = [_CANCELS_THE_REST[name]]
-    if value in (None, "") or (value in ([], ()) and not _effective(others, device)[name].value):
+    if value in (None, "") or (value in ([], ()) and not _effective(others, device, backend)[name].value):
         return others
     try:
         value = switch.coerce(value)
@@ -74,8 +74,8 @@ def with_value(switches: Mapping[str, Any], name: str, value: Any, device: str) 
     if (off := _CANCELS_THE_REST.get(name)) and off in value and len(value) > 1:
         was_off = off in switches.get(name, switch.default)
         value = tuple(item for item in value if item != off) if was_off else (off,)
-    found = _effective(others, device)[name]
-    unset = switch.default if _is_overridden(others, name, found, device) else found.value
+    found = _effective(others, device, backend)[name]
+    unset = switch.default if _is_overridden(others, name, found, device, backend) else found.value
     return others if value == unset else {**switches, name: value}
 
 
@@ -89,23 +89,24 @@ def why_none_is_shown(backend: str, query: str) -> str:
     return "" if found else f"No switch of {backend} matches “{query}”."
 
 
-def _is_overridden(switches: Mapping[str, Any], name: str, found: Effective, device: str) -> bool:
+def _is_overridden(switches: Mapping[str, Any], name: str, found: Effective, device: str, backend: str) -> bool:
     """Whether another switch decides this one, whatever it is set to. A recipe only sets its default."""
-    if found.source != "implied" or SWITCHES[name].type != "bool":
+    if found.source != "implied" or ALL_SWITCHES[name].type != "bool":
         return False
-    return _effective({**switches, name: not found.value}, device)[name].value == found.value
+    return _effective({**switches, name: not found.value}, device, backend)[name].value == found.value
 
 
-def _effective(switches: Mapping[str, Any], device: str) -> dict[str, Effective]:
+def _effective(switches: Mapping[str, Any], device: str, backend: str) -> dict[str, Effective]:
+    table = switches_of(backend)
     # Without the paths, since resolving would open the files that they name.
     harmless = {
         name: value
         for name, value in switches.items()
-        if name in SWITCHES and SWITCHES[name].type != "path" and not unavailable_reason(name, device)
+        if name in table and table[name].type != "path" and not unavailable_reason(name, device)
     }
     defaults = {name: Effective(switch.default, "default") for name, switch in ALL_SWITCHES.items()}
     try:
-        return defaults | resolve(harmless, device=device)
+        return defaults | resolve(harmless, device=device, backend=backend)
     except InputError:
         return defaults
 

@@ -13,7 +13,7 @@ from workbench.experiment.spec import Experiment
 from workbench.inputs.request import MAX_EXPERIMENT_BYTES, parse_experiment
 from workbench.runner import run_experiment
 from workbench.runner.background import RunFunction
-from workbench.ui.forms import FIELDS, PRESETS, TEXT_FILE, Draft, Editing, Scoreboard, switch_states, tune_form
+from workbench.ui.forms import FIELDS, PRESETS, TEXT_FILE, Draft, Editing, Scoreboard, tune_form
 from workbench.ui.forms.follow_ups import follow_ups
 from workbench.ui.forms.switch_exchange import imported
 from workbench.ui.web.experiment.checks import Checks
@@ -123,7 +123,7 @@ class Editor:
                 draft = self._board(form).flip(name, edit.value)
             case "tick":
                 name, _, item = edit.target.partition("=")
-                state = switch_states(draft.current.switches, draft.device).get(name)
+                state = draft.switch_states.get(name)
                 items = [other for other in state.value if other != item] if state else []
                 draft = self._board(form).flip(name, items + [item] * (edit.value == "true"))
             case "reset":

@@ -92,7 +92,7 @@ def _editor(draft: Draft, query: str) -> dict[str, Any]:
         "most": MAX_DRAFT_VARIANTS,
         "max_name": MAX_NAME,
         "groups": groups,
-        "states": forms.switch_states(variant.switches, draft.device),
+        "states": draft.switch_states,
         "nothing": why_none_is_shown(variant.backend, query),
         "hint": SEARCH_HINT,
         "refusal": switch_refusal,
