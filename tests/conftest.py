@@ -32,6 +32,12 @@ def home(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def all_evidence(monkeypatch):
+    """What a comparison gathers must not depend on how busy the machine is."""
+    monkeypatch.setattr("workbench.runner.evidence.LEAST_COMPARISON_S", 3600.0)
+
+
 @pytest.fixture(scope="module")
 def browser():
     # Playwright keeps an event loop running, so it must not outlive the tests that use it.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.analysis.records import record
-from workbench.experiment.check import Check, Deviation, ReferenceStep
+from workbench.experiment.check import Check, CheckedStep, Gap, Gaps
 from workbench.experiment.samples import Curve
 from workbench.results.analysis.parity import judge
 from workbench.results.analysis.parity.curves import compare_curves
@@ -14,13 +14,8 @@ EAGER = 2 * 0.99**STEPS
 
 
 def with_curve(losses, state="complete", dropout=False):
-    common = {"batch_digest": "", "loss": 1.0, "loss_error": 0.0, "attempt": 0, "drew_random_numbers": False}
-    common |= dict.fromkeys(("gradient_norms", "buffer_norms", "gradient_errors", "buffer_errors"), {})  # noqa: RUF024
-    check = Check(
-        complete=True,
-        steps=tuple(ReferenceStep(step=step, had_dropout=dropout, **common) for step in range(4)),
-        deviations=tuple(Deviation(step=step, **common) for step in range(4)),
-    )
+    steps = (CheckedStep(step=step, loss=1.0, gaps=Gaps(outputs={"loss": Gap(1.0, 0.0)})) for step in range(4))
+    check = Check(complete=True, had_dropout=dropout, steps=tuple(steps))
     base = record((1, 1, 1), (1, 1, 1))
     eager = base.variants[0].model_copy(update={"curve": Curve(losses=tuple(EAGER))})
     ort = base.variants[1].model_copy(update={"curve": Curve(losses=tuple(losses)), "check": check})

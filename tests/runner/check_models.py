@@ -3,6 +3,7 @@
 import ctypes
 import inspect
 import os
+import random
 import resource
 
 import torch
@@ -10,10 +11,6 @@ from models import Regressor, pairs
 from torch import nn, randn_like
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
-
-
-def is_checked():
-    return not inspect.isbuiltin(torch.dropout)
 
 
 def draws_in_every_way():
@@ -37,14 +34,16 @@ def noise_in_a_checkpoint_and_the_loss():
 
 def noise_with_a_fault():
     def twist(model, x):
-        return model.first(x + (0.11 if torch.jit.is_tracing() else 0.1) * torch.randn_like(x)).sin()
+        return model.first(x + (0.3 if torch.jit.is_tracing() else 0.1) * torch.randn_like(x)).sin()
 
     return Regressor(twist), pairs()
 
 
 def noise_that_cannot_be_shared():
     def twist(model, x):
-        return model.first(x + torch.ops.aten.randn_like(x)).sin()
+        if torch.jit.is_tracing():
+            x = x + 0 * torch.rand([])
+        return model.first(x + torch.randn_like(x)).sin()
 
     return Regressor(twist), pairs()
 
@@ -127,22 +126,14 @@ def teacher_in_eval_mode():
     return Regressor(lambda model, x: model.first(x).sin() + model.teacher(x.cos()), teacher=teacher), pairs()
 
 
-def rounds_coarsely():
-    def twist(model, x):
-        offset = 5e6 if torch.jit.is_tracing() else 3e6
-        return (model.first(x) + offset - offset).sin()
-
-    return Regressor(twist), pairs()
-
-
-def no_float64_and_a_noisy_gradient():
+def noisy_gradient_of_a_bias():
     return Regressor(lambda model, x: model.norm(model.first(x.float())).sin(), norm=nn.BatchNorm1d(12)), pairs()
 
 
 class Crash(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
-        if is_checked() and os.environ["ORT_WORKBENCH_VARIANT"] != "eager":
+        if not inspect.isbuiltin(torch.dropout) and os.environ["ORT_WORKBENCH_VARIANT"] != "eager":
             ctypes.string_at(1)
         return x.clone()
 
@@ -152,16 +143,89 @@ class Crash(torch.autograd.Function):
 
 
 def crashes_only_in_the_check():
-    return Regressor(lambda model, x: Crash.apply(model.first(x))), pairs()
+    return Regressor(lambda model, x: functional.dropout(Crash.apply(model.first(x)), 0.1)), pairs()
 
 
 def cannot_write_in_the_check():
     def twist(model, x):
-        if is_checked() and os.environ["ORT_WORKBENCH_VARIANT"] == "eager":
-            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-        return model.first(x)
+        return Limit.apply(model.first(x))
+
+    class Limit(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            if os.environ["ORT_WORKBENCH_VARIANT"] != "eager":
+                resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+            return gradient
 
     return Regressor(twist), pairs()
+
+
+def late_penalty_with_dropout():
+    def twist(model, x):
+        hidden = functional.dropout(model.first(x), 0.1)
+        return hidden + model.first.weight.abs().sum() if model.calls > 100 else hidden
+
+    return Regressor(twist), pairs()
+
+
+SEEN = 0
+
+
+def every_thousandth_step_by_a_global():
+    def twist(model, x):
+        global SEEN
+        SEEN += 1  # the global counter
+        return model.first(x).sin() * (1 if SEEN % 1000 else 2)
+
+    return Regressor(twist), pairs()
+
+
+def logs_a_value():
+    def twist(model, x):
+        model.largest = x.max().item()  # the logged value
+        return model.first(x).sin()
+
+    return Regressor(twist, largest=0.0), pairs()
+
+
+def clips_by_a_value():
+    def twist(model, x):
+        return model.first(x).sin() / max(1.0, x.max().item() / 100)  # the value with a threshold
+
+    return Regressor(twist), pairs()
+
+
+def _python_layer_drop(rate):
+    return Regressor(lambda model, x: x if random.random() < rate else model.first(x).sin()), pairs()
+
+
+def rare_python_layer_drop():
+    return _python_layer_drop(1e-4)
+
+
+def no_python_layer_drop():
+    return _python_layer_drop(0.0)
+
+
+def _opt(rate):
+    import transformers
+
+    sizes = dict.fromkeys(("hidden_size", "word_embed_proj_dim", "ffn_dim", "num_attention_heads"), 4)
+    sizes["num_hidden_layers"] = 1
+    model = transformers.OPTForCausalLM(transformers.OPTConfig(vocab_size=50, layerdrop=rate, use_cache=False, **sizes))
+    return model, [dict.fromkeys(("input_ids", "labels"), torch.randint(3, 50, (2, 6))) for _ in range(4)]
+
+
+def rare_layer_drop_in_a_library():
+    return _opt(1e-4)
+
+
+def no_layer_drop_in_a_library():
+    return _opt(0.0)
 
 
 def other_batches_in_each_process():

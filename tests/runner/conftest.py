@@ -5,7 +5,7 @@ from workbench.inputs.request import build_experiment, prepare
 from workbench.results.analysis import analyse
 from workbench.results.store import Store
 from workbench.runner import Watch, run_experiment
-from workbench.runner.opening import open_run, recording
+from workbench.runner.lifecycle import open_run, recording
 from workbench.runner.parity import check_parity
 
 

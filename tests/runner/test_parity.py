@@ -13,13 +13,14 @@ def parity_of(result):
 
 
 @pytest.mark.parametrize("model", ["ordinary", "shuffled_loader"])
-def test_an_ordinary_model_matches_within_the_floor_and_needs_no_gauge(check, model):
+def test_an_ordinary_model_matches_within_the_floor_and_needs_no_further_pass(check, model):
     result = check(f":{model}")
     parity = parity_of(result)
     assert (result.ok, parity.verdict, parity.first_step, parity.parameters) == (True, "match", None, ())
     assert parity.steps >= 4
     assert 0 < parity.gradients[0].error <= parity.gradients[0].tolerance < 1e-3
-    assert result.record.variants[0].check.rounding == ()
+    gaps = [gap for step in result.record.variants[0].check.steps for gap in step.gaps.gradients.values()]
+    assert {(gap.rounding, gap.spread) for gap in gaps} == {(0, 0)}
 
 
 def test_dropout_is_off_in_every_form_for_the_check_alone(compare):
@@ -35,15 +36,12 @@ def test_batch_norm_keeps_its_statistics_and_noise_is_no_mismatch(compare):
     result = compare(":normalised", "ort")
     parity, measured = parity_of(result), result.record.variants[0].check
     assert (parity.verdict, parity.buffers, parity.dropout_off) == ("match", (), False)
-    assert (measured.rounding_method, measured.rounding[0].step) == ("float64", 0)
-    assert len(measured.rounding) < parity.steps
+    assert any(gap.rounding for gap in measured.steps[0].gaps.gradients.values())
     assert "running variance" in said(result)
 
 
-def test_a_model_that_cannot_run_in_float64_is_still_checked(check):
-    result = check(f"{PLANTED}:no_float64_and_a_noisy_gradient")
-    assert result.record.variants[0].check.rounding_method == "nudged"
-    assert parity_of(result).verdict == "match"
+def test_a_gradient_that_is_all_noise_is_no_mismatch(check):
+    assert parity_of(check(f"{PLANTED}:noisy_gradient_of_a_bias")).verdict == "match"
 
 
 @pytest.mark.parametrize(
@@ -62,18 +60,54 @@ def test_a_frozen_branch_is_a_mismatch_at_the_batch_that_takes_the_other(check):
     assert place_of("the frozen branch") in said(result)
 
 
-def test_a_branch_that_no_checked_batch_takes_is_still_pointed_out(check):
-    parity = parity_of(check(":branches_on_a_late_batch"))
+@pytest.mark.parametrize(
+    ("model", "line"),
+    [
+        (":branches_on_a_late_batch", place_of("the frozen branch")),
+        (f"{PLANTED}:clips_by_a_value", place_of("the value with a threshold", PLANTED)),
+        (f"{PLANTED}:rare_python_layer_drop", "random.random() < rate"),
+        (f"{PLANTED}:rare_layer_drop_in_a_library", "modeling_opt.py:"),
+    ],
+)
+def test_a_frozen_line_that_can_go_the_other_way_earns_no_match(check, model, line):
+    parity = parity_of(check(model))
+    assert parity.verdict == "unchecked"
+    assert line in parity.reason
+
+
+@pytest.mark.parametrize(
+    ("model", "step", "line"),
+    [("late_penalty_with_dropout", 100, "calls += 1"), ("every_thousandth_step_by_a_global", None, "SEEN += 1")],
+)
+def test_a_frozen_counter_that_will_matter_is_a_mismatch_now(check, model, step, line):
+    parity = parity_of(check(f"{PLANTED}:{model}"))
+    assert (parity.verdict, parity.first_step) == ("mismatch", step)
+    assert line in parity.causes[0]
+
+
+@pytest.mark.parametrize("model", ["logs_a_value", "no_python_layer_drop", "no_layer_drop_in_a_library"])
+def test_a_harmless_frozen_line_still_matches(check, model):
+    parity = parity_of(check(f"{PLANTED}:{model}"))
     assert parity.verdict == "match"
-    assert place_of("the frozen branch") in parity.reason
-    assert "the trace froze models.py:" in parity.caveat
+    assert "random" not in parity.reason and "modeling_opt" not in parity.reason
+
+
+def test_a_guarded_variant_follows_a_global_counter(check):
+    assert parity_of(check(f"{PLANTED}:every_thousandth_step_by_a_global", "ort:recipe=safe")).verdict == "match"
+
+
+def test_the_worker_that_is_timed_is_the_one_that_is_checked(compare, monkeypatch):
+    monkeypatch.setattr("workbench.runner.parity.reference.record", lambda *_: pytest.fail("a second set-up"))
+    monkeypatch.setattr("workbench.runner.parity.later_steps._examine", lambda *_: None)
+    parity = parity_of(compare(f"{PLANTED}:short_batch_at_step_30", "ort"))
+    assert (parity.verdict, parity.first_step) == ("mismatch", 30)
 
 
 def test_a_frozen_counter_that_moves_gradients_by_a_hundredth_is_a_mismatch(check):
     parity = parity_of(check(":slightly_scheduled"))
     assert (parity.verdict, parity.first_step) == ("mismatch", 3)
     assert parity.gradients[0].error == pytest.approx(0.01, rel=0.05)
-    assert "attribute calls" in parity.causes[0]
+    assert "forward changes calls" in parity.causes[0]
 
 
 def test_frozen_python_randomness_is_a_mismatch(check):
@@ -110,7 +144,7 @@ def test_a_part_in_eval_mode_stays_so(check):
     result = check(f"{PLANTED}:teacher_in_eval_mode")
     steps = result.record.variants[0].check.steps
     assert (parity_of(result).verdict, parity_of(result).dropout_off) == ("match", False)
-    assert steps[-1].buffer_norms["teacher.0.num_batches_tracked"] == 0
+    assert steps[-1].gaps.buffers["teacher.0.num_batches_tracked"].size == 0
 
 
 @pytest.mark.parametrize(
@@ -118,7 +152,6 @@ def test_a_part_in_eval_mode_stays_so(check):
     [
         ("noise_that_cannot_be_shared", "random numbers"),
         ("other_batches_in_each_process", "batches differ"),
-        ("rounds_coarsely", "could hide"),
     ],
 )
 def test_what_cannot_be_checked_is_unchecked_and_says_why(check, model, reason):
@@ -131,15 +164,15 @@ def test_what_cannot_be_checked_is_unchecked_and_says_why(check, model, reason):
     ("model", "cause"),
     [("crashes_only_in_the_check", "SIGSEGV"), ("cannot_write_in_the_check", "set TMPDIR to another disk")],
 )
-def test_a_check_that_breaks_is_a_failure(check, model, cause):
+def test_a_check_that_breaks_is_not_the_variants_failure(check, model, cause):
     result = check(f"{PLANTED}:{model}")
-    assert (result.variants[0].status, result.ok) == ("failed", False)
-    assert cause in result.variants[0].message
+    assert (result.variants[0].status, parity_of(result).verdict) == ("ok", "unchecked")
+    assert cause in parity_of(result).reason
     assert not result.record.variants[0].check.complete
 
 
 def test_variants_that_do_not_fit_together_run_in_turn(compare, monkeypatch):
-    monkeypatch.setattr("workbench.machine.available_bytes", lambda: 400 << 20)
+    monkeypatch.setattr("workbench.machine.available_bytes", lambda: 40 << 20)
     result = compare(":ordinary", "eager", "ort", "ort")
     assert not result.record.interleaved
     assert [variant.parity.verdict for variant in result.variants] == ["match"] * 3
@@ -167,7 +200,7 @@ def test_a_half_precision_model_is_judged_by_its_own_rounding(check):
 def test_a_loss_with_parameters_trains_and_an_unused_head_is_pointed_out(check):
     result = check(":spare_head_and_learned_loss", optimizer="adamw", lr=0.01)
     assert (parity_of(result).verdict, parity_of(result).unused_parameters) == ("match", ("spare.bias", "spare.weight"))
-    assert "loss_fn.offset" in result.record.variants[0].check.steps[0].gradient_norms
+    assert "loss_fn.offset" in result.record.variants[0].check.steps[0].gaps.gradients
     assert "weight decay" in said(result)
 
 
@@ -207,7 +240,7 @@ def test_a_late_change_shows_in_the_curves_and_is_confirmed(compare, variants):
     result = compare(f"{PLANTED}:reweighted_from_step_19", *variants, steps=30)
     ort = result.variants[-1]
     assert (ort.parity.verdict, ort.parity.first_step, ort.speedup, result.ok) == ("mismatch", 19, None, False)
-    assert "attribute calls" in ort.parity.causes[0]
+    assert "forward changes calls" in ort.parity.causes[0]
     assert (ort.evaluation.batches, ort.evaluation.unseen) == (8, False)
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from workbench import InputError
-from workbench.engine.worker.balancing import POOL_STEPS, balanced
+from workbench.engine.worker.length_balance import POOL_STEPS, balanced
 from workbench.engine.workloads import Batch
 
 

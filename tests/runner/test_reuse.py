@@ -1,7 +1,9 @@
 """Nothing is done twice, and nothing stale is served."""
 
+import contextlib
 import json
 import os
+import sqlite3
 import time
 from pathlib import Path
 
@@ -11,8 +13,10 @@ import pytest
 import workbench
 from tests.runner.helpers import said, workers
 from workbench import InputError
+from workbench.inputs.request import prepare
 from workbench.results.store import Store
-from workbench.runner import Watch, cache, fingerprint, pool
+from workbench.runner import Watch, cache, explainer, fingerprint, lacks_evidence, pool
+from workbench.runner.parity import reference
 
 MODEL = """
 import os, torch
@@ -28,8 +32,6 @@ def note(event):
 class Model(torch.nn.Linear):
     def forward(self, x):
         import late
-        if torch.jit.is_tracing():
-            note("trace")
         return (super().forward(x) * helper.SCALE * late.SCALE * float(os.environ.get("SHIFT", 1))).square().mean()
 
 def build():
@@ -51,10 +53,10 @@ class Project:
     def write(self, name, text):
         (self.folder / name).write_text(text)
 
-    def take_events(self):
+    def take_builds(self):
         events = (self.folder / "events").read_text().split()
         self.write("events", "")
-        return events.count("build"), events.count("trace")
+        return events.count("build")
 
 
 @pytest.fixture
@@ -62,16 +64,16 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
-def test_a_toggle_costs_one_build_and_one_export_and_fresh_reuses_nothing(compare, project):
+def test_a_toggle_costs_one_build_and_no_export_and_fresh_reuses_nothing(compare, project):
     first = compare(project.model, "eager", "ort")
-    assert project.take_events() == (1, 1)
+    assert project.take_builds() == 1
     assert [variant.reused for variant in first.variants] == [(), ()]
 
     second = compare(project.model, "eager", "ort", "ort:allow_spinning=false")
-    assert project.take_events() == (1, 1)  # The new variant's set-up is measured cold.
+    assert project.take_builds() == 1
     before, (_, after, toggled) = first.variants[1], second.variants
     assert set(after.reused) == {"setup", "memory", "graphs", "export", "parity", "profile"}
-    assert (toggled.reused, toggled.switches["allow_spinning"].effect) == ((), "applied")
+    assert (toggled.reused, toggled.switches["allow_spinning"].effect) == (("export",), "applied")
     assert (after.parity.verdict, after.memory) == ("match", before.memory)
     assert second.record.variants[1].check == first.record.variants[1].check
     assert second.record.variants[1].first_step_s == first.record.variants[1].first_step_s
@@ -86,14 +88,12 @@ def test_a_toggle_costs_one_build_and_one_export_and_fresh_reuses_nothing(compar
     ]
 
     assert compare(project.model, "ort", fresh=True).variants[0].reused == ()
-    assert project.take_events() == (1, 1)
-    compare(project.model, "ort:onnx_opset_version=16", "ort:torch_fallback=true")
-    assert project.take_events() == (1, 2)
+    assert compare(project.model, "ort:onnx_opset_version=16").variants[0].reused == ()
 
 
 def test_whatever_changes_the_workload_ends_the_reuse(compare, project, monkeypatch):
     def reused(**settings):
-        return set(compare(project.model, "ort", **settings).variants[0].reused)
+        return set(compare(project.model, "ort", **settings).variants[0].reused) - {"export"}
 
     reused()
     for name, text in [("helper.py", "SCALE = 2.0"), ("late.py", "SCALE = 2.0"), ("rows.txt", "5")]:
@@ -107,10 +107,48 @@ def test_whatever_changes_the_workload_ends_the_reuse(compare, project, monkeypa
     assert "parity" in reused()
 
 
+def test_a_value_that_no_file_or_variable_shows_ends_the_reuse_and_gives_no_old_graph(compare, project):
+    connect = f"__import__('sqlite3').connect({str(project.folder / 'db')!r})"
+    project.write("helper.py", f"SCALE = {connect}.execute('pragma user_version').fetchone()[0]")
+    losses = []
+    for scale in (1, 10):
+        with contextlib.closing(sqlite3.connect(project.folder / "db")) as database:
+            database.execute(f"pragma user_version = {scale}")
+        eager, ort = compare(project.model, "eager", "ort").variants
+        assert (ort.reused, ort.parity.verdict, ort.losses[0]) == ((), "match", pytest.approx(eager.losses[0]))
+        losses.append(ort.losses[0])
+    assert losses[1] == pytest.approx(100 * losses[0])
+
+
+def test_a_reused_check_still_computes_one_step_afresh(compare, project, monkeypatch):
+    compare(project.model, "ort")
+    checked, first_difference = [], reference._first_difference
+
+    def noting(run, index, eager, evidence):
+        checked.append([step.step for step in evidence.steps])
+        return first_difference(run, index, eager, evidence)
+
+    monkeypatch.setattr(reference, "_first_difference", noting)
+    assert "parity" in compare(project.model, "ort").variants[0].reused
+    assert checked[0] == [0]
+
+
+def test_evidence_for_which_there_was_no_time_is_added_on_demand(compare, project, monkeypatch):
+    monkeypatch.setattr("workbench.runner.evidence.time_left_s", lambda run: 0.0)
+    first = compare(project.model, "eager", "ort:allow_spinning=false")
+    assert (first.ok, first.record.arithmetic, first.record.variants[1].operators) == (True, None, ())
+    assert first.variants[1].switches["allow_spinning"].effect == "unknown"
+    assert lacks_evidence(first.record)
+    record = explainer(first.record)(prepare(first.record.experiment), Store(), Watch())
+    assert (record, lacks_evidence(record)) == (Store().load(first.record.id), False)
+    assert all(measured.operators and measured.timeline for measured in record.variants) and record.arithmetic
+    assert workbench.load(record.id).variants[1].switches["allow_spinning"].effect == "applied"
+
+
 def test_a_damaged_cache_is_measured_again(compare, project, home):
     compare(project.model, "ort")
-    for file in (home / "cache").rglob("*"):
-        if file.is_file() and file.name != "code.json":
+    for file in [*(home / "cache").rglob("*"), *(home / "artifacts").rglob("*")]:
+        if file.is_file():
             file.write_bytes(file.read_bytes()[:40])
     result = compare(project.model, "ort")
     assert (result.ok, result.variants[0].reused, result.variants[0].parity.verdict) == (True, (), "match")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import workbench
+from workbench.experiment.record import FORMAT
 from workbench.results.store import Store
 
 ID = "20261225-153322-921f"
@@ -27,16 +28,27 @@ def lost(old, new, path=""):
     return [] if old == new else [path]
 
 
-def test_no_stored_value_is_lost(stored):
-    opened = json.loads(Store().load(ID).model_dump_json())
-    old = json.loads(stored.record.read_text())
-    reference = old.pop("reference")
-    assert (old.pop("format"), opened["format"]) == (1, 2)
-    for variant in old["variants"]:  # Format 2 keeps the reference with each variant that was checked against it.
-        check = reference | {"deviations": variant.pop("deviations"), "failure": variant.pop("parity_failure")}
-        variant["check"] = check if check["deviations"] else None
+@pytest.mark.parametrize("version", [1, 2])
+def test_no_stored_value_is_lost(home, version):
+    shutil.copytree(Path(__file__).with_name(f"format{version}"), home)
+    [id] = Store().ids()
+    opened, old = json.loads(Store().load(id).model_dump_json()), json.loads(Store().folder(id).record.read_text())
+    assert (old.pop("format"), opened["format"]) == (version, FORMAT)
+    old.pop("reference", None)
+    for variant, now in zip(old["variants"], opened["variants"], strict=True):  # The check's samples are converted.
+        variant.pop("parity_failure", None)
+        deviations = variant.pop("deviations", None) or (variant.pop("check", None) or {}).get("deviations", [])
+        steps = now["check"]["steps"] if now["check"] else []
+        errors = [{name: gap[1] for name, gap in step["gaps"]["gradients"].items()} for step in steps]
+        assert errors == [deviation["gradient_errors"] for deviation in deviations]
     assert lost(old, opened) == []
     assert lost({"state": "complete", "dropped": None}, opened) == [".dropped"]
+
+
+def test_format_2_gives_the_figures_and_verdicts_that_its_release_gave(home):
+    shutil.copytree(Path(__file__).with_name("format2"), home)
+    released = json.loads((home / "as_released.json").read_text(), parse_float=lambda text: pytest.approx(float(text)))
+    assert lost(released, workbench.load("latest").to_dict()["variants"]) == []
 
 
 def test_it_is_listed_and_gives_its_figures_and_reports(stored, tmp_path):

@@ -64,13 +64,11 @@ def timed(analysis, *step_ms, steps=4):
 
 def mismatched(analysis, index):
     check = analysis.record.variants[index].check
-    norms = check.steps[0].gradient_norms
-    name = next(iter(norms))
-    deviations = [
-        found.model_copy(update={"gradient_errors": found.gradient_errors | {name: norms[name]}})
-        for found in check.deviations
-    ]
-    return with_measured(analysis, index, check=check.model_copy(update={"deviations": tuple(deviations)}))
+    gaps = check.steps[0].gaps
+    name, gap = next(iter(gaps.gradients.items()))
+    wrong = gaps.model_copy(update={"gradients": gaps.gradients | {name: gap._replace(error=gap.size)}})
+    steps = (check.steps[0].model_copy(update={"gaps": wrong}), *check.steps[1:])
+    return with_measured(analysis, index, check=check.model_copy(update={"steps": steps}))
 
 
 def fell_back(analysis, index):

@@ -25,7 +25,7 @@ from workbench.inputs.request import build_experiment, prepare
 from workbench.results.analysis import analyse
 from workbench.results.store import Store
 from workbench.runner import Watch
-from workbench.runner.opening import open_run, recording
+from workbench.runner.lifecycle import open_run, recording
 from workbench.runner.parity import check_parity
 
 experiment = build_experiment(sys.argv[1], ["ort"], data=sys.argv[2], batch_size=2, device="cpu")

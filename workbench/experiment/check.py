@@ -1,12 +1,13 @@
-"""What the parity check measures. results/analysis/parity derives the verdict from it."""
+"""What the parity check measures. `tolerance` judges one step of it, and results/analysis/parity the whole."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from workbench.experiment.base import Frozen
 from workbench.experiment.observations import TraceNote
 
 CHANGE_IN_FORWARD = " (change in forward)"
 """Where forward itself changes a parameter, the change is checked like a gradient, under its name with this ending."""
+LOSS = "loss"
 
 
 class Gap(NamedTuple):
@@ -36,45 +37,19 @@ class Gaps(Frozen):
     """Whether an output or a gradient held NaN or infinity where eager's did not."""
 
 
-class ReferenceStep(Frozen):
-    """What eager PyTorch computed for one checked step."""
+class CheckedStep(Frozen):
+    """A step that eager repeated from the variant's weights."""
 
     step: int
     """The step at which a training run meets these batches."""
     loss: float
-    gradient_norms: dict[str, float]
-    gradient_sizes: dict[str, int] = {}
-    """Only those that no earlier step has given."""
-    buffer_norms: dict[str, float]
-    unsaved_buffers: tuple[str, ...] = ()
-    """Those that are no part of the state dict."""
-    batch_digest: str
+    """Eager's."""
+    gaps: Gaps
+    batch_digest: str = ""
     skipped_to: bool = False
     """Whether the batches before these were passed over, rather than trained on."""
-    had_dropout: bool
-    had_noise: bool = False
-    """Whether the model drew random numbers that the check gave to both sides."""
-    drew_random_numbers: bool
-    """Whether it drew any others from torch."""
-    half_precision: bool = False
-
-
-class Deviation(Frozen):
-    """How far another computation of a checked step lies from eager's. Errors are norms of the difference."""
-
-    step: int
-    attempt: int
-    """Above 0 when the step was repeated with slightly moved weights."""
-    loss_error: float
-    gradient_errors: dict[str, float]
-    buffer_errors: dict[str, float]
-    batch_digest: str
     needless_gradients: tuple[str, ...] = ()
     """Parameters that got a gradient, if only of zeros, where eager gave none."""
-    not_finite: bool = False
-    """Whether the loss or a gradient held NaN or infinity where eager's did not."""
-    other_noise: bool = False
-    """Whether this side could not be given eager's random numbers."""
 
 
 class Slope(Frozen):
@@ -86,28 +61,51 @@ class Slope(Frozen):
     """Whether another seed gives another loss."""
 
 
-class Check(Frozen):
-    """All that the check learnt about one variant, with the reference that it was set against."""
+class Freezes(Frozen):
+    """What follows from the lines that a trace froze, where no checked step differed."""
 
-    rules: Literal[1, 2] = 2
-    """1 in records of format 1, which keep the verdicts that they had."""
+    shown: tuple[str, ...] = ()
+    """Each a line with which eager was shown to train something else in the end, as a counter grows or a draw falls."""
+    first_step: int | None = None
+    """Where that begins, if it is known."""
+    undecided: tuple[TraceNote, ...] = ()
+    """Lines that other data can send the other way."""
+    harmless: tuple[TraceNote, ...] = ()
+    """Lines that do not run after the trace, and were not seen to change the training."""
+
+
+class Check(Frozen):
+    """All that the check learnt about one variant."""
+
     complete: bool = False
     """Whether the check reached its verdict. Comparing the loss curves may still add steps."""
     failure: str = ""
     """Why it could not, if it broke."""
-    steps: tuple[ReferenceStep, ...] = ()
-    deviations: tuple[Deviation, ...] = ()
-    rounding: tuple[Deviation, ...] = ()
-    """Eager's own rounding error, at the steps where the variant's errors called for it."""
-    rounding_method: Literal["float64", "nudged"] = "float64"
+    had_dropout: bool = False
+    had_noise: bool = False
+    """Whether the model draws any other random numbers from torch."""
+    steps: tuple[CheckedStep, ...] = ()
+    other_batches: bool = False
+    """Whether the two sides were seen to get different batches."""
+    other_noise: bool = False
+    """Whether they were seen to draw different random numbers, at a step whose loss differs for no other cause."""
     slopes: tuple[Slope, ...] = ()
     eager_slopes: tuple[Slope, ...] = ()
     """Measured only if the variant's are off: a model that stops gradients on purpose is off under eager too."""
+    compares_curves: bool = True
+    """Whether the steps at which the loss curves part are checked too."""
     eager_losses: tuple[float, ...] = ()
     """Eager's loss curve, where the comparison had no eager variant."""
-    frozen: tuple[TraceNote, ...] = ()
-    """What the trace kept at its first value, in the user's own code."""
+    freezes: Freezes = Freezes()
     causes: tuple[str, ...] = ()
     """Of a mismatch: what made eager give the variant's results, when it was imposed on eager."""
     module: str | None = None
     """Of a mismatch without a known cause: the first module whose output or gradient departs."""
+
+    @property
+    def is_random(self) -> bool:
+        return self.had_dropout or self.had_noise
+
+    @property
+    def half_precision(self) -> bool:
+        return any(step.gaps.half_precision for step in self.steps)

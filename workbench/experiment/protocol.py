@@ -9,9 +9,53 @@ from pathlib import Path
 from typing import Literal
 
 from workbench.experiment.base import Frozen
+from workbench.experiment.check import CheckedStep
 from workbench.experiment.packed import Packed
 from workbench.experiment.spec import Experiment, Variant
 from workbench.experiment.workload import WorkloadInfo
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Which of its steps a variant's worker records for the check."""
+
+    folder: Path
+    steps: frozenset[int]
+    is_own_worker: bool = False
+    """Whether the worker serves the check alone. It then does without TF32, and has a fixed loss scale."""
+    dropout_off: bool = False
+    """With that, each recorded step also has a seed of its own."""
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """One such step."""
+
+    folder: Path
+    step: int
+    """The step at which a training run meets its batches."""
+    trained: int
+    """How many steps the optimizer had taken."""
+    is_probe: bool = False
+    """Whether the batches were taken out of turn, and the step undone."""
+
+    @property
+    def start(self) -> Path:
+        return self.folder / f"start-{self.trained}"
+
+    @property
+    def result(self) -> Path:
+        return self.folder / f"{'probe' if self.is_probe else 'step'}-{self.step}"
+
+
+@dataclass(frozen=True)
+class Compared:
+    """Eager's report on a recorded step."""
+
+    step: CheckedStep
+    other_batches: bool
+    other_draws: bool
+    """Whether the two sides left torch's generator in different states."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +77,16 @@ class Job:
     """Given if a profile may be asked for. That can slow the worker, so it must not be timed."""
     counts_memory: bool = False
     """Whether its live tensors are counted, which a pool of the backend's own would hide."""
-    float64: bool = False
-    trace: Literal["timed", "same_draws", "tapped"] = "timed"
-    """Other than `timed`: with dropout off and shared noise, and with that returning each module's output."""
+    recording: Recording | None = None
+
+    @property
+    def is_for_check(self) -> bool:
+        return self.role == "check" or bool(self.recording and self.recording.is_own_worker)
+
+    @property
+    def patches_torch(self) -> bool:
+        """Whether dropout is turned off, which no captured graph shows."""
+        return self.role == "check" or bool(self.recording and self.recording.dropout_off)
 
 
 @dataclass(frozen=True)
@@ -64,11 +115,27 @@ class Built:
 
 
 @dataclass(frozen=True)
-class Digests:
-    built: str
-    """Of the weights, the modules' plain attributes and the first batches."""
-    later: str | None
-    """The same with more batches, unless they are slow to read."""
+class Scouted:
+    """What plain PyTorch showed of a workload."""
+
+    computed: str
+    """A digest of the first batches, losses and gradients."""
+    batches: str | None
+    """A digest of many more batches, unless they are slow to read."""
+    had_dropout: bool
+    had_noise: bool
+    step_s: float
+    trained_bytes: int
+    saved: tuple[int, ...]
+    """The steps whose batches were put aside."""
+    extremes: tuple[int, ...]
+    """Among those, the steps at which the smallest and the largest batch first come."""
+    code: frozenset[str]
+    """The user's modules that have been imported by now."""
+
+    @property
+    def is_random(self) -> bool:
+        return self.had_dropout or self.had_noise
 
 
 class Started(Frozen):

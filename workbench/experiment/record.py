@@ -14,7 +14,7 @@ from workbench.experiment.search import Search
 from workbench.experiment.spec import Experiment
 from workbench.experiment.workload import WorkloadInfo
 
-FORMAT = 2
+FORMAT = 3
 
 Status = Literal["ok", "fell_back", "failed", "timed_out", "out_of_memory", "cancelled"]
 State = Literal["running", "complete", "cancelled", "interrupted"]
@@ -86,13 +86,15 @@ class Record(Frozen):
     search: Search | None = None
     """Present when `tune` chose the variants."""
     fingerprint: str = ""
-    """Of the workload as it was built: its sources, weights, batches and settings, and the software."""
+    """Of the workload: eager's first losses and gradients, its sources and settings, and the software."""
     batches_digest: str | None = None
     """Of many more batches than the fingerprint covers, if they were quick to read."""
     sources: dict[str, str] = {}
     """The SHA-256 of each of the user's files that the workload read, by path."""
-    timing_rule: Literal["by_series", "pooled"] = "by_series"
-    """The interval that the series were planned for. Records from before the pooled rule keep their figures."""
+    timing_rule: Literal["by_series", "pooled", "one_series"] = "pooled"
+    """The interval that the series were planned for."""
+    has_all_evidence: bool = True
+    """False while there are profiles, memory splits or switch effects that there was no time for."""
     refinements: int = 0
     """How often `refine` has added series."""
     unsaved: tuple[str, ...] = ()

@@ -41,6 +41,8 @@ class Peaks(Frozen):
     steady_bytes: int
     host_bytes: int
     """The highest resident memory of the process, whatever the device."""
+    shared_bytes: int = 0
+    """The part of that which all workers have in common."""
     device_bytes: int | None = None
     """What the NVIDIA driver charges to the process, its CUDA context included."""
 

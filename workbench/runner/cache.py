@@ -1,4 +1,4 @@
-"""Keeps what need not be measured twice for one workload: exports, and each variant's results but for its timing."""
+"""Keeps what need not be measured twice for one workload: each variant's results but for its timing."""
 
 import contextlib
 import json
@@ -27,7 +27,7 @@ class Cache:
         """`spare` is a temporary folder, which serves if this one cannot be emptied or written."""
         self.folder = folder
         try:
-            if folder.exists() and (fresh or fingerprint.changed_files(self.read("code") or {})):
+            if folder.exists() and fresh:
                 shutil.rmtree(folder)
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
@@ -35,11 +35,6 @@ class Cache:
         except OSError:
             self.folder = spare
             spare.mkdir(exist_ok=True)
-
-    def depend_on(self, code: Mapping[str, str]) -> None:
-        """Code that is imported only during a step is no part of the fingerprint. If it changes, all of this goes."""
-        if code:
-            self._write("code", (self.read("code") or {}) | dict(code))
 
     def settled(self, name: str, value: Any) -> Any:
         """The value that was first given under this name, so that kept figures and new ones are measured alike."""

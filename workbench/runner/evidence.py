@@ -1,6 +1,9 @@
 """The passes that say why: where memory and time go, and what each switch changed. None of them is timed."""
 
+import math
 import tempfile
+import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -12,37 +15,60 @@ from workbench.results import graphs
 from workbench.runner.run import Run
 from workbench.runner.worker import WorkerError
 
+LEAST_COMPARISON_S = 40.0
+"""Evidence is gathered until a comparison has taken this long, or twice its budget."""
 SPLIT_STEP, PROFILE_STEP = 5, 6
 """Whose batches every backend is measured on, since batches can differ in size."""
 
 
-def gather(run: Run) -> None:
+def time_left_s(run: Run) -> float:
+    """For evidence that nobody has asked for yet."""
+    spent_s = time.monotonic() - run.began
+    return min(max(max(2 * run.experiment.budget_s, LEAST_COMPARISON_S) - spent_s, 0.1 * spent_s), run.left_s)
+
+
+def gather(run: Run, seconds: float = math.inf) -> None:
+    """Add what is missing, the most telling first. A piece is left out if its workers would not be done in time."""
+    end = time.monotonic() + seconds
+    variants = [index for index in run.live if run.measured(index).status == "ok"]
+
+    left_out = False
+
+    def affords(index: int, workers: int) -> bool:
+        nonlocal left_out
+        fits = time.monotonic() + workers * run.launch_s.get(index, 0.0) + (2 + 2 * workers) * run.step_s[index] < end
+        left_out |= not fits
+        return fits
+
     run.announce("Finding out where time and memory go")
-    variants = [index for index in run.live if run.variant(index).backend != "ort" or _has_graphs(run, index)]
+    run.expect(min(seconds, sum(3 * run.launch_s.get(index, 1.0) + 10 * run.step_s[index] for index in variants)))
     for index in filter(partial(_has_graphs, run), variants):
         run.cache.put(run.variant(index), "execution", {"without": {"": _execution(run, index)}})
-    for done, index in enumerate(variants):
-        run.expect(sum(2 * run.launch_s[left] + 5 * run.step_s[left] for left in variants[done:]))
-        _inspect(run, index)
-        for name in run.variant(index).switches if run.variant(index).backend == "ort" else ():
+    if variants and run.record.arithmetic is None:
+        with run.optional(variants[0], "The arithmetic"):
+            _count_arithmetic(run, variants[0], partial(affords, variants[0], 0))
+    for index in variants:
+        for name in run.variant(index).switches if _has_graphs(run, index) else ():
             with run.optional(index, f"The effect of {name}"):
-                _leave_out(run, index, name)
+                _leave_out(run, index, name, partial(affords, index, 1))
+    for index in variants:
+        if not (run.measured(index).timeline and run.measured(index).operators):
+            _inspect(run, index, partial(affords, index, 2))
         run.show(index, stage="done")
         run.save()
-    if run.live:
-        with run.optional(run.live[0], "The arithmetic"):
-            _count_arithmetic(run, run.live[0])
-        run.save()
+    run.update(has_all_evidence=not left_out)
 
 
 def _has_graphs(run: Run, index: int) -> bool:
     return "execution" in run.measured(index).graphs
 
 
-def _inspect(run: Run, index: int) -> None:
+def _inspect(run: Run, index: int, has_time: Callable[[], bool]) -> None:
     variant, trace = run.variant(index), run.folder.trace(index)
     if kept := run.cache.get(variant, "profile", trace.parent):
         run.reuse(index, kept, "profile")
+        return
+    if not has_time():
         return
     # The same for all variants, so it goes by the first.
     steps = run.cache.settled("profiled-steps", 3 if next(iter(run.step_s.values())) < 0.2 else 1)
@@ -56,8 +82,10 @@ def _inspect(run: Run, index: int) -> None:
         run.cache.put(variant, "profile", fields, [trace])
 
 
-def _count_arithmetic(run: Run, index: int) -> None:
+def _count_arithmetic(run: Run, index: int, has_time: Callable[[], bool]) -> None:
     if (kept := run.cache.read("arithmetic")) is None:
+        if not has_time():
+            return
         with run.spawn(index, "counting arithmetic", Variant(name="eager", backend="eager")) as worker:
             kept = run.cache.settled("arithmetic", worker.call("arithmetic").model_dump())
     run.update(arithmetic=Arithmetic.model_validate(kept))
@@ -82,9 +110,9 @@ def _profile(run: Run, index: int, steps: int) -> None:
         run.update_variant(index, operators=worker.call("profile", steps, run.folder.trace(index)))
 
 
-def _leave_out(run: Run, index: int, name: str) -> None:
+def _leave_out(run: Run, index: int, name: str, has_time: Callable[[], bool]) -> None:
     """Find out what the variant executes without one of its switches."""
-    if SWITCHES[name].shows_in == "nothing":
+    if SWITCHES[name].shows_in == "nothing" or name in run.measured(index).without:
         return
     switches = {other: value for other, value in run.variant(index).switches.items() if other != name}
     rest = run.variant(index).model_copy(update={"switches": switches})
@@ -93,6 +121,8 @@ def _leave_out(run: Run, index: int, name: str) -> None:
         execution = _execution(run, other)
     elif kept := run.cache.get(rest, "execution"):
         execution = kept["without"][""]
+    elif not has_time():
+        return
     else:
         execution = _observe(run, index, rest, f"trying without {name}")
         run.cache.put(rest, "execution", {"without": {"": execution}})

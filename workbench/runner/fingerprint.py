@@ -40,21 +40,11 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
-def of(
-    experiment: Experiment, machine: Environment, factory: Packed | None, sources: Mapping[str, str], built: str
-) -> str:
-    """`built` is the digest of the weights and the first batches."""
-    named = named_variables(sources, factory)
-    return digest(
-        experiment.model_dump(mode="json", exclude=_NOT_THE_WORKLOAD),
-        machine.model_dump(mode="json"),
-        software(),
-        library_variables(os.environ),
-        sorted((name, value) for name, value in os.environ.items() if name in named),
-        factory and factory.digest,
-        sorted(sources.items()),
-        built,
-    )
+def of(experiment: Experiment, machine: Environment, sources: Mapping[str, str], computed: str) -> str:
+    """`computed` stands for eager's first losses and gradients, which show what the model has read from anywhere."""
+    settings = experiment.model_dump(mode="json", exclude=_NOT_THE_WORKLOAD)
+    versions = machine.model_dump(mode="json"), software(), library_variables(os.environ)
+    return digest(settings, versions, sorted(sources.items()), computed)
 
 
 def software() -> str:

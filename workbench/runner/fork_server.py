@@ -1,4 +1,4 @@
-"""The runner's handle on a fork server. See workbench/engine/worker/forking.py for its side."""
+"""The runner's handle on a fork server. See workbench/engine/worker/forks.py for its side."""
 
 import contextlib
 import os

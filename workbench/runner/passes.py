@@ -8,15 +8,15 @@ from workbench.experiment.spec import Prepared
 from workbench.results.store import Store
 from workbench.runner import evidence, parity, weights
 from workbench.runner.cancel import CancelledError
-from workbench.runner.lineup import Lineup
-from workbench.runner.opening import open_run, recording
+from workbench.runner.lifecycle import open_run, recording
 from workbench.runner.progress import Watch
 from workbench.runner.run import Run
+from workbench.runner.series import LiveSeries
 from workbench.runner.survey import survey
-from workbench.runner.timing import Timer
+from workbench.runner.timer import Timer
 
-_PARITY_WORKERS = 3.5
-"""The least that the check needs, in units of the largest variant: eager, its float64 twin, and one variant."""
+_ROOM_FOR_THE_CHECK = 1.5
+"""In units of the largest variant. Eager's side has no optimizer, but computes some operators in float64."""
 
 
 def run_experiment(prepared: Prepared, store: Store, watch: Watch) -> Record:
@@ -30,9 +30,9 @@ def run_experiment(prepared: Prepared, store: Store, watch: Watch) -> Record:
 
 
 @contextlib.contextmanager
-def training_run(run: Run) -> Iterator[Lineup]:
+def training_run(run: Run) -> Iterator[LiveSeries]:
     """The workers whose losses and weights are kept, however the block ends."""
-    with contextlib.closing(Lineup(run, keeps_curve=True)) as training:
+    with contextlib.closing(LiveSeries(run, keeps_curve=True)) as training:
         try:
             yield training
         except (CancelledError, KeyboardInterrupt):
@@ -42,42 +42,30 @@ def training_run(run: Run) -> Iterator[Lineup]:
             raise
 
 
-def check(run: Run, training: Lineup) -> None:
+def check(run: Run, training: LiveSeries) -> None:
     """Find out which variants train at all, about how fast, and which of them train the same model as PyTorch."""
-    survey(run, training)
-    unchecked = [index for index in run.live if not _reuse_parity(run, index)]
+    recorded = survey(run, training)
     if run.live:
-        run.expect(1.5 * run.experiment.budget_s + 3 * sum(run.launch_s[index] for index in run.live))
-    if unchecked and not run.has_room_for(_PARITY_WORKERS):
-        training.close()
-    parity.check_parity(run, unchecked)
-    _keep_parity(run, unchecked)
+        run.expect(1.5 * run.experiment.budget_s + sum(run.launch_s[i] + 10 * run.step_s[i] for i in run.live))
+        if not all(map(run.experiment.is_reference, run.experiment.variants)) and not run.has_room_for(
+            _ROOM_FOR_THE_CHECK
+        ):
+            training.close()
+    parity.check_parity(run, run.live, recorded, training)
 
 
-def measure(run: Run, training: Lineup) -> None:
-    """Time the variants that `check` left, and gather the evidence that explains the result."""
+def measure(run: Run, training: LiveSeries) -> None:
+    """Time the variants that `check` left, and gather the evidence for which there is time."""
+    if run.experiment.steps is None and run.weights_dir is None:
+        for index in [index for index in run.live if (report := run.measured(index).ort) and report.fallback_reason]:
+            run.finish(index)  # It gets no speed-up, so the survey's steps will do.
+            run.limit_to([other for other in run.live if other != index])
+            training.drop(index)
     if run.live:
         Timer(run).measure(training)
     training.close()
-    _keep_parity(run, parity.check_curves(run))
+    parity.check_curves(run)
     for index in run.live:  # Only now: a run that is cancelled before its curves are compared has not earned it.
         run.finish(index)
     run.save()
-    evidence.gather(run)
-
-
-def _reuse_parity(run: Run, index: int) -> bool:
-    if run.experiment.is_reference(run.variant(index)):
-        return True
-    kept = run.source.batches and run.cache.get(run.variant(index), f"parity-{run.source.batches[:16]}")
-    if kept:
-        run.reuse(index, kept, "parity")
-        run.save()
-    return bool(kept)
-
-
-def _keep_parity(run: Run, variants: list[int]) -> None:
-    for index in variants:
-        done = run.measured(index).check
-        if run.source.batches and index in run.live and done and done.complete:
-            run.cache.put(run.variant(index), f"parity-{run.source.batches[:16]}", {"check": done})
+    evidence.gather(run, evidence.time_left_s(run))

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,12 +11,14 @@ from typing import Any
 
 from workbench import machine
 from workbench.errors import InputError
-from workbench.experiment.protocol import Job, Started
+from workbench.experiment.protocol import Job, Scouted, Started
 from workbench.experiment.record import Record, Status, VariantRecord
 from workbench.experiment.spec import Experiment, Prepared, Variant
+from workbench.inputs import catalog
 from workbench.results.analysis import Analysis
 from workbench.results.analysis.failures import one_line
 from workbench.results.store import Store
+from workbench.runner import fingerprint
 from workbench.runner.cache import Cache
 from workbench.runner.logs import Log
 from workbench.runner.pool import Pool
@@ -28,6 +31,9 @@ from workbench.runner.worker import Worker
 CUDA_JIT_S = 900.0
 """ORT's CUDA build has machine code only for cards up to Ampere. Newer ones compile it all on first use."""
 SAVE_EVERY_S = 2.0
+SCAN_S = 10.0
+"""For looking through the first batches."""
+_EAGER = Variant(name="eager", backend="eager")
 
 
 class Run:
@@ -42,8 +48,13 @@ class Run:
         self._prepared, self._watch = prepared, watch
         self._workers: set[Worker] = set()
         self._save_at = 0.0
+        self.began = time.monotonic()
+        self.scouted: Scouted | None = None
+        self.scout_failure = ""
+        self.cache = Cache(scratch / "cache", False, scratch / "cache")
+        self.first_step_extra_s = CUDA_JIT_S * prepared.experiment.device.startswith("cuda")
         self._reset(prepared.experiment)
-        self.source = Source(pool, self._job(Variant(name="eager", backend="eager")), self.cancel)
+        self.source = Source(pool, self._job(_EAGER), self.cancel)
         for text in prepared.notes:
             self.note(text)
 
@@ -74,7 +85,7 @@ class Run:
         if others := machine.gpu_processes(self.experiment.device):
             self.note(f"{others} other process(es) used the GPU when this comparison began, and may have slowed it.")
         try:
-            self.source.build(self.record.environment)
+            self.source.build()
         except RefusedError as error:
             raise InputError(str(error)) from None
         except WorkerError as error:
@@ -82,13 +93,41 @@ class Run:
                 self.fail(index, error.status, str(error))
         for log in self._logs:
             log.add("building the model", self.source.log)
-        known = self.source.fingerprint
-        self.update(
-            fingerprint=known, batches_digest=self.source.batches, sources=self.record.sources | self.source.files
-        )
-        spare = self.scratch / "cache"
-        self.cache = Cache(self.store.home / "cache" / known[:32] if known else spare, self._prepared.fresh, spare)
+        if self.live:
+            self._scout()
+        self.update(sources=self.record.sources | self.source.files)
         return bool(self.live)
+
+    def _scout(self) -> None:
+        """Have plain PyTorch show what the workload is. Only then is anything known to be as it was before."""
+        workload = self.experiment.workload
+        is_uneven = self.experiment.balance_lengths or workload.padding == "longest"
+        # Otherwise the batches have one shape, and follow from the settings and the data file.
+        scan = is_uneven or catalog.model_kind(workload.model) not in ("builtin", "hf")
+        try:
+            with self.spawn_reference(role="check") as worker:
+                self.scouted = worker.call("scout", self.scratch, min(SCAN_S, self.experiment.timeout_s / 2) * scan)
+        except WorkerError as error:  # Each variant meets the same fault, or else needs less memory than eager.
+            self.scout_failure = str(error)
+            self.update(fingerprint="", batches_digest=None)
+            return
+        assert self.scouted is not None
+        self.source.add_code(self.scouted.code)
+        known = fingerprint.of(self.experiment, self.record.environment, self.source.files, self.scouted.computed)
+        known = "" if fingerprint.UNKNOWN in self.source.files.values() else known
+        self.update(fingerprint=known, batches_digest=self.scouted.batches)
+        if known:
+            self.cache = Cache(self.store.home / "cache" / known[:32], self._prepared.fresh, self.cache.folder)
+
+    @property
+    def checked_steps(self) -> int:
+        """How many of the first steps are checked against eager."""
+        return self.cache.settled("checked-steps", 8 if self.scouted and self.scouted.step_s < 0.1 else 4)
+
+    @property
+    def left_s(self) -> float:
+        """Until the time limit."""
+        return self.began + (self.experiment.time_limit_s or math.inf) - time.monotonic()
 
     def limit_to(self, variants: Sequence[int]) -> None:
         self._stopped |= set(self.live) - set(variants)
@@ -184,13 +223,13 @@ class Run:
             assert index is not None
             variant = self.variant(index)
         full_job = dataclasses.replace(self._job(variant), **job)
-        compiled = self.cache.place(variant, "inductor")
+        apart = "-without-dropout" * full_job.patches_torch
+        compiled = self.cache.place(variant, f"inductor{apart}")
         if full_job.cold:  # The first compilation is as cold as a user's, and later workers do not repeat it.
             shutil.rmtree(compiled, ignore_errors=True)
         full_job.environment["TORCHINDUCTOR_CACHE_DIR"] = str(compiled)
-        if full_job.trace == "timed":  # The others change what the model's operators do, which no captured graph shows.
-            artifacts = self.scratch / "artifacts" if self._prepared.fresh else self.store.home / "artifacts"
-            full_job = dataclasses.replace(full_job, artifact_dir=artifacts)
+        home = self.scratch if self._prepared.fresh else self.store.home
+        full_job = dataclasses.replace(full_job, artifact_dir=home / f"artifacts{apart}")
 
         def closed(worker: Worker) -> None:
             self._workers.discard(worker)
@@ -205,14 +244,18 @@ class Run:
             self.source.check_unchanged()
         return worker
 
+    def spawn_reference(self, **job: Any) -> Worker:
+        """A worker of plain PyTorch, which is what parity is checked against."""
+        on_cpu = {"device": "cpu"} if self.experiment.device == "ort" else {}
+        return self.spawn(None, "reference", _EAGER, experiment=self.experiment.model_copy(update=on_cpu), **job)
+
     def start(self, index: int, purpose: str, variant: Variant | None = None, **job: Any) -> tuple[Worker, Started]:
         """A worker that has taken its first step. Starting several at once is slower, since their idle threads spin."""
         self.show(index, stage=purpose)
         began = time.monotonic()
-        jit = self.experiment.device.startswith("cuda")
         try:
             worker = self.spawn(index, purpose, variant, **job)
-            started: Started = worker.call("start", extra_s=CUDA_JIT_S if jit else 0.0)
+            started: Started = worker.call("start", extra_s=self.first_step_extra_s)
         except RefusedError as error:
             if self.record.workload is None:
                 raise InputError(str(error)) from None
@@ -221,7 +264,6 @@ class Run:
             self.source.check_unchanged()
         self.source.add_code(started.code)
         self.source.learn(variant or self.variant(index), started)
-        self.cache.depend_on(self.source.read_later)
         self.update(workload=self.record.workload or started.workload, sources=self.record.sources | self.source.files)
         self.launch_s[index] = time.monotonic() - began
         return worker, started
@@ -232,14 +274,15 @@ class Run:
         return Job(self.experiment, variant, factory=self._prepared.factory, environment=environment)
 
     def has_room_for(self, copies: float) -> bool:
-        """Whether so many more workers of the largest variant fit in memory."""
-        largest = max(self.live, key=lambda index: sum(peak.host_bytes for peak in self.measured(index).peaks))
-        return self.fit_together({largest: copies})
+        """Whether so many more workers of any variant fit in memory: the host's, and the GPU's."""
+        return all(self.fit_together({index: copies}) for index in self.live)
 
     def fit_together(self, copies: dict[int, float]) -> bool:
         """Whether so many workers of each variant fit in memory at once, going by their measured peaks."""
         peaks = [(peak, count) for index, count in copies.items() for peak in self.measured(index).peaks]
-        needs = [(sum(peak.host_bytes * count for peak, count in peaks), machine.available_bytes())]
+        needs = [
+            (sum((peak.host_bytes - peak.shared_bytes) * count for peak, count in peaks), machine.available_bytes())
+        ]
         if (free := machine.available_gpu_bytes(self.experiment.device)) is not None:
             context = 1 << 30
             on_gpu = sum((max(peak.setup_bytes, peak.steady_bytes) + context) * count for peak, count in peaks)

@@ -1,14 +1,12 @@
 """Where one comparison's workers come from: a fork server that has built the workload, once."""
 
-import contextlib
 import os
 import sys
 import time
 from collections.abc import Iterable
 from typing import Any
 
-from workbench.experiment.protocol import Built, Digests, Job, Started
-from workbench.experiment.record import Environment
+from workbench.experiment.protocol import Built, Job, Started
 from workbench.experiment.spec import Variant
 from workbench.inputs import catalog
 from workbench.runner import fingerprint
@@ -36,18 +34,12 @@ class Source:
         self._began_ns = 0
         self.files: dict[str, str] = {}
         """The hash of each of the user's files that the workload has read."""
-        self.read_later: dict[str, str] = {}
-        """Those among them that were imported only during a step."""
         self._unfrozen: dict[str, int | None] = {}
         """The files that each worker reads anew, and which must therefore stay as they are, by when they were saved."""
-        self.fingerprint = ""
-        """Empty if it is unknown."""
-        self.batches: str | None = None
-        """Tells workloads apart whose batches differ only after the first few. `None` if it is unknown."""
         self.log = ""
         self.learned_libraries = False
 
-    def build(self, machine: Environment) -> None:
+    def build(self) -> None:
         several = self._experiment.nproc > 1  # Ranks build for themselves, since a model's code may ask for its rank.
         try:
             built = self._build()
@@ -60,7 +52,6 @@ class Source:
             return
         data = self._experiment.workload.data
         self.files = fingerprint.hash_files({*built.code, *built.data, *([data] if data else [])}, self._began_ns)
-        self._identify(ForkServer(self._plain) if built.can_fork else self._plain, machine)
         self._watch([data] if data else [])
         if several or not built.can_fork:
             self.close()
@@ -83,7 +74,6 @@ class Source:
         """Take note of the modules that a worker has imported."""
         later = fingerprint.hash_files(files - self.files.keys(), self._began_ns)
         self.files |= later
-        self.read_later |= later
         self._watch(later)
 
     def check_unchanged(self) -> None:
@@ -133,17 +123,6 @@ class Source:
             self._pool.learn(model, built.code, built.libraries)
             self.learned_libraries = True
         return built
-
-    def _identify(self, server: ForkServer, machine: Environment) -> None:
-        # The workbench's own batches follow from the settings and the data file.
-        own_batches = catalog.model_kind(self._experiment.workload.model) in ("file", "callable")
-        with server, contextlib.suppress(WorkerError):  # Training meets the same fault, and reports it.
-            digests: Digests = self._ask(server, "digests", self._job, own_batches)
-            if fingerprint.UNKNOWN not in self.files.values():
-                self.fingerprint = fingerprint.of(
-                    self._experiment, machine, self._job.factory, self.files, digests.built
-                )
-                self.batches = digests.later
 
     def _ask(self, server: ForkServer, method: str, *arguments: object) -> Any:
         return server.ask(method, *arguments, cancel=self._cancel, timeout_s=self._experiment.timeout_s)

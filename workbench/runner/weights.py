@@ -3,8 +3,8 @@
 import re
 
 from workbench.runner.cancel import Cancel
-from workbench.runner.lineup import Lineup
 from workbench.runner.run import Run
+from workbench.runner.series import LiveSeries
 from workbench.runner.worker import Worker, WorkerError
 
 GRACE_S = 10.0
@@ -26,7 +26,7 @@ def save(run: Run, index: int, worker: Worker) -> int | None:
     return int(steps)
 
 
-def rescue(run: Run, training: Lineup) -> None:
+def rescue(run: Run, training: LiveSeries) -> None:
     """After a cancel: the weights as far as they were trained."""
     for index in run.live if run.weights_dir else ():
         worker = training.workers.get(index)

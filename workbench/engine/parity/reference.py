@@ -29,6 +29,7 @@ _HOPELESS = 100
 """An error of so many tolerances after one pair of jittered passes is not put down to a luckless pair."""
 
 _Key = tuple[str, str]
+Repeat = Callable[[], Outcome]
 
 
 class Reference:
@@ -39,10 +40,8 @@ class Reference:
         self._eps = coarse_eps
         self._earlier: dict[_Key, Gap] = {}
 
-    def gaps(
-        self, actual: Outcome, eager: Outcome, repeat: Callable[[], Outcome], unsaved: Collection[str] = ()
-    ) -> Gaps:
-        """`repeat` computes `eager` again from the same start."""
+    def gaps(self, actual: Outcome, eager: Outcome, repeat: Repeat | None, unsaved: Collection[str] = ()) -> Gaps:
+        """`repeat` computes `eager` again from the same start. Without it, only what is known already counts."""
         ours, theirs = actual.flat(), eager.flat()
         found = {key: _gap(ours.get(key), value, self._earlier.get(key)) for key, value in theirs.items()}
 
@@ -54,7 +53,7 @@ class Reference:
         def worst() -> float:
             return max((value.badness for value in excess(result())), default=0.0)
 
-        if not excess(result()) or any(math.isinf(value.error) for value in excess(result())):
+        if repeat is None or not (beyond := excess(result())) or any(math.isinf(value.error) for value in beyond):
             return result()
         # In half precision, the error is that of storing each result, which `_Accurate` would leave as it is.
         if not self._eps and (exact := self._again(repeat, _Accurate(), eager)):
@@ -75,14 +74,17 @@ class Reference:
         self._earlier = found
         return result()
 
-    def _again(self, repeat: Callable[[], Outcome], mode: TorchDispatchMode, eager: Outcome) -> dict[_Key, Sketch]:
-        """Empty if the loss shows that it was not the same step, as when the model has state that was not put back."""
+    def _again(self, repeat: Repeat, mode: TorchDispatchMode, eager: Outcome) -> dict[_Key, Sketch]:
+        """Empty if the step cannot be repeated, as when the model has state that was not put back."""
+        losses = {name: value for name, value in eager.outputs.items() if not value.shape}
+        floor = limits(bool(self._eps)).floor
+
+        def has_same_loss(other: Outcome) -> bool:
+            return all(value.distance(other.outputs.get(name)) <= floor * value.norm for name, value in losses.items())
+
         with mode:
             again = repeat()
-        most = 50 * limits(bool(self._eps)).floor
-        losses = {name: value for name, value in eager.outputs.items() if not value.shape}
-        is_same = all(value.distance(again.outputs.get(name)) <= most * value.norm for name, value in losses.items())
-        return again.flat() if is_same else {}
+        return again.flat() if has_same_loss(again) or has_same_loss(repeat()) else {}
 
 
 def coarse_eps(dtypes: Iterable[torch.dtype | None], cuda_operators: Iterable[str] = ()) -> float:

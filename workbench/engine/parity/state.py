@@ -54,6 +54,7 @@ class Number:
     """At the time of the snapshot."""
     read: Callable[[], Any]
     write: Callable[[Any], object]
+    is_length: bool = False
 
 
 class Snapshot:
@@ -140,7 +141,7 @@ class Snapshot:
     def _enter_container(self, name: str, holder: Any, depth: int) -> None:
         self._undo.append(partial(_refill, holder, copy.copy(holder)))
         if isinstance(holder, list):
-            self.numbers.append(Number(name, len(holder), holder.__len__, partial(_resize, holder)))
+            self.numbers.append(Number(name, len(holder), holder.__len__, partial(_resize, holder), True))
         for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
             if isinstance(holder, dict | list) and key != "training":
                 own = name if key == "_buffers" else f"{name}.{key}".lstrip(".")

@@ -3,7 +3,7 @@
 import sys
 from multiprocessing.connection import Connection
 
-from workbench.engine.worker.forking import answer_requests, die_with_parent
+from workbench.engine.worker.forks import answer_requests, die_with_parent
 
 if __name__ == "__main__":
     die_with_parent(int(sys.argv[2]))

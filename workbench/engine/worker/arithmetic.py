@@ -39,7 +39,8 @@ def measure(training: Training) -> Arithmetic:
         training.optimizer.zero_grad()
         steps += 1
     dtype = training.autocast or next(p.dtype for p in training.parameters.values() if p.requires_grad)
-    rate = product_rate(training.device, dtype)
+    # Where a CPU has no unit for 16 bits, a backend may be faster by computing in float32.
+    rate = max(product_rate(training.device, each) for each in {dtype, torch.promote_types(dtype, torch.float32)})
     return Arithmetic(step_flops=needed / steps, recomputed_flops=recomputed / steps, flops_per_s=rate)
 
 
@@ -63,9 +64,9 @@ def product_rate(device: torch.device, dtype: torch.dtype) -> float:
     for side in _SIDES:
         matrix = torch.ones(side, side, dtype=dtype, device=device)
         result, times_ms = torch.empty_like(matrix), []
-        for _ in range(4):
+        for other in (matrix, matrix.T) * 3:  # Some kernels are fast in only one layout.
             clock.start()
-            torch.mm(matrix, matrix, out=result)
+            torch.mm(matrix, other, out=result)
             times_ms.append(sum(clock.stop()))
         best = max(best, 2 * side**3 / min(times_ms) * 1000)
         if min(times_ms) > _LONG_ENOUGH_MS:

@@ -5,7 +5,7 @@ from statistics import fmean
 
 import torch
 
-from workbench.engine.worker.checking.state import State, numbers, restore
+from workbench.engine.worker.attributes import Attributes, numbers, restore
 from workbench.engine.worker.training import Training
 from workbench.engine.workloads import Batch
 from workbench.engine.workloads.randomness import seed_everything
@@ -15,7 +15,7 @@ BATCHES = 8
 
 
 @torch.no_grad()
-def evaluate(training: Training, as_built: State) -> Evaluation:
+def evaluate(training: Training, as_built: Attributes) -> Evaluation:
     """On the batches that come next, which are the same for all variants after the same number of steps.
 
     A counter in the model moves on under one backend and not under another, so all go back to `as_built` for this.

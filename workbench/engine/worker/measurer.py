@@ -8,14 +8,19 @@ from pathlib import Path
 import torch
 
 from workbench.engine import backends, sources
-from workbench.engine.worker import arithmetic, memory, placement, process_memory, saving, snapshot
-from workbench.engine.worker.checking.state import numbers
+from workbench.engine.parity.dropout import DropoutOff
+from workbench.engine.worker import arithmetic, memory, placement, process_memory, snapshot, weight_files
+from workbench.engine.worker.attributes import numbers
+from workbench.engine.worker.check.recorder import Recorder, load_batches
+from workbench.engine.worker.check.slope import slopes
 from workbench.engine.worker.clock import clock_for
 from workbench.engine.worker.evaluation import evaluate
 from workbench.engine.worker.training import Training, mean_loss, select_device
+from workbench.experiment.check import Slope
 from workbench.experiment.observations import DeviceUsage, OperatorTime, OrtReport, Stage
-from workbench.experiment.protocol import Job, Started
+from workbench.experiment.protocol import Job, Recorded, Started
 from workbench.experiment.samples import Arithmetic, Curve, Evaluation, MemoryPoint, Peaks, Steps
+from workbench.experiment.workload import WorkloadInfo
 from workbench.words import advice_on_nan
 
 
@@ -38,6 +43,13 @@ class Measurer:
         self._idle_bytes = self._memory.peak_bytes() - (0 if device.type == "cuda" else snapshot.added_bytes())
         self._training = Training(self._job)
         self._as_built = numbers(self._training.module)
+        self._recorder = Recorder(self._training)
+        if self._job.recording and self._job.recording.dropout_off:
+            self._dropout_off = DropoutOff(self._training.parts).__enter__()
+
+    def attach(self) -> None:
+        """In place of `start`, where set-up is not measured."""
+        self._training.attach_backend()
 
     def start(self) -> Started:
         """Wrap the model and take the first step, in which it is exported or compiled."""
@@ -53,11 +65,10 @@ class Measurer:
         is_two_cores = self._training.device.type != "cuda" and torch.get_num_threads() == 2
         if is_two_cores and (report := self.report()) and report.session.get("allow_spinning") == "True":
             self._cores = placement.free_cores()
-        workload = self._training.workload.info()
         return Started(
             first_step_s=first_step_s,
             threads=torch.get_num_threads(),
-            workload=workload,
+            workload=self.workload(),
             loss=curve.losses[0],
             code=frozenset(sources.own_modules()),
             libraries=sources.libraries_since(modules),
@@ -73,12 +84,17 @@ class Measurer:
         samples = tokens = 0
         for _ in range(count):
             batches = training.next_batches()
+            recorded = self._recorder.begin(self._steps_done, self._steps_done, batches)
             with placement.on(self._cores):
                 clock.start()
-                parts = training.accumulate(batches, clock.mark)
+                parts, spans = training.accumulate(batches, clock.mark), []
+                if recorded:  # Outside the clock.
+                    spans = clock.stop()[:-1]
+                    self._recorder.end(recorded, parts)
+                    clock.start()
                 training.update()
                 training.optimizer.zero_grad()
-                spans = clock.stop()
+                spans += clock.stop()
 
             if self._setups_made != training.backend.setups_made():
                 self._end_setup()
@@ -105,6 +121,27 @@ class Measurer:
         )
         return steps, Curve(losses=(*before.losses, *losses), step_ms=(*before.step_ms, *step_ms))
 
+    def train_while_finite(self, count: int) -> bool:
+        """Returns whether the loss stayed so."""
+        try:
+            self.train(count)
+        except DivergedError:
+            return False
+        return True
+
+    def probe(self, step: int, folder: Path) -> None:
+        self._recorder.probe(step, self._steps_done, folder)
+
+    def recorded(self) -> tuple[tuple[Recorded, ...], str]:
+        return self._recorder.steps()
+
+    def slopes(self, folder: Path) -> tuple[Slope, ...]:
+        return slopes(self._training, load_batches(self._training, folder, 0))
+
+    def workload(self) -> WorkloadInfo:
+        """Its notes count the rows of data that have been dropped so far."""
+        return self._training.workload.info()
+
     def evaluate(self) -> Evaluation:
         return evaluate(self._training, self._as_built)
 
@@ -127,6 +164,7 @@ class Measurer:
             setup_bytes=self._setup_bytes,
             steady_bytes=self._memory.peak_bytes(),
             host_bytes=max(self._host_bytes, process_memory.status_bytes("VmHWM")),
+            shared_bytes=process_memory.shared_bytes(),
             device_bytes=self._memory.driver_bytes(),
         )
         return (peaks,)
@@ -159,7 +197,7 @@ class Measurer:
         """Returns the steps taken so far, and why the file could not be written, if it could not."""
         if self._training.rank:
             return self._steps_done, ""
-        write = saving.save_adapter if self._job.experiment.workload.lora else saving.save_state_dict
+        write = weight_files.save_adapter if self._job.experiment.workload.lora else weight_files.save_state_dict
         return self._steps_done, write(self._training.module, path)
 
     def _end_setup(self) -> None:

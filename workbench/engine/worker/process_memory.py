@@ -16,6 +16,17 @@ def status_bytes(field: str) -> int:
     return int(match[1]) * 1024 if match else 0
 
 
+def shared_bytes() -> int:
+    """What this process shares with others, such as libraries and the weights that it has not changed."""
+    try:
+        return (
+            sum(map(int, re.findall(r"^Shared_\w+:\s+(\d+) kB", Path("/proc/self/smaps_rollup").read_text(), re.M)))
+            * 1024
+        )
+    except OSError:
+        return 0
+
+
 def reset_peak() -> bool:
     """Start `VmHWM` again from the present size. Some sandboxes do not allow it."""
     try:

@@ -10,7 +10,7 @@ from typing import Any
 
 from workbench import machine
 from workbench.engine.worker import heap, process_memory, snapshot
-from workbench.engine.worker.checker import Checker
+from workbench.engine.worker.check.replay import Replay
 from workbench.engine.worker.faults import fault_of
 from workbench.engine.worker.measurer import Measurer
 from workbench.experiment.protocol import Job
@@ -35,7 +35,7 @@ def serve(job: Job, channel: Connection) -> None:
 def responder(job: Job) -> Callable[[str, tuple[Any, ...]], object]:
     if not job.cold:  # That one gives the peak memory, which should be the same when it is measured again.
         heap.shuffle()
-    role = Checker(job) if job.role == "check" else Measurer(job)
+    role = Replay(job) if job.role == "check" else Measurer(job)
 
     def respond(method: str, arguments: tuple[Any, ...]) -> object:
         try:

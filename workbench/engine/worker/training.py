@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,13 +12,15 @@ from torch import Tensor, nn
 from workbench.engine.backends import backend_named
 from workbench.engine.backends.base import Folders
 from workbench.engine.layer_checkpoints import enable_checkpointing
+from workbench.engine.parity.reference import coarse_eps
 from workbench.engine.worker import snapshot
-from workbench.engine.worker.balancing import balanced
 from workbench.engine.worker.faults import WorkloadRefusedError, refusing
+from workbench.engine.worker.length_balance import balanced
 from workbench.engine.workloads import Batch
 from workbench.experiment.protocol import Job
 from workbench.experiment.spec import Experiment
 
+T = TypeVar("T")
 _AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 
@@ -39,21 +42,21 @@ class Training:
         if job.variant.checkpoints:
             with refusing():
                 enable_checkpointing(self.module)
-        for part in (self.module, self.workload.loss_fn):
-            if isinstance(part, nn.Module):
-                part.to(self.device, torch.float64 if job.float64 else None)
-        if job.float64:
-            torch.set_default_dtype(torch.float64)
+        loss_fn = self.workload.loss_fn
+        self.parts = nn.ModuleList([self.module, *([loss_fn] if isinstance(loss_fn, nn.Module) else [])])
+        self.parts.to(self.device)
         if self.device.type == "cuda":  # ORT follows. The check does without, since TF32's rounding would hide faults.
-            tf32 = experiment.precision == "tf32" and job.role != "check"
+            tf32 = experiment.precision == "tf32" and not job.is_for_check
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
         self.parameters = _parameters(self.module, self.workload.loss_fn, experiment.nproc)
         self.optimizer = _optimizer(experiment, [p for p in self.parameters.values() if p.requires_grad])
         self.position = 0
         """How many steps' batches have been drawn."""
-        self.autocast = None if job.float64 else _AUTOCAST.get(experiment.precision)
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.autocast is torch.float16)
-        self._call: nn.Module = self.module
+        self.autocast = _AUTOCAST.get(experiment.precision)
+        # Dynamic scaling starts high enough to overflow on purpose, which would leave the check nothing to compare.
+        scale = 2.0**10 if job.is_for_check else 2.0**16
+        self.scaler = torch.amp.GradScaler(self.device.type, scale, enabled=self.autocast is torch.float16)
+        self.call: nn.Module = self.module
 
     def attach_backend(self) -> None:
         job, kind = self.job, backend_named(self.job.variant.backend)
@@ -62,23 +65,23 @@ class Training:
             switches |= kind.without_own_pool(self.device)
         files = (None, None) if self.rank else (job.graph_dir, job.profile_dir)
         self.backend = kind(self.module, switches, Folders(job.artifact_dir, *files))
-        self._call = self.backend.model
+        self.call = self.backend.model
         if job.experiment.nproc > 1:
             # Without the search, any parameter that a step leaves without a gradient is an error.
-            self._call = nn.parallel.DistributedDataParallel(self._call, find_unused_parameters=True)
+            self.call = nn.parallel.DistributedDataParallel(self.call, find_unused_parameters=True)
 
     def next_batches(self) -> list[Batch]:
         """The batches of one optimizer step, on the device."""
         with refusing():
             batches = list(islice(self._batches, self.job.experiment.grad_accum))
         self.position += 1
-        return [batch.map(self._place) for batch in batches]
+        return [batch.map(lambda tensor: tensor.to(self.device)) for batch in batches]
 
     def forward(self, batch: Batch) -> Tensor:
         autocast = torch.autocast(self.device.type, self.autocast) if self.autocast else contextlib.nullcontext()
         # Otherwise the refusal could be of this variant's switches, which is no reason to stop the others.
         with autocast, refusing() if self.job.variant.is_plain else contextlib.nullcontext():
-            return self.workload.loss(self._call, batch)
+            return self.workload.loss(self.call, batch)
 
     def backward(self, loss: Tensor, share: float = 1.0) -> None:
         self.scaler.scale(loss if share == 1 else loss * share).backward()
@@ -87,8 +90,8 @@ class Training:
         """Forward and backward over the batches of one step. Returns their losses."""
         losses = []
         for batch in batches:
-            defer = isinstance(self._call, nn.parallel.DistributedDataParallel) and batch is not batches[-1]
-            with self._call.no_sync() if defer else contextlib.nullcontext():  # type: ignore[operator]
+            defer = isinstance(self.call, nn.parallel.DistributedDataParallel) and batch is not batches[-1]
+            with self.call.no_sync() if defer else contextlib.nullcontext():  # type: ignore[operator]
                 loss = self.forward(batch)
                 after_phase()
                 self.backward(loss, 1 / len(batches))
@@ -101,8 +104,15 @@ class Training:
         self.scaler.step(self.optimizer)
         self.scaler.update()
 
-    def _place(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device, torch.float64 if self.job.float64 and tensor.is_floating_point() else None)
+    def coarse_eps(self) -> float:
+        operators = ["mm"] * (self.device.type == "cuda")
+        return coarse_eps([self.autocast, *(weight.dtype for weight in self.parameters.values())], operators)
+
+    def from_all_ranks(self, value: T) -> list[T]:
+        gathered: list[Any] = [value] * self.job.experiment.nproc
+        if len(gathered) > 1:
+            torch.distributed.all_gather_object(gathered, value)
+        return gathered
 
 
 def mean_loss(losses: list[Tensor]) -> float:

@@ -96,7 +96,6 @@ class TrainerWorkload(Workload):
             calls += 1
             with trainers.attributes(model, own), torch.autocast(kind, enabled=mixed):
                 output = self._run(call, args, kwargs)
-            self.after_forward()
             if self.loss_fn:
                 raise _OutputTaken(self.loss_fn(output, None))
             return convert_to_fp32(output) if mixed else output

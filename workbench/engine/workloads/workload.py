@@ -34,8 +34,6 @@ class Workload:
         self.module = module
         self.loss_fn = loss_fn
         self._late_notes = late_notes
-        self.after_forward: Callable[[], None] = lambda: None
-        """Called between the module and whatever computes the loss outside it."""
         parameters = list(module.parameters())
         if any(nn.parameter.is_lazy(parameter) for parameter in parameters):
             raise InputError("The model has lazy layers with no weights yet. Call it on one batch before returning it.")
@@ -77,7 +75,6 @@ class Workload:
     def loss(self, call: Callable[..., Any], batch: Batch) -> Tensor:
         """Run `call`, which is the module or a wrapped form of it, and return the scalar loss."""
         output = call(*batch.args, **batch.kwargs)
-        self.after_forward()
         if self.loss_fn is not None:
             output = self.loss_fn(output, batch.target)
         loss = _find_loss(output, batch.samples)

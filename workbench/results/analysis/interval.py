@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
+from scipy.special import ndtri, stdtr, stdtrit
 
 Values = NDArray[np.float64]
 
@@ -42,8 +42,15 @@ class Estimate:
         """The variance of one round within its series."""
         return sum(float(((values - values.mean()) ** 2).sum()) for values in self.rounds) / max(1, self._degrees)
 
+    @property
+    def has_margin(self) -> bool:
+        return len(self.means) > 1 or (self.pooled and self._degrees >= _LEAST_NOISE_DEGREES)
+
     def margin(self, confidence: float) -> float:
-        """Half the interval's width. It takes two series."""
+        """Half the interval's width."""
+        if len(self.means) == 1:  # One series says nothing of the bias, which is taken to be typical.
+            within = stdtrit(self._degrees, (1 + confidence) / 2) * math.sqrt(self.noise / self._counts[0])
+            return math.hypot(within, ndtri((1 + confidence) / 2) * TYPICAL_BIAS)
         if not self.pooled or self._degrees < _LEAST_NOISE_DEGREES:
             within = [values.var(ddof=1) / len(values) for values in self.rounds if len(values) > 1]
             return student_margin(self.means, float(np.mean(within)) if within else 0.0, confidence)

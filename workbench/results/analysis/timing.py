@@ -29,7 +29,10 @@ Times = NDArray[np.float64]
 class Rounds:
     """The steady rounds that some variants ran side by side. Variants go by their place here."""
 
-    def __init__(self, variants: Sequence[Sequence[Series]], pooled: bool = True, refinements: int = 0) -> None:
+    def __init__(
+        self, variants: Sequence[Sequence[Series]], pooled: bool = True, refinements: int = 0, least_series: int = 2
+    ) -> None:
+        self._least_series = least_series
         self._first = [series[0] if series else None for series in variants]
         steady = [rounds for together in zip(*variants, strict=False) if (rounds := _steady_rounds(together))]
         calm = [_without_outliers(rounds) for rounds in steady]
@@ -43,8 +46,9 @@ class Rounds:
     @classmethod
     def of(cls, record: Record, indices: Sequence[int]) -> "Rounds":
         # Variants that ran in turn also differ by the machine's drift, of which nothing can be assumed.
-        pooled = record.timing_rule == "pooled" and record.interleaved
-        return cls([record.variants[index].series for index in indices], pooled, record.refinements)
+        pooled = record.timing_rule != "by_series" and record.interleaved
+        least_series = 1 if record.timing_rule == "one_series" else 2
+        return cls([record.variants[index].series for index in indices], pooled, record.refinements, least_series)
 
     def __len__(self) -> int:
         """The number of series."""
@@ -92,9 +96,8 @@ class Rounds:
         return math.exp(self.estimate(variant, baseline).centre) if self._series else None
 
     def speedup(self, variant: int, baseline: int = 0, confidence: float | None = None) -> Speedup | None:
-        if len(self) < 2:
+        if len(self) < self._least_series or not (estimate := self.estimate(variant, baseline)).has_margin:
             return None
-        estimate = self.estimate(variant, baseline)
         ratio, margin = math.exp(estimate.centre), estimate.margin(confidence or self._confidence)
         low, high = ratio / _factor(margin), ratio * _factor(margin)
         verdict = _verdict(low, high)

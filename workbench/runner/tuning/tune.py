@@ -11,7 +11,7 @@ from workbench.inputs.request import parse_bytes
 from workbench.results.analysis.parity import judge
 from workbench.results.store import Store
 from workbench.runner import Watch
-from workbench.runner.opening import open_run, recording
+from workbench.runner.lifecycle import open_run, recording
 from workbench.runner.passes import check, measure, training_run
 from workbench.runner.run import Run
 from workbench.runner.tuning.searcher import ORT, Searcher

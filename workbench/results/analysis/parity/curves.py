@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.experiment.check import Check
 from workbench.experiment.record import Record
-from workbench.results.analysis.parity.tolerances import limits_of
+from workbench.experiment.tolerance import limits
 
 NOTICEABLE, WIDE = 5, 50
 """Gaps between the curves, as multiples of the floor of the tolerances."""
@@ -33,13 +33,9 @@ class Curves:
     """The steps that are still to be checked from the same weights."""
 
 
-def is_random(check: Check) -> bool:
-    return any(step.had_dropout or step.had_noise or step.drew_random_numbers for step in check.steps)
-
-
 def is_repeatable(check: Check) -> bool:
     """Whether two backends should give the same curve."""
-    return check.rules > 1 and check.complete and not is_random(check)
+    return check.compares_curves and check.complete and bool(check.steps) and not check.is_random
 
 
 def eager_losses(record: Record) -> tuple[float, ...]:
@@ -59,13 +55,15 @@ def compare_curves(record: Record, index: int) -> Curves | None:
     ours, theirs = np.array(losses[:length]), np.array(reference[:length])
     # A loss that passes through zero has no relative error to speak of.
     sizes = np.maximum(np.minimum(abs(ours), abs(theirs)), max(1e-3 * abs(theirs[0]), 1e-30))
-    gaps, floor = abs(ours - theirs) / sizes, limits_of(check, record.experiment.device).floor
+    gaps, floor = abs(ours - theirs) / sizes, limits(check.half_precision).floor
     noticeable = np.flatnonzero(gaps > NOTICEABLE * floor)
     widest_before = np.concatenate(([0.0], np.maximum.accumulate(gaps)[:-1]))
     jumps = noticeable[gaps[noticeable] > JUMP * widest_before[noticeable]]
     # A wrong gradient shows in the loss a step later.
     suspects = {*jumps, *np.maximum(jumps - 1, 0), *np.flatnonzero(gaps > WIDE * floor)[:1]}
-    if check.frozen and len(noticeable):  # Once the curves have parted, they would hide a frozen value's effect.
+    if (check.freezes.undecided or check.freezes.harmless) and len(
+        noticeable
+    ):  # Once the curves have parted, they would hide a frozen value's effect.
         suspects |= {*np.linspace(noticeable[0], length - 1, SPREAD, dtype=int)}
     examined = {step.step for step in check.steps if not step.skipped_to}
     together = int(noticeable[0]) if len(noticeable) else length

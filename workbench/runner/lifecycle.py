@@ -1,6 +1,7 @@
 """What every run needs around it: its turn on the machine, a temporary folder, and a record that is always stored."""
 
 import contextlib
+import math
 import os
 import shutil
 import tempfile
@@ -16,7 +17,7 @@ from workbench.experiment.record import Record, VariantRecord
 from workbench.experiment.spec import Experiment, Prepared
 from workbench.results.store import Store
 from workbench.runner import cache
-from workbench.runner.cancel import CancelledError
+from workbench.runner.cancel import CancelledError, OutOfTimeError
 from workbench.runner.download import download
 from workbench.runner.pool import shared_pool, warm_up
 from workbench.runner.progress import Progress, Watch
@@ -53,9 +54,12 @@ def open_run(prepared: Prepared, store: Store, watch: Watch, stored_id: str | No
 def recording(run: Run) -> Iterator[None]:
     """Store a new comparison however the block ends."""
     refused = False
+    run.cancel.deadline = run.began + (run.experiment.time_limit_s or math.inf)
     try:
         yield
         run.update(state="complete")
+    except OutOfTimeError:
+        _conclude_at_the_limit(run)
     except CancelledError:
         run.update(state="cancelled")
     except SourceChangedError as error:
@@ -70,9 +74,26 @@ def recording(run: Run) -> Iterator[None]:
             error.add_note(f"What was finished is stored as comparison {run.record.id}.")
         raise
     finally:
+        run.cancel.deadline = math.inf
         run.close_workers()
         if not refused:
             run.store_finally()
+
+
+def _conclude_at_the_limit(run: Run) -> None:
+    """A variant that has been timed and checked keeps its verdict."""
+    limit = f"The time limit of {run.experiment.time_limit_s:g} s"
+    for index in [index for index in run.live if run.measured(index).status == "cancelled"]:
+        measured = run.measured(index)
+        is_checked = run.experiment.is_reference(run.variant(index)) or (measured.check and measured.check.complete)
+        if is_checked and any(series.turns for series in measured.series):
+            run.finish(index)
+        else:
+            run.update_variant(
+                index, message=f"{limit} ended the comparison before this variant was timed and checked."
+            )
+    run.note(f"{limit} ended this comparison early. A longer one gives narrower intervals and more evidence.")
+    run.update(state="cancelled" if any(each.status == "cancelled" for each in run.record.variants) else "complete")
 
 
 @contextlib.contextmanager
@@ -95,7 +116,7 @@ def _create(experiment: Experiment, store: Store, stack: contextlib.ExitStack) -
         experiment=experiment,
         environment=machine.describe(experiment.device),
         variants=tuple(VariantRecord() for _ in experiment.variants),
-        timing_rule="pooled",
+        has_all_evidence=False,
     )
     try:
         stack.enter_context(FileLock(folder.running))

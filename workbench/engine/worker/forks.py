@@ -20,7 +20,7 @@ from typing import NoReturn
 from workbench.engine import sources
 from workbench.engine.worker import process_memory
 from workbench.engine.worker.faults import fault_of
-from workbench.experiment.protocol import Built, Digests, Job
+from workbench.experiment.protocol import Built, Job
 
 
 def die_with_parent(lifeline: int) -> None:
@@ -84,12 +84,6 @@ class _Server:
         from workbench.engine.worker import snapshot
 
         return snapshot.take(job)
-
-    def digests(self, job: Job, later: bool) -> Digests:
-        """This uses the batches up, so it is a server's last request."""
-        from workbench.engine.worker import digests, snapshot
-
-        return digests.of(snapshot.workload(job), job.experiment, later)
 
     def work(self, job: Job) -> NoReturn:
         """Become a worker. This request alone is not answered."""

@@ -7,16 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from workbench.engine.worker.checking.stepper import Start, Stepper
+from workbench.engine.parity.dropout import DropoutOff
+from workbench.engine.parity.outcome import Sketch, sketches
+from workbench.engine.worker.training import Training
+from workbench.engine.workloads import Batch
 
-SAMPLES = 1024
 
-
-class Outputs:
+class Taps:
     """Create it before the model is traced. The model has no loss afterwards."""
 
-    def __init__(self, stepper: Stepper) -> None:
-        self._stepper, model = stepper, stepper.module
+    def __init__(self, training: Training) -> None:
+        self._training, model = training, training.module
         outputs: dict[str, Tensor] = {}
 
         def keep(name: str, module: nn.Module, inputs: Any, output: Any) -> Any:
@@ -26,22 +27,16 @@ class Outputs:
             return None if name else dict(outputs)
 
         def receive(returned: dict[str, Tensor], target: Any) -> Tensor:
-            self._returned = returned
+            self._returned = sketches(returned)
             return torch.zeros(())
 
         model.register_forward_pre_hook(lambda *_: outputs.clear())
         for name, module in model.named_modules():
             module.register_forward_hook(partial(keep, name))
-        stepper.workload.loss_fn = receive
+        training.workload.loss_fn = receive
 
-    def sample(self, start: Start) -> dict[str, list[float]]:
-        """For each module, in the order in which they first finish: its output's norm, then some of the entries."""
-        self._stepper.go_to(start)
-        self._stepper.run(backward=False)
-        return {name: _sample(output) for name, output in self._returned.items()}
-
-
-def _sample(output: Tensor) -> list[float]:
-    values = output.detach().flatten().cpu().double().nan_to_num(torch.nan, 0, 0)
-    chosen = torch.randint(max(len(values), 1), (SAMPLES,), generator=torch.Generator().manual_seed(0))
-    return [float(values.norm()), *(values if len(values) <= SAMPLES else values[chosen]).tolist()]
+    def sketched(self, batches: list[Batch]) -> dict[str, Sketch]:
+        """In the order in which the modules first finish."""
+        with DropoutOff(self._training.parts):
+            self._training.forward(batches[0].clone())
+        return self._returned

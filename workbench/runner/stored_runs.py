@@ -1,7 +1,8 @@
-"""Adds series to a stored comparison, to narrow its intervals."""
+"""Goes on with a stored comparison: more series to narrow its intervals, or the evidence for which it had no time."""
 
 import contextlib
 from collections.abc import Callable
+from statistics import median
 
 from workbench import machine
 from workbench.errors import InputError
@@ -11,13 +12,13 @@ from workbench.inputs import catalog
 from workbench.results.analysis.timing import Rounds
 from workbench.results.analysis.variants import comparable
 from workbench.results.store import Store
-from workbench.runner import fingerprint
+from workbench.runner import evidence, fingerprint
 from workbench.runner.cancel import CancelledError
-from workbench.runner.opening import open_run
+from workbench.runner.lifecycle import open_run
 from workbench.runner.progress import Watch
 from workbench.runner.run import Run
 from workbench.runner.source import SourceChangedError
-from workbench.runner.timing import Timer
+from workbench.runner.timer import Timer
 
 
 def refiner(record: Record) -> Callable[[Prepared, Store, Watch], Record]:
@@ -33,15 +34,45 @@ def refiner(record: Record) -> Callable[[Prepared, Store, Watch], Record]:
     return refine
 
 
+def lacks_evidence(record: Record) -> bool:
+    """Whether `explainer` would add anything."""
+    has_trained = any(measured.status == "ok" for measured in record.variants)
+    return not record.has_all_evidence and has_trained and bool(record.fingerprint) and record.state != "running"
+
+
+def explainer(record: Record) -> Callable[[Prepared, Store, Watch], Record]:
+    """A function like `run_experiment`, which adds the profiles, memory splits and switch effects that are missing."""
+    _check_unchanged(record)
+
+    def explain(prepared: Prepared, store: Store, watch: Watch) -> Record:
+        with open_run(prepared, store, watch, record.id) as run, contextlib.suppress(CancelledError):
+            _check_workload(run)
+            for index, measured in enumerate(run.record.variants):
+                run.step_s[index] = median(measured.curve.step_ms[1:] or [0.0]) / 1000
+            try:
+                evidence.gather(run)
+            except SourceChangedError as error:
+                raise InputError(str(error)) from None
+            finally:
+                run.store_finally()
+        return run.record
+
+    return explain
+
+
 def _check_record(record: Record) -> None:
-    if record.state == "running":
-        raise InputError(f"Comparison {record.id} is still running. Refine it when it has finished.")
-    if not record.fingerprint:
-        raise _refusal(record, "it has no fingerprint by which to recognise its workload")
+    _check_unchanged(record)
     if not len(Rounds.of(record, comparable(record))):
         raise _refusal(record, "it has no variant that was timed and trained the same model as PyTorch")
     if not all(_is_checked(record, index) for index in comparable(record)):
         raise _refusal(record, "it ended before its variants were checked")
+
+
+def _check_unchanged(record: Record) -> None:
+    if record.state == "running":
+        raise InputError(f"Comparison {record.id} is still running. Measure more when it has finished.")
+    if not record.fingerprint:
+        raise _refusal(record, "it has no fingerprint by which to recognise its workload")
     if changed := fingerprint.changed_files(record.sources):
         raise _refusal(record, f"{changed[0]} has changed since")
     then, now = record.environment, machine.describe(record.experiment.device)
@@ -54,9 +85,9 @@ def _check_record(record: Record) -> None:
 def _check_workload(run: Run) -> None:
     stored = run.record
     built = run.build()
-    other_batches = len({run.source.batches, stored.batches_digest} - {None}) > 1
-    if not built or other_batches or run.source.fingerprint != stored.fingerprint:
-        reason = "its fingerprint has changed, with its weights, its data, an environment variable or a package"
+    other_batches = len({run.record.batches_digest, stored.batches_digest} - {None}) > 1
+    if not built or other_batches or run.record.fingerprint != stored.fingerprint:
+        reason = "its fingerprint has changed, with what the model computes, its data or a package"
         raise _refusal(stored, reason if built else f"its model cannot be built ({run.measured(0).message})")
     run.record = stored
 
@@ -91,4 +122,6 @@ def _is_checked(record: Record, index: int) -> bool:
 def _refusal(record: Record, reason: str) -> InputError:
     in_memory = catalog.model_kind(record.experiment.workload.model) == "callable"
     again = "workbench.compare" if in_memory else f"ort-workbench run {record.id}"
-    return InputError(f"Comparison {record.id} cannot be refined, because {reason}. `{again}` measures it anew.")
+    return InputError(
+        f"Comparison {record.id} cannot be measured further, because {reason}. `{again}` measures it anew."
+    )

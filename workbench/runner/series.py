@@ -14,7 +14,7 @@ from workbench.runner.worker import Worker
 _order = random.SystemRandom()  # It must not repeat from one run to the next, whatever the user seeds.
 
 
-class Lineup:
+class LiveSeries:
     """`keeps_curve` marks the training run, whose losses and weights are kept."""
 
     def __init__(self, run: Run, keeps_curve: bool = False) -> None:
@@ -73,7 +73,8 @@ class Lineup:
                 self._run.update_variant(index, curve=Curve(losses=tuple(losses), step_ms=tuple(step_ms)))
 
     def drop(self, index: int) -> None:
-        self._workers.pop(index, None)
+        if worker := self._workers.pop(index, None):
+            worker.close()
         self._series.pop(index, None)
 
     def close(self) -> None:
