@@ -13,7 +13,7 @@ from tests.ort.against_eager import Formula, wrap
 from tests.ort.models import Transformer, tokens
 from workbench.engine.backends import ort
 from workbench.engine.backends.ort.kernels import aten
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.overlays import replaced
 
 
 def start(folder):

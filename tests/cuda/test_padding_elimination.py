@@ -32,7 +32,7 @@ def eliminated(monkeypatch):
     from onnxruntime.training.ortmodule._graph_transition_manager import GraphTransitionManager as Manager
 
     from workbench.engine.backends.ort import hooks
-    from workbench.engine.backends.ort.mends.editing import Editor
+    from workbench.engine.backends.ort.mends.graph_editor import Editor
 
     graphs, watch = [], Manager._add_check_embedding_sparsity_hook
     kernels = {"FlattenAndUnpad": without_padding, "PadAndUnflatten": with_padding}

@@ -80,7 +80,7 @@ def test_an_allocators_own_deleter_is_found_and_frees():
 
 def test_a_call_gets_each_input_on_the_device_where_it_was_traced():
     """On a GPU, ORT hands over every input there, even lengths that PyTorch wants on the CPU."""
-    from workbench.engine.backends.ort.functions import calls, running
+    from workbench.engine.backends.ort.functions import call_kernels, calls
 
     def function(*inputs):
         devices.extend(tensor.device.type for tensor in inputs)
@@ -89,8 +89,8 @@ def test_a_call_gets_each_input_on_the_device_where_it_was_traced():
     devices, setup, floats = [], Setup(torch.nn.Identity(), {}, True), (torch.float32,) * 2
     call = calls.Call("f", function, floats, floats[:1], ((1,),), input_devices=(torch.device("meta"), None))
     calls.calls_of(setup).append(call)
-    with running.running(setup):
-        running.python_call(0, [], [], False, torch.ones(1), torch.ones(1))
+    with call_kernels.running(setup):
+        call_kernels.python_call(0, [], [], False, torch.ones(1), torch.ones(1))
     assert devices == ["meta", "cpu"]
 
 

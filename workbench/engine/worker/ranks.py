@@ -15,7 +15,7 @@ import torch.distributed
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.overlays import replaced
 from workbench.engine.worker.training import select_device
 from workbench.experiment.protocol import Fault, Job
 

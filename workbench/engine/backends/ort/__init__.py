@@ -17,9 +17,9 @@ __all__ = ["checks_made", "end_profiling", "graph_files", "install", "report", "
 
 def install() -> None:
     """Patch and import ORTModule, once. Starts no thread and touches no GPU, so a fork may follow."""
-    from workbench.engine.backends.ort import loading
+    from workbench.engine.backends.ort import bootstrap
 
-    loading.install()
+    bootstrap.install()
 
 
 def wrap(
@@ -32,9 +32,9 @@ def wrap(
 ) -> "torch.nn.Module":
     """Return an ORTModule around `module`. A switch that is not given comes from its ORTMODULE_* variable, if set."""
     install()
-    from workbench.engine.backends.ort import wrapping
+    from workbench.engine.backends.ort import factory
 
-    return wrapping.wrap(module, switches, graph_dir, profile_prefix, check_every)
+    return factory.wrap(module, switches, graph_dir, profile_prefix, check_every)
 
 
 def graph_files(wrapped: "torch.nn.Module") -> dict[Stage, Path]:

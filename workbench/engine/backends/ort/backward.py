@@ -18,8 +18,8 @@ import torch
 
 from workbench.engine.backends.ort import randomness
 from workbench.engine.backends.ort.export.source import MACHINERY, in_library
+from workbench.engine.backends.ort.functions.call_kernels import running
 from workbench.engine.backends.ort.functions.calls import calls_of
-from workbench.engine.backends.ort.functions.running import running
 from workbench.engine.backends.ort.mends.graph import backward_nodes, values_reached_by_gradient
 
 _IN_PYTORCH = "call `model.module(...)` for that pass, which runs in PyTorch on the same weights"

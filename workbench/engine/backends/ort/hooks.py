@@ -24,14 +24,13 @@ from workbench.engine.backends.ort.export import (
     weights,
 )
 from workbench.engine.backends.ort.functions import (
-    checkpointing,
-    lowering,
+    call_kernels,
+    custom_functions,
     python_ops,
-    running,
-    tracing,
+    reentrant_checkpoint,
     weight_gradients,
 )
-from workbench.engine.backends.ort.kernels import compiler_ops, exporting, half_precision, slow_operators
+from workbench.engine.backends.ort.kernels import compiler_ops, half_precision, operator_routes, slow_operators
 from workbench.engine.backends.ort.mends import (
     MENDS,
     batch_norm,
@@ -55,8 +54,8 @@ Rewrite = Callable[[onnx.ModelProto, Setup], Mend | None]
 """Changes a graph in place. Returns a Mend only if stock ORTModule would have got this model wrong."""
 
 AT_INSTALL: list[Callable[[], None]] = [
-    running.install,
-    checkpointing.install,
+    call_kernels.install,
+    reentrant_checkpoint.install,
     weight_gradients.install,
     missing_gradients.install,
     shape_inference.install,
@@ -83,8 +82,8 @@ AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
     own_modes.keeping_modes,
     grad_mode.following_grad_mode,
     grad_mode.tracing_data,
-    tracing.recording_functions,
-    exporting.routing_operators,
+    custom_functions.recording_functions,
+    operator_routes.routing_operators,
     random_draws.keeping_draws,
     view_changes.noting_changed_views,
     half_types.promoting_to_bfloat16,
@@ -98,12 +97,12 @@ AROUND_TRACE: list[Callable[[Setup], AbstractContextManager[None]]] = [
 
 BEFORE_SHAPES: list[Rewrite] = [
     static_shapes.fix_input_shapes,
-    lowering.add_handles,
+    python_ops.add_handles,
     batch_norm.measure_batches,
 ]
 """On the exported graph, before ORT's post-processing and shape inference."""
 
-AFTER_SHAPES: list[Rewrite] = [lowering.correct_input_ranks, *MENDS, half_precision.widen_forbidden_types]
+AFTER_SHAPES: list[Rewrite] = [python_ops.correct_input_ranks, *MENDS, half_precision.widen_forbidden_types]
 """On the post-processed forward graph, just before ORT optimises it and builds its gradient."""
 
 AFTER_GRADIENTS: list[Rewrite] = [
@@ -115,7 +114,7 @@ AFTER_GRADIENTS: list[Rewrite] = [
     unused_results.drop_idle_gradients,
     python_ops.drop_density_markers,
     compiler_ops.lower_kernels,
-    lowering.lower_python_ops,
+    python_ops.lower_python_ops,
     python_ops.refuse_python_ops,
     half_precision.keep_weights_narrow,
     half_precision.widen_missing_kernels,

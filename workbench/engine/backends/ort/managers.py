@@ -22,10 +22,10 @@ from workbench.engine.backends.ort import backward, hooks, randomness, settings
 from workbench.engine.backends.ort.capture import share
 from workbench.engine.backends.ort.context import Setup, setting_up
 from workbench.engine.backends.ort.cuda import provider
+from workbench.engine.backends.ort.environment import ort_environment
 from workbench.engine.backends.ort.export import saved_graphs, static_shapes
 from workbench.engine.backends.ort.kernels import callbacks, slow_operators, threads
 from workbench.engine.backends.ort.mends import hidden_broadcast, memory_pattern, memory_stats
-from workbench.engine.backends.ort.patching import ort_environment
 from workbench.engine.garbage import only_young_collections
 from workbench.engine.overlays import replaced
 from workbench.experiment.switches import SWITCHES

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from workbench.engine.backends.ort import managers, settings
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.patching import ort_environment
+from workbench.engine.backends.ort.environment import ort_environment
 
 _NOISE = (
     "is accelerating your model",

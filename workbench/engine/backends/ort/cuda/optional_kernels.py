@@ -15,8 +15,9 @@ from onnxruntime.capi import _pybind_state
 from onnxruntime.training.ortmodule.graph_optimizer_registry import GraphOptimizerRegistry
 
 from workbench.engine.backends.ort.context import Setup, current_setup
+from workbench.engine.backends.ort.environment import ort_environment
 from workbench.engine.backends.ort.kernels import callbacks
-from workbench.engine.backends.ort.patching import ort_environment, replaced
+from workbench.engine.overlays import replaced
 
 _TRITON = "onnxruntime.training.ort_triton"
 _NO_FUSION = json.dumps({"ops": {}, "initializer": "scalar", "min_nodes": 2})

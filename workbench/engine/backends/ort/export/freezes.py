@@ -2,7 +2,7 @@
 
 Upstream fault: ORT hides the tracer's warnings. They would not do anyway: most are about harmless lines, and
 `range(x.shape[0])` gets none. What depends on data becomes a note. What depends on shapes alone is kept for
-`watch.sizes`, which traces again when they change.
+`watch.graphs`, which traces again when they change.
 """
 
 import dis
@@ -21,7 +21,7 @@ from workbench.engine.backends.ort.context import FrozenSize, Setup
 from workbench.engine.backends.ort.export.origins import Origins
 from workbench.engine.backends.ort.export.source import MACHINERY, only_validates
 from workbench.engine.backends.ort.export.trace_notes import add_note, note
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.overlays import replaced
 
 _BRANCH = "branch", "a Python branch depends on a tensor; the graph keeps the first batch's choice"
 _VALUE = "value", "a tensor becomes a Python value; the graph keeps the first batch's"

@@ -18,7 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.mends.gradient_stops import STOPPED
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.overlays import replaced
 
 _tracer: Any = torch._C  # Its stubs lack the functions that link a tensor to its traced value.
 _IN_BETWEEN = ("workbench.engine.backends.ort.", "contextlib", "torch.overrides", "torch._tensor")

@@ -9,7 +9,7 @@ from onnx import TensorProto
 from torch.onnx._internal.torchscript_exporter import jit_utils, symbolic_opset14
 
 from workbench.engine.backends.ort.context import Setup, current_setup
-from workbench.engine.backends.ort.patching import Overlay, replaced
+from workbench.engine.overlays import Overlay, replaced
 from workbench.experiment.observations import Mend
 
 _PROMOTING = {

@@ -24,7 +24,7 @@ from workbench.engine.backends.ort.cuda import provider
 from workbench.engine.backends.ort.export import label_sparsity, padding, stored_exports
 from workbench.engine.backends.ort.kernels import callbacks
 from workbench.engine.backends.ort.mends import batch_norm, generation_cache
-from workbench.engine.backends.ort.patching import Overlay
+from workbench.engine.overlays import Overlay
 
 
 def install() -> None:

@@ -17,7 +17,7 @@ from workbench.engine.backends.ort.export.counters import Counters
 from workbench.engine.backends.ort.export.origins import Origins
 from workbench.engine.backends.ort.export.source import MACHINERY, is_users, uses
 from workbench.engine.backends.ort.export.trace_notes import add_note, note, note_at_definition
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.overlays import replaced
 
 _BOOKKEEPING = ({*vars(torch.nn.Module), *vars(torch.nn.Module())} - {"forward"}) | {"__class__"}
 _FOLLOWED_BY_NAME = (torch.nn.Module, torch.Tensor, type, ModuleType, FunctionType, dict)

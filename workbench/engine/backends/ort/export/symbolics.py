@@ -12,7 +12,7 @@ from onnxruntime.training.ortmodule._custom_op_symbolic_registry import CustomOp
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.export import half_types
 from workbench.engine.backends.ort.mends import batch_norm, masked_rows, missing_operators
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.overlays import replaced
 from workbench.experiment.switches.table import BY_ENV
 
 _SYMBOLICS: dict[str, Any] = missing_operators.SYMBOLICS | {

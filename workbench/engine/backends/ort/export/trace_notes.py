@@ -13,7 +13,7 @@ from onnxruntime.training.ortmodule._fallback_exceptions import ORTModuleONNXMod
 
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.export.source import MACHINERY, in_library, is_users, uses
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.overlays import replaced
 from workbench.experiment.observations import TraceNote
 
 

@@ -11,7 +11,7 @@ from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.export.source import MACHINERY
 from workbench.engine.backends.ort.export.trace_notes import add_note, note
 from workbench.engine.backends.ort.mends.random_draws import only_keeps
-from workbench.engine.backends.ort.patching import Overlay, replaced
+from workbench.engine.overlays import Overlay, replaced
 
 _SLICES = {"aten::select", "aten::slice"}
 _VIEWS = _SLICES | {

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.overlays import replaced
 
 _INFERENCE = "_jit_pass_onnx_graph_shape_type_inference"
 

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.functions import calls
 from workbench.engine.backends.ort.mends.gradient_stops import export_stop
-from workbench.engine.backends.ort.patching import Overlay, replaced
+from workbench.engine.overlays import Overlay, replaced
 
 
 class _Marker(Enum):  # which, unlike a plain object, is still itself after pickling

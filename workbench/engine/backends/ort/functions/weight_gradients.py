@@ -14,7 +14,7 @@ from onnxruntime.training.ortmodule import _mem_efficient_grad_mgmt as stock
 
 from workbench.engine.backends.ort.context import current_setup
 from workbench.engine.backends.ort.functions import calls
-from workbench.engine.backends.ort.mends.editing import attributes
+from workbench.engine.backends.ort.mends.graph_editor import attributes
 
 FETCH = "workbench.fetch_weight"
 _TRIGGER = stock.MEM_EFFICIENT_PARAM_TRIGGER_INPUT_NAME

@@ -17,12 +17,11 @@ from torch import Tensor
 
 from workbench.engine.backends.ort.context import Setup, current_setup
 from workbench.engine.backends.ort.functions import calls
+from workbench.engine.backends.ort.functions.custom_functions import plain_apply, trace_paused
 from workbench.engine.backends.ort.functions.python_ops import function_name
-from workbench.engine.backends.ort.functions.takeover import plain_apply
-from workbench.engine.backends.ort.functions.tracing import trace_paused
 from workbench.engine.backends.ort.kernels.aten import kernel
 from workbench.engine.backends.ort.kernels.threads import using
-from workbench.engine.backends.ort.mends.editing import Editor, attributes
+from workbench.engine.backends.ort.mends.graph_editor import Editor, attributes
 from workbench.engine.compiler.ops import attention, linear_cross_entropy
 
 

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.kernels.aten import kernel
-from workbench.engine.backends.ort.kernels.probing import probe
-from workbench.engine.backends.ort.mends.editing import Editor, attributes
+from workbench.engine.backends.ort.kernels.kernel_probe import probe
 from workbench.engine.backends.ort.mends.graph import backward_nodes, gpu_of
+from workbench.engine.backends.ort.mends.graph_editor import Editor, attributes
 from workbench.experiment.observations import Mend
 
 FLOAT, FLOAT16, BFLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16

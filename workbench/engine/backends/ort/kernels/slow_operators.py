@@ -11,8 +11,8 @@ from onnx import NodeProto, TensorProto
 
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.kernels import arena, torch_versions
-from workbench.engine.backends.ort.mends.editing import Editor, attributes
 from workbench.engine.backends.ort.mends.graph import on_cpu
+from workbench.engine.backends.ort.mends.graph_editor import Editor, attributes
 
 FLOAT = TensorProto.FLOAT
 _FEW_CLASSES = 32

@@ -6,12 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from workbench.engine.backends.ort.kernels import arena, draws
+from workbench.engine.backends.ort.kernels import arena
 from workbench.engine.backends.ort.kernels.aten import kernel
 from workbench.engine.backends.ort.kernels.threads import alone_if_small, using
 
 _aten = torch.ops.aten
 _MEAN = 1
+_LEVELS = 1 << 16
+_AT_ONCE = 1 << 16
+"""Few enough for the numbers to stay in the cache, and for malloc to reuse their memory."""
 
 
 @kernel
@@ -62,7 +65,7 @@ def dropout(ratio: float, training: bool, x: Tensor) -> object:
     if not training or ratio == 0:
         return x.clone(), torch.ones_like(x, dtype=torch.uint8)
     result, kept = arena.like(x), arena.like(x, torch.uint8)
-    draws.drop(draws.generator(), ratio, x, result, kept)
+    _drop(ratio, x, result, kept)
     return result, kept
 
 
@@ -156,3 +159,18 @@ def max_pool(
     if x.dim() == 4:
         x = x.contiguous(memory_format=torch.channels_last)
     return _aten.max_pool2d_with_indices(x, size, stride, padding, dilation, bool(ceil))
+
+
+def _drop(ratio: float, source: Tensor, result: Tensor, kept: Tensor) -> None:
+    """Drawing is what costs, so each 64 bits of a quick generator decide four elements. PyTorch's gives its seed."""
+    bits = np.random.SFC64(int(torch.empty((), dtype=torch.int64).random_()))
+    threshold, scale = min(round(ratio * _LEVELS), _LEVELS - 1), np.float32(1 / (1 - ratio) if ratio < 1 else 0)
+    before, after = source.view(-1).numpy(), result.view(-1).numpy()
+    flags = kept.view(-1).numpy().view(bool)
+    for start in range(0, len(before), _AT_ONCE):
+        part = slice(start, start + _AT_ONCE)
+        count = len(before[part])
+        numbers = bits.random_raw((count + 3) // 4).view(np.uint16)[:count]
+        stays = np.greater_equal(numbers, threshold, out=flags[part])
+        np.multiply(before[part], stays, out=after[part])
+        after[part] *= scale

@@ -16,8 +16,8 @@ from torch.onnx._internal.torchscript_exporter import symbolic_helper, symbolic_
 
 from workbench.engine.backends.ort.context import RunningStatistics, Setup, current_setup
 from workbench.engine.backends.ort.functions.calls import onnx_type
-from workbench.engine.backends.ort.mends.editing import ATEN_DOMAIN, Editor, attributes
 from workbench.engine.backends.ort.mends.graph import ALIAS, on_cpu
+from workbench.engine.backends.ort.mends.graph_editor import ATEN_DOMAIN, Editor, attributes
 from workbench.experiment.observations import Mend
 
 _OUTPUT = "batch_statistics"

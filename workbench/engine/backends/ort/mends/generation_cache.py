@@ -7,7 +7,7 @@ from typing import Any
 from onnxruntime.training.ortmodule._fallback_exceptions import ORTModuleIOError
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.overlays import replaced
 from workbench.experiment.observations import Mend
 
 _MEND = Mend(

@@ -10,7 +10,6 @@ from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 from onnxruntime.training.ortmodule._custom_gradient_registry import CustomGradientRegistry
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.mends.editing import ATEN_DOMAIN
 from workbench.engine.backends.ort.mends.graph import (
     ALIAS,
     DETACH,
@@ -19,6 +18,7 @@ from workbench.engine.backends.ort.mends.graph import (
     values_reached_by_gradient,
     values_with_gradient,
 )
+from workbench.engine.backends.ort.mends.graph_editor import ATEN_DOMAIN
 from workbench.experiment.observations import Mend
 
 STOPPED = Mend(

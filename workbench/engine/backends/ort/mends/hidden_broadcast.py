@@ -17,8 +17,8 @@ from torch.utils._pytree import tree_leaves
 
 from workbench.engine.backends.ort.context import Setup, setting_up
 from workbench.engine.backends.ort.functions.calls import calls_of
-from workbench.engine.backends.ort.mends.editing import Editor, attributes
 from workbench.engine.backends.ort.mends.graph import Shape, declared_shapes, values_with_gradient
+from workbench.engine.backends.ort.mends.graph_editor import Editor, attributes
 from workbench.experiment.observations import Mend
 
 Batch = Mapping[str, Sequence[int]]

@@ -10,8 +10,8 @@ from torch.onnx._internal.torchscript_exporter import symbolic_helper, symbolic_
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.export.grad_mode import warning_at_caller
 from workbench.engine.backends.ort.export.symbolics import symbolic
-from workbench.engine.backends.ort.functions.tracing import trace_paused
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.backends.ort.functions.custom_functions import trace_paused
+from workbench.engine.overlays import replaced
 from workbench.experiment.observations import Mend
 
 _FIRST_OPSET = 16

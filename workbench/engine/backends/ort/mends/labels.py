@@ -6,7 +6,7 @@ from torch import Tensor
 
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.kernels.aten import kernel
-from workbench.engine.backends.ort.mends.editing import Editor, attributes
+from workbench.engine.backends.ort.mends.graph_editor import Editor, attributes
 from workbench.experiment.observations import Mend
 
 _LOSSES = ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.overlays import replaced
 from workbench.experiment.observations import Mend
 
 _MEND = Mend(name="frozen_length", text="Stock ORTModule keeps len() of a tensor at the first batch's value.")

@@ -14,8 +14,8 @@ import torch
 from torch.onnx._internal.torchscript_exporter import symbolic_helper
 
 from workbench.engine.backends.ort.context import Setup, current_setup
-from workbench.engine.backends.ort.functions.tracing import trace_paused
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.backends.ort.functions.custom_functions import trace_paused
+from workbench.engine.overlays import replaced
 from workbench.experiment.observations import Mend
 
 _MEND = Mend(

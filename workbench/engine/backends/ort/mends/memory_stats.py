@@ -12,7 +12,7 @@ import torch
 from onnxruntime.training.ortmodule import _runtime_inspector
 from onnxruntime.training.ortmodule._runtime_inspector import MemoryObserver, Phase
 
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.overlays import replaced
 
 _EVERY_STEP_UNTIL = 10
 

@@ -10,8 +10,8 @@ import onnxruntime
 from onnxruntime.training.ortmodule._graph_execution_manager import GraphExecutionManager
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.mends.editing import ATEN_DOMAIN, Editor, attributes
 from workbench.engine.backends.ort.mends.graph import ALIAS, stop_kind, values_reached_by_gradient, values_with_gradient
+from workbench.engine.backends.ort.mends.graph_editor import ATEN_DOMAIN, Editor, attributes
 from workbench.experiment.observations import Mend
 
 _ERRORS_ONLY = 3

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 import onnx
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.mends.editing import Editor, attributes
 from workbench.engine.backends.ort.mends.graph import constant_value, shapes
+from workbench.engine.backends.ort.mends.graph_editor import Editor, attributes
 from workbench.experiment.observations import Mend
 
 _BROADCASTING = ("Add", "Div")

@@ -4,8 +4,8 @@ import onnx
 from onnx import TensorProto
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.mends.editing import Editor, attributes
 from workbench.engine.backends.ort.mends.graph import on_cpu, shapes, values_with_gradient
+from workbench.engine.backends.ort.mends.graph_editor import Editor, attributes
 from workbench.experiment.observations import Mend
 
 OVERRUN = "writes past the end of a grouped 1-D or 3-D convolution's gradient, which can damage any other"

@@ -7,7 +7,7 @@ import torch
 from onnxruntime.training.ortmodule._io import _FlattenedModule
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.patching import replaced
+from workbench.engine.overlays import replaced
 from workbench.experiment.observations import Mend
 
 

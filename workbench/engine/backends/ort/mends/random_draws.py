@@ -18,10 +18,9 @@ from torch.utils._pytree import tree_leaves
 
 from workbench.engine.backends.ort.context import Setup, current_setup
 from workbench.engine.backends.ort.functions import calls
+from workbench.engine.backends.ort.functions.custom_functions import plain_apply, trace_paused
 from workbench.engine.backends.ort.functions.operators import draws
-from workbench.engine.backends.ort.functions.takeover import plain_apply
-from workbench.engine.backends.ort.functions.tracing import trace_paused
-from workbench.engine.backends.ort.patching import Overlay, replaced
+from workbench.engine.overlays import Overlay, replaced
 from workbench.experiment.observations import Mend
 
 _tracer: Any = torch._C  # Its stubs lack the functions that link a tensor to its traced value.

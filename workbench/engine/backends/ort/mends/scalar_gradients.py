@@ -7,8 +7,8 @@ so over the wrong axes. `x.sub(x.mean((0, 1), keepdim=True)).square().sum((0, 1)
 import onnx
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.mends.editing import Editor, attributes
 from workbench.engine.backends.ort.mends.graph import shapes, values_with_gradient
+from workbench.engine.backends.ort.mends.graph_editor import Editor, attributes
 from workbench.experiment.observations import Mend
 
 _WITH_CONSTANTS = {"Sqrt", "Pow", "Erf", "Reciprocal", "Atan", "Abs", "Clip", "Min", "Max", "Where"}

@@ -7,8 +7,8 @@ of the third term. DeBERTa's attention has this pattern.
 import onnx
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.mends.editing import Editor
 from workbench.engine.backends.ort.mends.graph import constant_value, on_cpu, shapes, values_from_data
+from workbench.engine.backends.ort.mends.graph_editor import Editor
 from workbench.experiment.observations import Mend
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1}

@@ -9,7 +9,7 @@ from onnxruntime.tools import symbolic_shape_infer
 from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
 from workbench.engine.backends.ort.context import current_setup
-from workbench.engine.backends.ort.patching import Overlay
+from workbench.engine.overlays import Overlay
 from workbench.experiment.observations import Mend
 
 _INFINITE = Mend(name="infinite_constant", text="Stock ORTModule fails on an infinity that is combined with constants.")

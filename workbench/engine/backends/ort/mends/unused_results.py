@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.mends.editing import Editor
+from workbench.engine.backends.ort.mends.graph_editor import Editor
 
 
 def drop_idle_gradients(model: onnx.ModelProto, setup: Setup) -> None:

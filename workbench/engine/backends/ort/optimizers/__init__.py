@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from workbench.engine.backends.ort.optimizers import fused_ops
-from workbench.engine.backends.ort.patching import Overlay
+from workbench.engine.overlays import Overlay
 
 _EXTENSIONS = "onnxruntime.training.ortmodule.torch_cpp_extensions"
 

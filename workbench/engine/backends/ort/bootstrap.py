@@ -11,8 +11,9 @@ from typing import Any
 import torch
 
 from workbench.engine.backends.ort.cuda import allocator
+from workbench.engine.backends.ort.environment import ort_environment
 from workbench.engine.backends.ort.kernels import aten
-from workbench.engine.backends.ort.patching import Overlay, ort_environment
+from workbench.engine.overlays import Overlay
 
 _EXPORTER = "torch.onnx._internal.torchscript_exporter"
 _EXTENSIONS = "onnxruntime.training.ortmodule.torch_cpp_extensions"

@@ -1,12 +1,8 @@
-"""Ways to change someone else's names, for as short a time and as few readers as possible."""
+"""ORT reads its settings from environment variables, which here must not reach it from the user's shell."""
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-
-from workbench.engine.overlays import Overlay, replaced
-
-__all__ = ["Overlay", "ort_environment", "replaced"]
 
 
 @contextmanager

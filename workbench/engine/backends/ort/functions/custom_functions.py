@@ -1,20 +1,23 @@
 """Records each use of a custom autograd Function as one call, with the trace paused inside it."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from types import BuiltinMethodType
 from typing import Any
 
 import torch
 from onnxruntime.training.ortmodule._custom_autograd_function_exporter import register_high_priority_handler
 from onnxruntime.training.ortmodule._runtime_inspector import FlagAndPrintDensity
+from torch.autograd.function import Function, FunctionMeta, _SingleLevelFunction
 from torch.utils.checkpoint import CheckpointFunction
 
 from workbench.engine.backends.ort.context import Setup, current_setup
 from workbench.engine.backends.ort.export.trace_notes import add_note, note_at_definition
-from workbench.engine.backends.ort.functions import calls, checkpointing
+from workbench.engine.backends.ort.functions import calls, reentrant_checkpoint
 from workbench.engine.backends.ort.functions.arguments import is_size, take_apart
-from workbench.engine.backends.ort.functions.takeover import applying_with, plain_apply
 from workbench.engine.backends.ort.randomness import random_state
+from workbench.engine.overlays import replaced
 
 _tracer: Any = torch._C  # Its stubs lack the functions that link a tensor to its traced value.
 
@@ -93,8 +96,8 @@ def recording_functions(setup: Setup) -> Iterator[None]:
             args = tuple(item.detach() if torch.is_tensor(item) and item.is_floating_point() else item for item in args)
         if function is CheckpointFunction:
             if not (keep_functions and setup.switches["allow_autograd_checkpoint"]):
-                return checkpointing.trace_through(setup, *args)
-            checkpointing.check_self_contained(args[0])
+                return reentrant_checkpoint.trace_through(setup, *args)
+            reentrant_checkpoint.check_self_contained(args[0])
         return _record(setup, function, args, kwargs) if keep_functions else plain_apply(function, *args, **kwargs)
 
     with applying_with(apply, setup.module):
@@ -150,3 +153,34 @@ def trace_paused() -> Iterator[None]:
         yield
     finally:
         torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
+
+
+def plain_apply(function: Any, *args: Any, **kwargs: Any) -> Any:
+    return super(_SingleLevelFunction, function).apply(*args, **kwargs)
+
+
+@contextmanager
+def applying_with(apply: Callable[..., Any], model: torch.nn.Module) -> Iterator[None]:
+    """Within a block, `SomeFunction.apply(...)` calls `apply(SomeFunction, ...)`."""
+    with ExitStack() as stack:
+        if not isinstance(Function.apply, BuiltinMethodType):  # It is Python, and looks up its base's on each call.
+            stack.enter_context(replaced(_SingleLevelFunction, "apply", classmethod(apply)))
+        else:  # It is compiled, so a reference such as `swish = Swish.apply` has to be replaced too.
+            kept = list(_kept_references(model))
+            stack.enter_context(replaced(Function, "apply", classmethod(apply)))
+            for owner, name, function in kept:
+                stack.enter_context(replaced(owner, name, function.apply))
+        yield
+
+
+def _kept_references(model: torch.nn.Module) -> Iterator[tuple[object, str, Any]]:
+    """Each global, and each attribute of the model's modules and their classes, that is some Function's `apply`."""
+    classes = {base for module in model.modules() for base in type(module).__mro__}
+    for owner in [*sys.modules.values(), *model.modules(), *classes]:
+        with suppress(AttributeError):  # sys.modules may hold any object.
+            # Not vars(), which would make a lazy module load.
+            names = vars(owner) if isinstance(owner, type) else object.__getattribute__(owner, "__dict__")
+            for name, value in list(names.items()):
+                is_apply = type(value) is BuiltinMethodType and value.__name__ == "apply"
+                if is_apply and isinstance(value.__self__, FunctionMeta):
+                    yield owner, name, value.__self__
