@@ -1,6 +1,6 @@
 """A function or the user's objects, on their way from the front end to the workers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workbench.experiment.workload import WorkloadSpec
 
@@ -28,3 +28,10 @@ class Packed:
     first_loss: FirstLoss | None = None
     note: str = ""
     """Why there is no first loss."""
+    settings: dict[str, object] = field(default_factory=dict)
+    """Those of `workbench.compare` that the objects turned out to have."""
+    variable: str | None = None
+    """The user's name for the module or the Trainer."""
+    files: tuple[str, ...] = ()
+    """Of a script, whose code is in the pickle."""
+    import_path: tuple[str, ...] = ()

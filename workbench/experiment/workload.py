@@ -74,6 +74,8 @@ class WorkloadInfo(Frozen):
     """What a built workload turned out to be. `None` is a figure that does not apply or is not known."""
 
     description: str
+    variable: str | None = None
+    """The user's name for the module or the Trainer."""
     task: Task | None = None
     parameters: int
     trainable_parameters: int

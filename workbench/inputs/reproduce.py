@@ -21,6 +21,7 @@ _DEFAULTS = {
     "timeout": DEFAULT_TIMEOUT_S,
 }
 _FROM_A_TRAINER = ("precision", "optimizer", "grad_accum", "seed")
+_WITH_SETTINGS = ("trainer:", "script:")
 _WIDTH = 96
 
 
@@ -67,7 +68,11 @@ def as_asked(experiment: Experiment) -> Experiment:
     shape = catalog.BUILTINS[spec.model].sizes[spec.size] if spec.model in catalog.BUILTINS else None
     usual = [name for name in ("batch_size", "seq_len") if shape and getattr(spec, name) == getattr(shape, name)]
     usual += ["padding"] * (spec.padding == usual_padding(spec.data))
-    lr = None if experiment.lr == catalog.default_lr(spec) and not spec.model.startswith("trainer:") else experiment.lr
+    lr = (
+        None
+        if experiment.lr == catalog.default_lr(spec) and not spec.model.startswith(_WITH_SETTINGS)
+        else experiment.lr
+    )
     return experiment.model_copy(update={"workload": spec.model_copy(update=dict.fromkeys(usual)), "lr": lr})
 
 
@@ -97,8 +102,8 @@ def settings(experiment: Experiment) -> dict[str, Any]:
         del given["budget"]
     if catalog.model_kind(experiment.workload.model) != "builtin":
         del given["size"]
-    # For a Trainer, what is left out would be taken from its arguments.
-    kept = _FROM_A_TRAINER if experiment.workload.model.startswith("trainer:") else ()
+    # For a Trainer or a script, what is left out would be taken from its arguments.
+    kept = _FROM_A_TRAINER if experiment.workload.model.startswith(_WITH_SETTINGS) else ()
     return {
         name: int(value) if isinstance(value, float) and value.is_integer() else value
         for name, value in given.items()

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from workbench.experiment.spec import MAX_VARIANTS, Experiment, Prepared, Varian
 from workbench.experiment.switches import parse_variant
 from workbench.experiment.switches.variant import check_variant
 from workbench.experiment.workload import WorkloadSpec, usual_dtype
-from workbench.inputs import catalog, objects
+from workbench.inputs import catalog, objects, script
 from workbench.words import size
 
 Factory = Callable[..., object]
@@ -147,6 +147,31 @@ def prepare(
     packed: Packed | None = None,
 ) -> Prepared:
     """Check an experiment against this machine, and fill in what it left open. `packed` saves a copy of `factory`."""
+    (checked, notes), weights_dir = _checked(experiment, factory), _weights_dir(save_weights)
+    if packed is None and catalog.model_kind(checked.workload.model) == "script":
+        packed = script.take_over(experiment.model_copy(update={"workload": checked.workload}))
+    elif packed is None and factory:
+        packed = objects.pack(factory, checked)
+    if packed and packed.settings:
+        checked, notes = _checked(with_defaults(experiment, packed.settings), factory)
+    notes += [packed.note] if packed and packed.note else []
+    return Prepared(checked, packed, weights_dir, tuple(notes), fresh)
+
+
+def with_defaults(experiment: Experiment, settings: Mapping[str, object]) -> Experiment:
+    """With the settings that a model turned out to have, wherever the user has chosen none."""
+    chosen = experiment.model_dump(exclude_unset=True, exclude_none=True)
+    for name, value in settings.items():
+        fields = chosen["workload"] if name in WorkloadSpec.model_fields else chosen
+        fields[name] = value if fields.get(name, "auto") == "auto" else fields[name]
+    try:
+        return Experiment.model_validate(chosen)
+    except ValidationError as error:
+        raise InputError(_explain(error)) from None
+
+
+def _checked(experiment: Experiment, factory: Factory | None) -> tuple[Experiment, list[str]]:
+    """With notes for the result."""
     workload = catalog.resolve(experiment.workload)
     if catalog.model_kind(workload.model) == "callable" and factory is None:
         raise InputError(
@@ -174,10 +199,7 @@ def prepare(
     lr = catalog.default_lr(workload) if experiment.lr is None else experiment.lr
     resolved = {"workload": workload, "device": device, "variants": tuple(variants), "lr": lr}
     resolved["typed_paths"] = typed_paths(experiment.workload, workload) | experiment.typed_paths
-    experiment, weights_dir = experiment.model_copy(update=resolved), _weights_dir(save_weights)
-    packed = packed or (objects.pack(factory, experiment) if factory else None)
-    notes += [packed.note] if packed and packed.note else []
-    return Prepared(experiment, packed, weights_dir, tuple(notes), fresh)
+    return experiment.model_copy(update=resolved), notes
 
 
 def typed_paths(asked: WorkloadSpec, resolved: WorkloadSpec) -> dict[str, str]:

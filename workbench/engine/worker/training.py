@@ -49,7 +49,9 @@ class Training:
             tf32 = experiment.precision == "tf32" and not job.is_for_check
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
         self.parameters = _parameters(self.module, self.workload.loss_fn, experiment.nproc)
-        self.optimizer = _optimizer(experiment, [p for p in self.parameters.values() if p.requires_grad])
+        trained = [p for p in self.parameters.values() if p.requires_grad]
+        groups = self.workload.parameter_groups(trained, experiment.optimizer, experiment.lr)
+        self.optimizer = _optimizer(experiment, groups)
         self.position = 0
         """How many steps' batches have been drawn."""
         self.autocast = _AUTOCAST.get(experiment.precision)

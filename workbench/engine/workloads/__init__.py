@@ -16,6 +16,8 @@ __all__ = ["Batch", "Workload", "begin", "begin_copy", "build"]
 def begin_copy(spec: WorkloadSpec, packed: Packed | None, *, checked: bool = True) -> Callable[[], Workload]:
     """`begin`, in a worker. With `checked`, what was passed from Python must give the loss that it gave there."""
     begun = begin(spec, unpack(packed) if packed else None)
-    if packed and checked:
+    if not packed:
+        return begun
+    if checked:
         first_loss.check(packed, begun)
-    return begun
+    return lambda: begun().named(packed.variable)

@@ -24,6 +24,14 @@ class Batch:
     repeated: bool = False
     """Whether the stream has been through all of its data before."""
 
+    @classmethod
+    def of(cls, args: tuple[Any, ...], kwargs: Mapping[str, Any], target: Any = None) -> "Batch":
+        named = args[0] if args and isinstance(args[0], Mapping) else kwargs
+        # The first axis of the main input counts the samples.
+        inputs = _tensors((named.get("input_ids"), args, kwargs, target))
+        samples = next((len(tensor) for tensor in inputs if tensor.dim()), 1)
+        return cls(samples, _count_tokens(named), args, kwargs, target)
+
     def map(self, fn: Callable[[Tensor], Tensor]) -> "Batch":
         """Apply `fn` to every tensor, however deeply nested, the target included."""
         args, kwargs, target = _map(fn, (self.args, self.kwargs, self.target))
@@ -40,6 +48,8 @@ class Batch:
 
 def to_batch(item: Any, *, has_target: bool) -> Batch:
     """Read one item of a workload's `batches`. A list counts as a tuple, since a DataLoader yields lists."""
+    if isinstance(item, Batch):
+        return item
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = {}
     target = None
@@ -58,11 +68,7 @@ def to_batch(item: Any, *, has_target: bool) -> Batch:
             "A batch must be a dict of keyword arguments, a tuple of positional ones or one tensor, "
             f"but one is {describe_value(item)}."
         )
-    named = args[0] if len(args) == 1 and isinstance(args[0], Mapping) else kwargs
-    # The first axis of the main input counts the samples.
-    inputs = _tensors((named.get("input_ids"), args, kwargs, target))
-    samples = next((len(tensor) for tensor in inputs if tensor.dim()), 1)
-    return Batch(samples, _count_tokens(named), args, kwargs, target)
+    return Batch.of(args, kwargs, target)
 
 
 def describe_value(value: Any) -> str:

@@ -12,7 +12,6 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -25,7 +24,7 @@ from workbench.experiment.packed import Packed
 from workbench.experiment.workload import WorkloadSpec
 from workbench.inputs.packing import unpack
 from workbench.inputs.packing.code_pickler import users_modules
-from workbench.inputs.packing.forked import call_in_fork
+from workbench.inputs.packing.forked import call_in_fork, in_a_line
 from workbench.words import listing
 
 _SAMPLES = 2
@@ -37,8 +36,18 @@ _AFRESH = (
 )
 
 
-def measure(spec: WorkloadSpec, packed: Packed, threads: int, begun: Callable[[], Workload] | None = None) -> float:
-    """Call it in a fork. `begun` saves building the workload again."""
+def examine(spec: WorkloadSpec, packed: Packed, threads: int) -> tuple[float | str, dict[str, object]]:
+    """In a fork of the user's process: the first loss or why there is none, and the settings of their optimizer."""
+    workload = _built(spec, packed, threads)
+    settings = workload.optimizer.settings if workload.optimizer else {}
+    try:
+        return _loss(workload, spec), settings
+    except Exception as error:
+        return in_a_line(error), settings
+
+
+def _built(spec: WorkloadSpec, packed: Packed, threads: int, begun: Callable[[], Workload] | None = None) -> Workload:
+    """`begun` saves building it again."""
     torch.cuda.is_available = lambda: False  # CUDA does not survive a fork.
     torch._C.set_num_threads(threads)
     torch.set_float32_matmul_precision("highest")
@@ -47,7 +56,10 @@ def measure(spec: WorkloadSpec, packed: Packed, threads: int, begun: Callable[[]
         _seed_global_generators()
         begun = begin(spec, factory)
     seed_everything(spec.seed)
-    workload = begun()
+    return begun()
+
+
+def _loss(workload: Workload, spec: WorkloadSpec) -> float:
     batch = next(workload.batches())
     if batch.samples > _SAMPLES:
         try:
@@ -62,7 +74,7 @@ def measure_apart(packed: Packed, begun: Callable[[], Workload] | None = None) -
     """As it was measured in the user's process."""
     first = packed.first_loss
     assert first
-    return call_in_fork(partial(measure, first.spec, packed, first.threads, begun), first.timeout_s)
+    return call_in_fork(lambda: _loss(_built(first.spec, packed, first.threads, begun), first.spec), first.timeout_s)
 
 
 def check(packed: Packed, begun: Callable[[], Workload]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from workbench.engine.workloads.own_lightning import begin_from_lightning
 from workbench.engine.workloads.own_objects import begin_from_module
 from workbench.engine.workloads.randomness import seed_everything
 from workbench.engine.workloads.user_model import begin_from_file, begin_from_function
@@ -12,6 +13,7 @@ from workbench.errors import InputError
 from workbench.experiment.workload import WorkloadSpec
 from workbench.inputs import catalog
 from workbench.inputs.objects import OwnModule, OwnTrainer
+from workbench.inputs.objects.module import has_training_step
 
 
 def build(spec: WorkloadSpec, factory: Callable[..., Any] | None = None) -> Workload:
@@ -45,6 +47,8 @@ def begin(spec: WorkloadSpec, factory: Callable[..., Any] | None = None) -> Call
         raise InputError(
             f"{spec.model} was a Python function, which is not stored. Pass it again, or use FILE.py:FUNCTION."
         )
+    if isinstance(factory, OwnModule) and has_training_step(factory.module, factory.loss_fn):
+        return begin_from_lightning(factory, spec)
     if isinstance(factory, OwnModule):
         return begin_from_module(factory, spec)
     if isinstance(factory, OwnTrainer):

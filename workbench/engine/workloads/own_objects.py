@@ -3,8 +3,10 @@
 import inspect
 from collections.abc import Callable, Iterator, Sized
 from functools import partial
+from typing import Any
 
 from torch import nn
+from torch.utils.data import DataLoader
 
 from workbench.engine.workloads.batch import Batch
 from workbench.engine.workloads.user_model import batches_for
@@ -16,14 +18,29 @@ from workbench.inputs.objects import OwnModule
 
 def begin_from_module(own: OwnModule, spec: WorkloadSpec) -> Callable[[], Workload]:
     module, batches, loss_fn = own()
-    if spec.batch_size:
-        if isinstance(batches.sampler, Sized):
-            check_batch_size(spec.batch_size, len(batches.sampler))
-        # A DataLoader refuses the plain assignment.
-        vars(batches)["batch_size"] = batches.batch_sampler.batch_size = spec.batch_size
+    resize(getattr(batches, "loader", batches), spec.batch_size)  # A script's batches hold their loader.
     stream = _fitting(batches_for(module, batches, loss_fn is not None), module, loss_fn is not None)
-    description = f"{type(module).__name__}, as it was in memory"
-    return partial(Workload, module, stream, loss_fn=loss_fn, description=description, notes=own.notes)
+    origin = "from its script" if spec.model.startswith("script:") else "as it was in memory"
+    return partial(
+        Workload,
+        module,
+        stream,
+        loss_fn=loss_fn,
+        description=f"{type(module).__name__}, {origin}",
+        notes=own.notes,
+        warnings=own.warnings,
+        optimizer=own.optimizer,
+    )
+
+
+def resize(loader: Any, batch_size: int | None) -> None:
+    if not batch_size:
+        return
+    if not isinstance(loader, DataLoader) or loader.batch_size is None:
+        raise InputError("batch_size does not apply: the batches are not a DataLoader with one. Leave it out.")
+    if isinstance(loader.sampler, Sized):
+        check_batch_size(batch_size, len(loader.sampler))
+    vars(loader)["batch_size"] = vars(loader.batch_sampler)["batch_size"] = batch_size  # It refuses an assignment.
 
 
 def check_batch_size(batch_size: int, samples: int) -> None:

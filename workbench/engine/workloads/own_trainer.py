@@ -41,6 +41,7 @@ def begin_from_trainer(own: OwnTrainer, spec: WorkloadSpec) -> Callable[[], Work
         endless(loader, has_target=False),
         description=f"{type(trainer.model).__name__}, from your {type(trainer).__name__}",
         notes=own.notes,
+        optimizer=own.optimizer,
     )
 
 

@@ -17,6 +17,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from workbench.engine.workloads.batch import Batch, describe_value
+from workbench.engine.workloads.script.interception import refusing_to_train
 from workbench.engine.workloads.stream import endless
 from workbench.engine.workloads.workload import Workload
 from workbench.errors import InputError, did_you_mean
@@ -68,7 +69,7 @@ def batches_for(module: nn.Module, batches: Iterable[Any], has_target: bool) -> 
     first = next(iter(parameters), None) if has_target and len(parameters) > 1 else None
 
     def spread(batch: Batch) -> Batch:
-        if first and isinstance(named := batch.args[0], Mapping) and first in named:
+        if first and len(batch.args) == 1 and isinstance(named := batch.args[0], Mapping) and first in named:
             return replace(batch, args=(), kwargs=dict(named))
         return batch
 
@@ -98,7 +99,8 @@ def _running(path: Path) -> Iterator[ModuleType]:
             import_module(module.__package__)
         sys.modules[module.__name__] = module  # Dataclasses and pickle look it up by name.
         # Compiled from source, because Python's bytecode cache misses an edit made within the same second.
-        exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
+        with refusing_to_train(path):
+            exec(compile(path.read_bytes(), path, "exec"), module.__dict__)
         yield module
     except SystemExit as error:
         raise InputError(_why_it_exited(path, error)) from error
@@ -115,7 +117,7 @@ def _why_it_exited(path: Path, error: SystemExit) -> str:
         return f"{path} ended the program, with exit({error.code!r}) at {frame.filename}:{frame.lineno}."
     return (
         f"{frame.filename}:{frame.lineno} reads the command line, and the workbench runs it with no arguments. Give "
-        'the arguments defaults, or parse them under `if __name__ == "__main__":`.'
+        'the arguments defaults, parse them under `if __name__ == "__main__":`, or compare script:FILE.py.'
     )
 
 

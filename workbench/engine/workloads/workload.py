@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from workbench.engine.workloads.batch import Batch, describe_value
 from workbench.errors import InputError
 from workbench.experiment.workload import Lengths, Task, WorkloadInfo
+from workbench.inputs.objects.optimizer import OwnOptimizer
 from workbench.words import listing
 
 IGNORED_LABEL = -100
@@ -28,11 +29,13 @@ class Workload:
         task: Task | None = None,
         notes: Sequence[str] = (),
         warnings: Sequence[str] = (),
+        optimizer: OwnOptimizer | None = None,
         preview: int = 1,
         late_notes: Callable[[], Sequence[str]] = tuple,
     ) -> None:
         self.module = module
         self.loss_fn = loss_fn
+        self.optimizer = optimizer
         self._late_notes = late_notes
         parameters = list(module.parameters())
         if any(nn.parameter.is_lazy(parameter) for parameter in parameters):
@@ -67,6 +70,14 @@ class Workload:
     def info(self) -> WorkloadInfo:
         """Its notes count the rows that have been left out so far, so they grow as the run reads on."""
         return self._info.model_copy(update={"notes": (*self._info.notes, *self._late_notes())})
+
+    def named(self, variable: str | None) -> "Workload":
+        self._info = self._info.model_copy(update={"variable": variable})
+        return self
+
+    def parameter_groups(self, weights: list[nn.Parameter], optimizer: str, lr: float | None) -> list[Any]:
+        """What to give an optimizer of this kind."""
+        return self.optimizer.groups_for(weights, optimizer, lr or 0) if self.optimizer else weights
 
     def switches(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The switches to wrap the module with, for a variant that has these."""

@@ -7,7 +7,7 @@ from workbench.errors import InputError, did_you_mean
 from workbench.experiment.workload import TEXT_FILE_FIELDS, Task, WorkloadSpec, usual_padding
 from workbench.inputs.catalog.builtin import BUILTINS, Shape
 from workbench.inputs.catalog.hub import hub_model
-from workbench.inputs.catalog.model_file import check_model_file
+from workbench.inputs.catalog.model_file import check_model_file, check_script
 from workbench.inputs.catalog.names import model_kind
 from workbench.inputs.extras import require
 
@@ -21,10 +21,13 @@ def resolve(spec: WorkloadSpec) -> WorkloadSpec:
         raise InputError(
             f"--size applies to built-in models only, and {spec.model} has a size of its own. Leave it out."
         )
-    if kind in ("file", "callable"):
+    if kind in ("file", "script", "callable"):
         _refuse(spec, _BATCH_FIELDS, "your own code makes the batches")
         _refuse(spec, ("lora",), "your own code builds the model, so add the adapters there with peft")
         _refuse(spec, ("dtype",), "your own code builds the model, so load it there in the dtype that you want")
+        if kind == "script":
+            _refuse(spec, ("seq_len",), "the script makes the batches, so give it an argument of its own")
+            return spec.model_copy(update={"model": check_script(spec.model)})
         return spec if kind == "callable" else spec.model_copy(update={"model": check_model_file(spec)})
 
     if kind == "hf":
@@ -43,7 +46,7 @@ def resolve(spec: WorkloadSpec) -> WorkloadSpec:
 
 def _unknown_model(name: str) -> str:
     hint = f" Did you mean 'hf:{name}'?" if "/" in name and ":" not in name else did_you_mean(name, BUILTINS)
-    return f"There is no model '{name}'.{hint} Give one of {', '.join(BUILTINS)}; or hf:ID; or FILE.py:FUNCTION."
+    return f"There is no model '{name}'.{hint} Give one of {', '.join(BUILTINS)}; or hf:ID, script:FILE.py or FILE.py:FUNCTION."
 
 
 def _refuse(spec: WorkloadSpec, fields: tuple[str, ...], reason: str) -> None:

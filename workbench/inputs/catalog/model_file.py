@@ -1,4 +1,4 @@
-"""Checks `FILE.py:FUNCTION` by reading the file, never by running it."""
+"""Checks `FILE.py:FUNCTION` and `script:FILE.py` by reading the file, never by running it."""
 
 import ast
 import inspect
@@ -9,10 +9,20 @@ from pathlib import Path
 
 from workbench.errors import InputError, did_you_mean
 from workbench.experiment.workload import SIZE_FIELDS, WorkloadSpec
-from workbench.inputs.catalog.names import split_file_model
+from workbench.inputs.catalog.names import split_file_model, split_script_model, with_arguments
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _DYNAMIC_CALLS = {"globals", "locals", "vars", "exec", "setattr"}
+
+
+def check_script(model: str) -> str:
+    """Return the model with its path made absolute, or refuse it."""
+    given, arguments = split_script_model(model)
+    path = Path(os.path.abspath(os.path.expanduser(given)))
+    if not os.path.isfile(path):
+        raise InputError(f"There is no file {path}. Give the script as script:FILE.py, and its arguments after `--`.")
+    _parse(path)
+    return with_arguments(f"script:{path}", arguments)
 
 
 def check_model_file(spec: WorkloadSpec) -> str:
@@ -26,7 +36,10 @@ def check_model_file(spec: WorkloadSpec) -> str:
     public = ", ".join(name for name in functions if not name.startswith("_"))
     listing = f" It defines: {public}." if public else ""
     if not function:
-        raise InputError(f"Name the function that builds the model, as in {given}:FUNCTION.{listing}")
+        raise InputError(
+            f"Name the function that builds the model, as in {given}:FUNCTION.{listing} "
+            f"For a whole training script, give script:{given}."
+        )
 
     bindings = [node for node in _top_level(tree) if function in _names_bound_by(node)]
     if not function.isidentifier() or not (bindings or _may_bind_unseen(tree, function)):

@@ -1,5 +1,6 @@
 """Objects that the user has in memory, a module or a Trainer, in the place of a function that builds them."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from workbench.inputs import packing
 from workbench.inputs.catalog.model_file import check_arguments, parameters_of
 from workbench.inputs.objects.module import OwnModule
 from workbench.inputs.objects.trainer import OwnTrainer
+from workbench.inputs.packing.code_pickler import is_installed
 from workbench.inputs.packing.loaded import is_a
 
 __all__ = [
@@ -37,7 +39,7 @@ def adopt(model: Any, batches: Any = None, loss_fn: Any = None) -> str | Callabl
         raise InputError(f"batches and loss_fn go with an nn.Module. {source} brings its own, so leave them out.")
     if type(model).__name__ == "Trainer" and not trainer:
         raise InputError(
-            "Only the Trainer of transformers can be passed. Pass the module, with batches=… and loss_fn=…."
+            "Only the Trainer of transformers can be passed. Pass the LightningModule or module, with batches=…."
         )
     return OwnTrainer.of(model) if trainer else model
 
@@ -93,6 +95,21 @@ def least_bytes(function: object, optimizer: str) -> int | None:
 
 def pack(function: Callable[..., object], experiment: Experiment) -> Packed:
     """A copy for the workers, of the objects as they are now."""
-    if isinstance(function, OwnModule | OwnTrainer):
-        return packing.pack_objects(function, function.parts(), experiment)
+    if isinstance(function, OwnTrainer):
+        variable = _variable(function.trainer) or "trainer"
+        return packing.pack_objects(function.to_send(), function.parts(), experiment, variable)
+    if isinstance(function, OwnModule):
+        return packing.pack_objects(function, function.parts(), experiment, _variable(function.module))
     return packing.pack_function(function, experiment)
+
+
+def _variable(value: object) -> str | None:
+    """What the user's code that is running calls it."""
+    for frame, _ in traceback.walk_stack(None):
+        if (module := frame.f_globals.get("__name__", "")).partition(".")[0] != "workbench" and not is_installed(
+            module
+        ):
+            for name, item in {**frame.f_globals, **frame.f_locals}.items():
+                if item is value and name != "self" and not name.startswith("_"):
+                    return name
+    return None

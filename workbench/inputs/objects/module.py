@@ -11,10 +11,12 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.inputs import packing
+from workbench.inputs.objects.optimizer import OwnOptimizer
 from workbench.inputs.packing.loaded import is_a, torch
 from workbench.inputs.packing.object_pickler import unwrapped
 from workbench.words import count
 
+_LIGHTNING = ("lightning.pytorch", "pytorch_lightning")
 MOST_DRAWN = 64
 LEAST_DRAWN = 4
 DRAWN_BYTES = 256 << 20
@@ -26,12 +28,17 @@ class OwnModule:
     batches: Any
     loss_fn: Any = None
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    optimizer: OwnOptimizer | None = None
 
     @classmethod
     def of(cls, module: Any, batches: Any, loss_fn: Any) -> "OwnModule":
-        _check(batches, loss_fn)
         plain = unwrapped(module)
-        check_weights(plain)
+        if has_training_step(plain, loss_fn):
+            _check_lightning(plain, batches)
+        else:
+            _check(batches, loss_fn)
+            check_weights(plain)
         notes = [] if plain is module else [f"The module inside your {type(module).__name__} was compared."]
         if isinstance(batches, Iterator) and not packing.can_pack(batches):
             batches = _draw(batches)
@@ -52,10 +59,40 @@ class OwnModule:
 
     @property
     def takes_batch_size(self) -> bool:
-        return is_a(self.batches, "torch.utils.data", "DataLoader") and self.batches.batch_size is not None
+        if has_training_step(self.module, self.loss_fn) and not isinstance(self.batches, Iterable):
+            return True  # A worker makes the loader.
+        loader = getattr(self.batches, "loader", self.batches)  # A script's batches hold one.
+        return is_a(loader, "torch.utils.data", "DataLoader") and getattr(self.batches, "batch_size", None) is not None
 
     def parts(self) -> dict[str, object]:
         return {"model": self.module, "batches": self.batches, "loss_fn": self.loss_fn}
+
+
+def lightning_package(module: Any) -> str | None:
+    return next((name for name in _LIGHTNING if is_a(module, name, "LightningModule")), None)
+
+
+def overrides(owner: Any, hook: str) -> bool:
+    return not getattr(getattr(owner, hook), "__module__", "").startswith(_LIGHTNING)
+
+
+def has_training_step(module: Any, loss_fn: Any) -> bool:
+    """With a `loss_fn`, a LightningModule is a module like any other."""
+    return loss_fn is None and lightning_package(module) is not None and overrides(module, "training_step")
+
+
+def _check_lightning(module: Any, batches: Any) -> None:
+    if not module.automatic_optimization:
+        raise InputError(
+            f"{type(module).__name__} steps its own optimizers (automatic_optimization is off), so its training_step "
+            "gives no one loss to train on. Pass one of its parts, with batches and a loss_fn."
+        )
+    has_own = batches is None and overrides(module, "train_dataloader")
+    is_combined = isinstance(batches, Mapping) and not list(_tensors_in(batches))
+    if not (has_own or is_combined or is_a(batches, str(lightning_package(module)), "LightningDataModule")):
+        _check(batches, None)
+    if not any(overrides(module, hook) for hook in ("setup", "configure_model")):  # These may add the layers.
+        check_weights(module)
 
 
 def check_weights(module: Any) -> None:

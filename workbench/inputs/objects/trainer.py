@@ -1,39 +1,27 @@
 """A transformers Trainer that the user has in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.errors import InputError
 from workbench.inputs.objects.module import check_weights
+from workbench.inputs.objects.optimizer import OPTIONS, OwnOptimizer
 from workbench.inputs.packing.object_pickler import unwrapped
-
-_OPTIMIZERS = {
-    "adamw_torch": "adamw",
-    "adamw_torch_fused": "fused_adamw",
-    "adamw_ort_fused": "ort_fused_adam",
-    "sgd": "sgd",
-    "AdamW": "adamw",
-    "Adam": "adam",
-    "SGD": "sgd",
-    "FusedAdam": "ort_fused_adam",
-}
-"""By the Trainer's `optim`, or by the class of an optimizer that it was given."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OwnTrainer:
     trainer: Any
     notes: tuple[str, ...] = ()
+    optimizer: OwnOptimizer | None = None
 
     takes_batch_size = True
 
     @classmethod
     def of(cls, trainer: Any) -> "OwnTrainer":
         _check(trainer)
-        notes = []
-        if (optimizer := _optimizer(trainer)[0]) not in _OPTIMIZERS:
-            notes.append(f"The workbench does not have your Trainer's optimizer, {optimizer}, and used another.")
-        if not type(trainer).training_step.__module__.startswith(("transformers.", "workbench.")):
+        notes = _optimizer(trainer).warnings
+        if not type(trainer).training_step.__module__.startswith(("transformers.", "trl.", "workbench.")):
             notes.append(f"{type(trainer).__name__}.training_step was not run: each step calls compute_loss directly.")
         return cls(trainer, tuple(notes))
 
@@ -48,35 +36,48 @@ class OwnTrainer:
     def name(self) -> str:
         return f"trainer:{type(self.module).__name__}"
 
+    def to_send(self) -> "OwnTrainer":
+        """Its optimizer stays behind, with its state."""
+        return replace(self, optimizer=_optimizer(self.trainer))
+
     def parts(self) -> dict[str, object]:
         return {"trainer": self.trainer}
 
     def settings(self) -> dict[str, Any]:
         """The Trainer's arguments, as those of `workbench.compare`."""
-        arguments, (optimizer, lr) = self.trainer.args, _optimizer(self.trainer)
+        arguments = self.trainer.args
         return {
             "batch_size": arguments.per_device_train_batch_size,
             "precision": next((name for name in ("bf16", "fp16", "tf32") if getattr(arguments, name)), "fp32"),
-            "optimizer": _OPTIMIZERS.get(optimizer, "adamw"),
-            "lr": lr,
+            **_optimizer(self.trainer).settings,
             "grad_accum": arguments.gradient_accumulation_steps,
             "seed": arguments.seed,
         } | ({"device": "cpu"} if arguments.use_cpu else {})
 
 
-def _optimizer(trainer: Any) -> tuple[str, float]:
-    """Its name, and its learning rate before any schedule."""
-    arguments = trainer.args
+def _optimizer(trainer: Any) -> OwnOptimizer:
+    """The one that it has, or else the one that it would make."""
     if trainer.optimizer is not None:
-        given = getattr(trainer.optimizer, "optimizer", trainer.optimizer)  # Training has wrapped it.
-        name, options = type(given).__name__, given.defaults
-    elif trainer.optimizer_cls_and_kwargs:
+        return OwnOptimizer.of(trainer.optimizer)
+    arguments, model = trainer.args, unwrapped(trainer.model)
+    if trainer.optimizer_cls_and_kwargs:
         kind, options = trainer.optimizer_cls_and_kwargs
         name = getattr(kind, "__name__", repr(kind))
+        name = "adamw_torch_fused" if name == "AdamW" and options.get("fused") else name
+        options = {key: options[key] for key in OPTIONS if key in options} | {"lr": options.get("lr")}
     else:
-        name, options = getattr(arguments.optim, "value", arguments.optim), {}
-    fused = name == "AdamW" and options.get("fused")
-    return "adamw_torch_fused" if fused else name, float(options.get("lr") or arguments.learning_rate)
+        name = getattr(arguments.optim, "value", arguments.optim)
+        adam = {"betas": (arguments.adam_beta1, arguments.adam_beta2), "eps": arguments.adam_epsilon}
+        options = {} if name == "sgd" else adam
+    options["lr"] = float(options.get("lr") or arguments.learning_rate)
+    decaying = set(trainer.get_decay_parameter_names(model))
+    groups = [
+        options
+        | {"params": [w for key, w in model.named_parameters() if (key in decaying) == decays]}
+        | {"weight_decay": arguments.weight_decay * decays}
+        for decays in (True, False)
+    ]
+    return OwnOptimizer(name, groups)
 
 
 def _check(trainer: Any) -> None:

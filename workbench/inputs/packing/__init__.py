@@ -11,7 +11,7 @@ import tempfile
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib import import_module
 from typing import IO, Any
@@ -39,13 +39,13 @@ def pack_function(function: object, experiment: Experiment) -> Packed:
     return _pack(CodePickler, function, {"function": function}, cure, experiment)
 
 
-def pack_objects(objects: object, parts: Mapping[str, object], experiment: Experiment) -> Packed:
+def pack_objects(objects: object, parts: Mapping[str, object], experiment: Experiment, variable: str | None) -> Packed:
     """`parts` are the objects by the names that the user knows them by."""
     cure = (
         "Take it out for the comparison, give a list of batches if it belongs to the data, or pass a function that "
         "creates the objects."
     )
-    return _pack(ObjectPickler, objects, parts, cure, experiment)
+    return _pack(ObjectPickler, objects, parts, cure, experiment, variable)
 
 
 def can_pack(value: object) -> bool:
@@ -59,6 +59,10 @@ def can_pack(value: object) -> bool:
 
 def unpack(packed: Packed) -> Any:
     """In a worker. Every call gives a copy of its own."""
+    sys.path += [folder for folder in packed.import_path if folder not in sys.path]
+    for file in packed.files:  # A worker notes what it reads as the workload's sources.
+        with suppress(OSError):
+            open(file, "rb").close()
     with open(packed.path, "rb") as contents, open(packed.path, "rb") as stream:
         stream.seek(packed.pickle_at)
         unpickler = pickle.Unpickler(stream, buffers=_read_buffers(packed.path, contents))
@@ -68,7 +72,12 @@ def unpack(packed: Packed) -> Any:
 
 
 def _pack(
-    kind: type[CodePickler], value: object, parts: Mapping[str, object], cure: str, experiment: Experiment
+    kind: type[CodePickler],
+    value: object,
+    parts: Mapping[str, object],
+    cure: str,
+    experiment: Experiment,
+    variable: str | None = None,
 ) -> Packed:
     digest, stream = hashlib.sha256(), io.BytesIO()
 
@@ -103,7 +112,7 @@ def _pack(
         member = path_to(pickler.last, parts) or f"Something in the {' or the '.join(parts)}"
         raise InputError(f"{member} cannot be sent to a worker ({str(error).rstrip('.')}). {cure}") from error
     packed = Packed(f"/proc/{os.getpid()}/fd/{file.fileno()}", pickle_at, digest.hexdigest(), _words(pickled))
-    packed = _with_first_loss(packed, experiment)
+    packed = _with_first_loss(replace(packed, variable=variable), experiment)
     weakref.finalize(packed, file.close)
     return packed
 
@@ -112,9 +121,11 @@ def _with_first_loss(packed: Packed, experiment: Experiment) -> Packed:
     """For `engine/workloads/first_loss.py`, which only the fork imports."""
     spec, timeout_s = experiment.workload, min(_MOST_WAIT_S, experiment.timeout_s / 2)
     threads = torch().get_num_threads() if "torch" in sys.modules else 1
-    loss = call_in_fork(
-        lambda: float(import_module("workbench.engine.workloads.first_loss").measure(spec, packed, threads)), timeout_s
+    found = call_in_fork(
+        lambda: import_module("workbench.engine.workloads.first_loss").examine(spec, packed, threads), timeout_s
     )
+    loss, settings = (found, {}) if isinstance(found, str) else found
+    packed = replace(packed, settings=settings)
     if isinstance(loss, str):
         note = f"The workers' copy was not checked against your model, whose first loss failed on the CPU ({loss})."
         return replace(packed, note=note)

@@ -45,7 +45,11 @@ def _answer(function: Callable[[], object], sender: Connection) -> None:
     try:
         sender.send(function())
     except BaseException as error:
-        sender.send(f"{type(error).__name__}: {error}".partition("\n")[0][:200].rstrip("."))
+        sender.send(in_a_line(error))
+
+
+def in_a_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".partition("\n")[0][:200].rstrip(".")
 
 
 def _detach(kept: int, timeout_s: float) -> None:

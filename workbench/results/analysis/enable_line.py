@@ -7,18 +7,26 @@ from workbench.errors import InputError
 from workbench.experiment.base import Value
 from workbench.experiment.switches.recipes import for_training, recipe_switches
 from workbench.experiment.switches.variant import check_variant
+from workbench.experiment.workload import WorkloadInfo
 
 _FUNCTIONS = ("workbench.enable", "workbench.wrap")
 
 
-def enable_line(backend: str, switches: Mapping[str, Value], model: str = "", check_every: int | None = None) -> str:
+def enable_line(
+    backend: str,
+    switches: Mapping[str, Value],
+    model: str = "",
+    check_every: int | None = None,
+    info: WorkloadInfo | None = None,
+) -> str:
     """One line with its import, so that it fits at any indentation. `model` is the workload's."""
     arguments: dict[str, object] = {"backend": backend}
     if _safe_differs(backend):  # `enable` defaults to the safe recipe, and a variant to the stock one.
         arguments["recipe"] = "stock"
     arguments |= check_variant(backend, switches) | ({"check_every": check_every} if check_every else {})
     given = ", ".join(f"{name}={list(v) if isinstance(v, tuple) else v!r}" for name, v in arguments.items())
-    return f"import workbench; workbench.enable({'trainer' if model.startswith('trainer:') else 'model'}, {given})"
+    target = (info and info.variable) or ("trainer" if model.startswith("trainer:") else "model")
+    return f"import workbench; workbench.enable({target}, {given})"
 
 
 def read_enable_line(text: str) -> tuple[str, dict[str, Value]] | None:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from workbench.errors import InputError
 from workbench.inputs import catalog
-from workbench.inputs.catalog.names import split_file_model
+from workbench.inputs.catalog.names import split_file_model, split_script_model
 from workbench.results.analysis.analysis import analyse
 from workbench.results.store import Store, Summary
 
@@ -37,6 +37,9 @@ def _is_of(stored: str, asked: str) -> bool:
     asked = asked.strip()
     if catalog.model_kind(stored) == "hf" and "@" not in asked:
         stored = re.sub(r"@[0-9a-f]{40}$", "", stored)
+    if catalog.model_kind(stored) == "script" and stored != asked:
+        (file, _), (asked_file, _) = split_script_model(stored), split_script_model(asked)
+        return str(asked_file) == file.name or os.path.abspath(os.path.expanduser(asked_file)) == str(file)
     if catalog.model_kind(stored) != "file":
         return asked in (stored, stored.partition(":")[2])
     (file, function), (asked_file, asked_function) = split_file_model(stored), split_file_model(asked)

@@ -41,7 +41,7 @@ def export(
     if form not in (None, *FORMS):
         raise InputError(f"There is no form '{form}'.{did_you_mean(str(form), FORMS)} Use {', '.join(FORMS)}.")
     if what.partition(":")[0] in BACKENDS:
-        (backend, switches), model = parse_variant(what), ""
+        (backend, switches), model, info = parse_variant(what), "", None
     else:
         id, _, name = what.partition("/")
         analysis = load_analysis(id)
@@ -52,10 +52,11 @@ def export(
             raise InputError(f"Name the variant, as in {id}/{analysis.variants[-1].name}.")
         variant = analysis.record.experiment.variants[analysis.index(name)]
         backend, switches, model = variant.backend, variant.switches, analysis.record.experiment.workload.model
+        info = analysis.record.workload
     if form == "experiment":
         raise InputError("An experiment is exported from a comparison: give its id alone.")
     if form == "enable" or (form is None and backend != "ort"):
-        print(enable_line(backend, switches, model))
+        print(enable_line(backend, switches, model, info=info))
         return
     if backend != "ort":
         raise InputError(f"Only ort variants come as {form}, and this one is {backend}. Use --as enable.")

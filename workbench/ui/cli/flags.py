@@ -12,7 +12,10 @@ def _workload(metavar: str, help: str) -> Any:
 
 Model = Annotated[
     str,
-    typer.Argument(metavar="MODEL", help="A built-in name (see `models`), hf:ID[@REVISION], or FILE.py:FUNCTION."),
+    typer.Argument(metavar="MODEL", help="A built-in name (see `models`), hf:ID, script:FILE.py or FILE.py:FUNCTION."),
+]
+Arguments = Annotated[
+    list[str] | None, typer.Argument(metavar="[-- ARGUMENTS]", help="Those of script:FILE.py.", show_default=False)
 ]
 Variants = Annotated[
     list[str] | None,

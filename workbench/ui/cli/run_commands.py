@@ -33,13 +33,20 @@ def ui(
     ] = None,
     model: Annotated[
         list[str] | None,
-        typer.Option(metavar="MODEL", help="Offer this model of yours too: FILE.py:FUNCTION or hf:FOLDER."),
+        typer.Option(
+            metavar="MODEL", help="Offer this model of yours too: script:FILE.py, FILE.py:FUNCTION or hf:FOLDER."
+        ),
     ] = None,
+    arguments: flags.Arguments = None,
 ) -> None:
     """Open the app in a browser."""
+    from workbench.inputs.catalog.names import with_arguments
     from workbench.ui.web import serve
 
-    serve(host, port, model or [])
+    models = model or []
+    scripts = [each for each in models if each.startswith("script:")] or models or ["ui"]
+    given = {each: with_arguments(each, arguments) for each in scripts}
+    serve(host, port, [given.get(each, each) for each in models])
 
 
 @app.command()
@@ -59,17 +66,19 @@ def compare(
     fresh: Fresh = False,
     strict: flags.Strict = False,
     as_json: flags.Json = False,
+    arguments: flags.Arguments = None,
     **settings: Any,
 ) -> None:
     """Train a model under each variant, and compare them.
 
     Exits with 1 when a variant fails, trains something else than PyTorch, or misses --min-speedup or --max-memory.
     """
+    from workbench.inputs.catalog.names import with_arguments
     from workbench.inputs.request import build_experiment, prepare
     from workbench.runner import run_experiment
 
     settings |= {"budget": budget, "steps": steps, "min_speedup": min_speedup, "max_memory": max_memory}
-    experiment = build_experiment(model, variant or None, **settings)
+    experiment = build_experiment(with_arguments(model, arguments), variant or None, **settings)
     _run(run_experiment, prepare(experiment, save_weights=save_weights, fresh=fresh), as_json, strict)
 
 
@@ -83,17 +92,19 @@ def tune(
     fresh: Fresh = False,
     strict: flags.Strict = False,
     as_json: flags.Json = False,
+    arguments: flags.Arguments = None,
     **settings: Any,
 ) -> None:
     """Search for the best switches, and confirm them against eager and stock ORTModule."""
     from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S
+    from workbench.inputs.catalog.names import with_arguments
     from workbench.inputs.request import build_experiment, prepare
     from workbench.runner.tuning import tuner
 
     runner, budget = tuner(goal, max_memory), DEFAULT_TUNE_BUDGET_S if budget is None else budget
     _run(
         runner,
-        prepare(build_experiment(model, budget=budget, **settings), fresh=fresh),
+        prepare(build_experiment(with_arguments(model, arguments), budget=budget, **settings), fresh=fresh),
         as_json,
         strict,
     )
@@ -116,9 +127,11 @@ def sweep(
     ] = None,
     strict: flags.Strict = False,
     as_json: flags.Json = False,
+    arguments: flags.Arguments = None,
     **settings: Any,
 ) -> None:
     """Compare at each value of a switch, the batch size or the sequence length, and find the largest that fits."""
+    from workbench.inputs.catalog.names import with_arguments
     from workbench.inputs.request import build_experiment, parse_bytes
     from workbench.results.store import Store
     from workbench.runner.tuning import run_sweep
@@ -130,7 +143,7 @@ def sweep(
         raise InputError(f"Cannot draw the curve in {output}. Name an .html file in a folder that exists.")
     name, _, listed = over.partition("=")
     values = [value.strip() for value in listed.split(",") if value.strip()]
-    experiment = build_experiment(model, variant or None, budget=budget, **settings)
+    experiment = build_experiment(with_arguments(model, arguments), variant or None, budget=budget, **settings)
     name, cap_bytes = name.strip().replace("-", "_"), parse_bytes(max_memory)
     with _watching() as watch:
         points, cut_short = run_sweep(experiment, name, values, Store(), watch, None, cap_bytes)

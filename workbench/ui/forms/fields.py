@@ -80,6 +80,8 @@ def in_form_words(message: str) -> str:
 def applicable(model: str) -> frozenset[str]:
     """The settings that this model takes: names of `FIELDS`, `data` and `TEXT_FILE_FIELDS`."""
     kind = catalog.model_kind(model)
+    if kind == "script":
+        return frozenset({"batch_size", "budget", "steps", "nproc", "timeout", "time_limit"})
     if kind in ("file", "callable"):
         return _ALL - _TEXT_FILE - {"size", "lora", "dtype", "padding", "data"}
     if kind == "hf":
@@ -101,6 +103,8 @@ def model_note(model: str, size: str | None = None) -> str:
         return "Pretrained weights, downloaded on first use. The task comes from the model's config."
     if model.removeprefix("callable:").startswith(("module:", "trainer:")):
         return "Your own objects, copied at each run."
+    if kind == "script":
+        return "Your script, run until it starts to train. It sets the precision, the optimizer and the device."
     if kind != "builtin":
         return "Your own model, with its own batches."
     if model not in catalog.BUILTINS:

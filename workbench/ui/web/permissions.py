@@ -38,7 +38,7 @@ class Permissions:
         self._typed = {full: typed for pair in pairs for full, typed in typed_paths(*pair).items()}
         for model in self.models:
             if catalog.model_kind(model) == "callable":
-                raise InputError(f"--model takes FILE.py:FUNCTION or hf:FOLDER, not {model}.")
+                raise InputError(f"--model takes script:FILE.py, FILE.py:FUNCTION or hf:FOLDER, not {model}.")
 
     def admit(self, experiment: Experiment) -> Prepared:
         """Prepare an experiment that came from a browser, or refuse it before any file that it names is touched."""
@@ -91,7 +91,7 @@ class Permissions:
         if kind == "callable":
             raise InputError(f"{model} was a function in a Python session. Only that session can run it again.")
         launch = f"start the app with `ort-workbench ui --model {model}`"
-        if kind == "file":
+        if kind in ("file", "script"):
             raise InputError(f"The app runs only the files that were named when it started. To run this one, {launch}.")
         name, _, revision = model.removeprefix("hf:").partition("@")
         if not _HUB_ID.fullmatch(name) or ".." in revision:
