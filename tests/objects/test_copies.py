@@ -109,39 +109,6 @@ def test_a_transformer_with_its_librarys_hooks_takes_a_tokenizers_batch():
     assert (workload.module.training, model.training, next(workload.batches()).tokens) == (True, False, 10)
 
 
-def test_the_digest_changes_with_the_objects_and_only_with_them():
-    settings = {"scale": 1.0}
-
-    class Inner(nn.Linear):
-        pass
-
-    class Net(nn.Sequential):
-        def forward(self, x):
-            return super().forward(x) * settings["scale"] * isinstance(self[0], Inner)
-
-    model, batches, loss_fn = Net(Inner(4, 4), nn.Dropout()), loader(), nn.MSELoss()
-
-    def digest():
-        return prepared(model, batches, loss_fn).factory.digest
-
-    digests = [digest()]
-    assert digest() == digests[0]
-    for change in [
-        lambda: model[0].weight.data[3, 3].add_(1e-6),
-        lambda: model[0].bias.requires_grad_(False),
-        lambda: setattr(model[1], "p", 0.1),
-        model[1].eval,
-        lambda: model.register_forward_hook(lambda *_: None),
-        lambda: settings.update(scale=2.0),
-        lambda: setattr(Inner, "forward", lambda self, x: x),
-        lambda: batches.dataset.tensors[1][-1].add_(1),
-        lambda: setattr(loss_fn, "reduction", "sum"),
-    ]:
-        change()
-        digests.append(digest())
-    assert len(set(digests)) == len(digests)
-
-
 NET = """
 import random
 import numpy as np

@@ -59,7 +59,9 @@ print(json.dumps([(one + other) / 2 for one, other in zip(losses[::2], losses[1:
 """
 
 
-@pytest.mark.parametrize(("source", "arguments", "variable"), [(TRL, ["0.03"], "tuner"), (LIGHTNING, [], "lit")], ids=["trl", "lightning"])
+@pytest.mark.parametrize(
+    ("source", "arguments", "variable"), [(TRL, ["0.03"], "tuner"), (LIGHTNING, [], "lit")], ids=["trl", "lightning"]
+)
 def test_a_script_is_taken_over_where_its_trainer_starts(tmp_path, monkeypatch, source, arguments, variable):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").write_text(source)

@@ -22,7 +22,6 @@ class Packed:
     path: str
     pickle_at: int
     """The contents of tensors and arrays come first in the file, and the pickle from here on."""
-    digest: str
     words: frozenset[str]
     """The strings in it that can be the names of environment variables."""
     first_loss: FirstLoss | None = None

@@ -46,7 +46,8 @@ def resolve(spec: WorkloadSpec) -> WorkloadSpec:
 
 def _unknown_model(name: str) -> str:
     hint = f" Did you mean 'hf:{name}'?" if "/" in name and ":" not in name else did_you_mean(name, BUILTINS)
-    return f"There is no model '{name}'.{hint} Give one of {', '.join(BUILTINS)}; or hf:ID, script:FILE.py or FILE.py:FUNCTION."
+    others = "hf:ID, script:FILE.py or FILE.py:FUNCTION"
+    return f"There is no model '{name}'.{hint} Give one of {', '.join(BUILTINS)}; or {others}."
 
 
 def _refuse(spec: WorkloadSpec, fields: tuple[str, ...], reason: str) -> None:

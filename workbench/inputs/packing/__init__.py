@@ -1,7 +1,6 @@
 """Copies a function or the user's objects to the workers, through a temporary file."""
 
 import errno
-import hashlib
 import io
 import os
 import pickle
@@ -23,8 +22,7 @@ from workbench.inputs.packing import storages
 from workbench.inputs.packing.code_pickler import CodePickler
 from workbench.inputs.packing.forked import call_in_fork
 from workbench.inputs.packing.loaded import torch
-from workbench.inputs.packing.members import path_to
-from workbench.inputs.packing.object_pickler import ObjectPickler
+from workbench.inputs.packing.object_pickler import ObjectPickler, path_to
 
 __all__ = ["can_pack", "pack_function", "pack_objects", "unpack"]
 
@@ -79,14 +77,12 @@ def _pack(
     experiment: Experiment,
     variable: str | None = None,
 ) -> Packed:
-    digest, stream = hashlib.sha256(), io.BytesIO()
+    stream = io.BytesIO()
 
     def write(buffer: pickle.PickleBuffer) -> None:
-        file.write(length := buffer.raw().nbytes.to_bytes(_LENGTH_BYTES))
+        file.write(buffer.raw().nbytes.to_bytes(_LENGTH_BYTES))
         file.seek(_aligned(file.tell()))
         file.write(buffer.raw())
-        for piece in (length, *storages.to_hash(buffer.raw())):
-            digest.update(piece)
 
     pickler = kind(stream, buffer_callback=write)
     try:
@@ -97,7 +93,6 @@ def _pack(
             pickler.dump(pickler.on_arrival())
             pickle_at = file.tell()
             pickled = stream.getbuffer()
-            digest.update(pickled)
             file.write(pickled)
             file.flush()
             stack.pop_all()
@@ -111,7 +106,7 @@ def _pack(
             ) from None
         member = path_to(pickler.last, parts) or f"Something in the {' or the '.join(parts)}"
         raise InputError(f"{member} cannot be sent to a worker ({str(error).rstrip('.')}). {cure}") from error
-    packed = Packed(f"/proc/{os.getpid()}/fd/{file.fileno()}", pickle_at, digest.hexdigest(), _words(pickled))
+    packed = Packed(f"/proc/{os.getpid()}/fd/{file.fileno()}", pickle_at, _words(pickled))
     packed = _with_first_loss(replace(packed, variable=variable), experiment)
     weakref.finalize(packed, file.close)
     return packed

@@ -48,10 +48,8 @@ class CodePickler(cloudpickle.Pickler):
             make, (code, _, *rest), state, *setter = reduced
             state[1]["__globals__"] = {}
             return make, (code, _Globals(value.__globals__["__name__"]), *rest), state, *setter
-        if isinstance(value, type) and len(reduced) > 2:
-            reduced[2][0].pop("__slotnames__", None)  # Pickling adds it, so the next digest would differ.
-            if value.__module__ == "__main__":
-                self._main_classes.append(value)
+        if isinstance(value, type) and value.__module__ == "__main__":
+            self._main_classes.append(value)
         return reduced
 
 

@@ -1,7 +1,6 @@
 """Pickles tensors without a copy in memory, and maps them in the workers, which thus share what they do not change.
 
-torch's own way copies each tensor twice, separates tensors that share memory, loses their hooks, and gives other bytes
-each time.
+torch's own way copies each tensor twice, separates tensors that share memory, and loses their hooks.
 """
 
 import contextlib
@@ -9,7 +8,6 @@ import ctypes
 import mmap
 import os
 import pickle
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +16,6 @@ from typing import Any
 from workbench.inputs.packing.loaded import is_a, torch
 
 LARGE_BYTES = 1 << 16
-_SAMPLES, _SAMPLE_BYTES = 64, 1024
 _PRESENT, _SWAPPED, _OF_A_FILE = 1 << 63, 1 << 62, 1 << 61
 
 
@@ -27,7 +24,6 @@ class MappedFile:
     """Changes to its mapping stay in the process that makes them."""
 
     path: str
-    version: tuple[int, ...] = ()
 
     def part(self, start: int, size: int) -> Any:
         return self._whole[start : start + size]
@@ -41,29 +37,23 @@ class Tensors:
     """The tensors of one pickle."""
 
     def __init__(self) -> None:
-        self._frozen: set[int] = set()
-        self._files: dict[MappedFile, MappedFile] = {}
+        self._files: dict[str, MappedFile] = {}
 
     def reduce(self, value: Any) -> Any:
         if not is_a(value, "torch", "UntypedStorage"):
-            if is_a(value, "torch.nn", "Parameter") and not value.requires_grad and _is_plain(value):
-                self._frozen.add(value.untyped_storage().data_ptr())
             return _reduce_view(value)
         if value.device.type == "cpu" and value.nbytes() >= LARGE_BYTES and (place := self._place_on_disk(value)):
             return MappedFile.part, (*place, value.nbytes())
         # Not through NumPy, which would mark the user's tensor as one that cannot be resized.
-        buffer = bytes_of(value.cpu())
-        buffer.is_frozen = value.data_ptr() in self._frozen
-        return _storage, (pickle.PickleBuffer(buffer), value.device.type == "cuda")
+        return _storage, (pickle.PickleBuffer(bytes_of(value.cpu())), value.device.type == "cuda")
 
     def _place_on_disk(self, storage: Any) -> tuple[MappedFile, int] | None:
         """A checkpoint is often mapped, not read. What has not been changed since then need not be written again."""
         start, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
         with contextlib.suppress(OSError):
             for low, high, offset, inode, path in self._mappings:
-                if low <= start and end <= high and (status := os.stat(path)).st_ino == inode and _is_clean(start, end):
-                    file = MappedFile(path, (inode, status.st_mtime_ns))
-                    return self._files.setdefault(file, file), offset + start - low
+                if low <= start and end <= high and os.stat(path).st_ino == inode and _is_clean(start, end):
+                    return self._files.setdefault(path, MappedFile(path)), offset + start - low
         return None
 
     @cached_property
@@ -83,14 +73,6 @@ def _is_clean(start: int, end: int) -> bool:
     with open("/proc/self/pagemap", "rb", buffering=0) as file:
         pages = memoryview(os.pread(file.fileno(), 8 * (last - first + 1), 8 * first)).cast("Q")
     return len(pages) > last - first and all(page & _OF_A_FILE or not page & (_PRESENT | _SWAPPED) for page in pages)
-
-
-def to_hash(contents: memoryview) -> Iterator[memoryview]:
-    """All of it, but of a large frozen weight only pieces from all over it: they tell one checkpoint from another."""
-    if getattr(contents.obj, "is_frozen", False) and len(contents) > _SAMPLES * _SAMPLE_BYTES:
-        yield from (contents[at : at + _SAMPLE_BYTES] for at in range(0, len(contents), len(contents) // _SAMPLES))
-    else:
-        yield contents
 
 
 def _reduce_view(value: Any) -> Any:

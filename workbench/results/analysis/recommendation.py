@@ -45,7 +45,7 @@ def recommend(
 
 def use_over(record: Record, variant: VariantResult, baseline: VariantResult, speedup: Speedup) -> Recommendation:
     advice = f"Use {variant.name}. It is {_speed_and_memory(variant, baseline, speedup)} {_training_of(variant)}"
-    return _use(record.experiment, variant, advice)
+    return _use(record, variant, advice)
 
 
 def with_warning(found: Recommendation, variants: list[VariantResult]) -> Recommendation:
@@ -142,7 +142,7 @@ class _Decision:
             f"Try {variant.name}, and check it as it trains. It is {_speed_and_memory(variant, self.plain, speedup)} "
             f"The workbench's own check did not finish, so this line compares every {_CHECK_EVERY}th step with PyTorch."
         )
-        return _use(self.experiment, variant, advice, check_every=_CHECK_EVERY)
+        return _use(self.record, variant, advice, check_every=_CHECK_EVERY)
 
     def _repair(self) -> Recommendation | None:
         broken = [self.variants[index] for index in repair.to_repair(self.record, self.variants)]
@@ -238,7 +238,7 @@ class _Decision:
             if self.checked and all(variant.switches.keys() <= {"recipe"} for variant in asked):
                 advice += " Other switches may do better, and tune searches for them."
                 return _run("Tune", advice, self.experiment, tune=True).model_copy(update=staying)
-        return _use(self.experiment, plain, advice)
+        return _use(self.record, plain, advice)
 
     def _get_a_result(self) -> Recommendation:
         """There is nothing to decide between."""
@@ -282,11 +282,12 @@ class _Decision:
         return (one.backend, self.asked[one.name].switches) == (other.backend, self.asked[other.name].switches)
 
 
-def _use(experiment: Experiment, variant: VariantResult, advice: str, check_every: int | None = None) -> Recommendation:
+def _use(record: Record, variant: VariantResult, advice: str, check_every: int | None = None) -> Recommendation:
+    experiment = record.experiment
     asked, paste = next(asked for asked in experiment.variants if asked.name == variant.name), ""
     if not asked.is_plain:
         with contextlib.suppress(InputError):  # Stored by a release that had other switches.
-            paste = enable_line(asked.backend, asked.switches, experiment.workload.model, check_every)
+            paste = enable_line(asked.backend, asked.switches, experiment.workload.model, check_every, record.workload)
     return Recommendation(variant=variant.name, advice=advice, paste=paste)
 
 

@@ -1,6 +1,5 @@
 """The process in which a script runs. `inputs/script.py` starts it, and ends it once it has the script's objects."""
 
-import hashlib
 import os
 import runpy
 import sys
@@ -10,7 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any, NoReturn
 
 import cloudpickle
@@ -105,12 +103,9 @@ class _Takeover:
             cloudpickle.unregister_pickle_by_value(module)
         packed = objects.pack(own, experiment)
         files = (str(self._path), *(str(module.__file__) for module in modules))
-        # A Trainer's pickle holds the time of day. The workers hash the weights and the batches.
-        digest = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files if os.path.isfile(file)))
         self._held = packed  # Its file lasts as long as it does.
         return replace(
             packed,
-            digest=digest.hexdigest(),
             settings={**packed.settings, **settings},
             files=files,
             import_path=tuple(os.path.abspath(entry) for entry in sys.path if entry not in self._libraries),

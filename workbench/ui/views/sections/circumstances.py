@@ -32,12 +32,13 @@ def method(analysis: Analysis) -> str:
 
 def reproduce(analysis: Analysis) -> str:
     """How to run the comparison again, and how to use each sound variant in a training loop of one's own."""
-    experiment = analysis.record.experiment
+    experiment, info = analysis.record.experiment, analysis.record.workload
     lines = []
     for badge, variant in zip(badges(analysis), experiment.variants, strict=True):
         if not (variant.is_plain or badge.fault):
             with contextlib.suppress(InputError):  # Stored by a release that had other switches.
-                lines.append((badge, enable_line(variant.backend, variant.switches, experiment.workload.model)))
+                line = enable_line(variant.backend, variant.switches, experiment.workload.model, info=info)
+                lines.append((badge, line))
     return fragment("reproduce", command(experiment), python_call(experiment), lines)
 
 
