@@ -9,7 +9,7 @@ import torch
 from tests.workloads.helpers import build, same_batches
 from workbench.experiment.workload import WorkloadSpec
 from workbench.inputs import catalog
-from workbench.inputs.catalog.needs import estimate_bytes
+from workbench.inputs.catalog.requirements import estimate_bytes
 
 
 def first(workload, count=3):

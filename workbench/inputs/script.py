@@ -14,7 +14,7 @@ from workbench.experiment.packed import Packed
 from workbench.experiment.spec import Experiment
 from workbench.inputs.catalog.names import split_script_model
 
-_MAIN = "from workbench.engine.workloads.script.takeover import main; main()"
+_MAIN = "from workbench.engine.workloads.script.script_process import main; main()"
 
 
 def take_over(experiment: Experiment) -> Packed:
@@ -50,4 +50,4 @@ def take_over(experiment: Experiment) -> Packed:
         ours.close()
     packed = replace(packed, path=f"/proc/{os.getpid()}/fd/{file}")
     weakref.finalize(packed, os.close, file)
-    return packed  # type: ignore[no-any-return]
+    return packed

@@ -8,7 +8,7 @@ import torch
 from workbench.engine.worker.attributes import Attributes, numbers, restore
 from workbench.engine.worker.training import Training
 from workbench.engine.workloads import Batch
-from workbench.engine.workloads.randomness import seed_everything
+from workbench.engine.workloads.seeds import seed_everything
 from workbench.experiment.samples import Evaluation
 
 BATCHES = 8

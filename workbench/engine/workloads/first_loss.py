@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from workbench.engine.workloads.kinds import begin
-from workbench.engine.workloads.randomness import seed_everything
+from workbench.engine.workloads.seeds import seed_everything
 from workbench.engine.workloads.workload import Workload
 from workbench.errors import InputError
 from workbench.experiment.packed import Packed

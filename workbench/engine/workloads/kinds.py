@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.engine.workloads.own_lightning import begin_from_lightning
 from workbench.engine.workloads.own_objects import begin_from_module
-from workbench.engine.workloads.randomness import seed_everything
+from workbench.engine.workloads.seeds import seed_everything
 from workbench.engine.workloads.user_model import begin_from_file, begin_from_function
 from workbench.engine.workloads.vision import import_torchvision
 from workbench.engine.workloads.workload import Workload
@@ -13,7 +13,7 @@ from workbench.errors import InputError
 from workbench.experiment.workload import WorkloadSpec
 from workbench.inputs import catalog
 from workbench.inputs.objects import OwnModule, OwnTrainer
-from workbench.inputs.objects.module import has_training_step
+from workbench.inputs.objects.module_object import has_training_step
 
 
 def build(spec: WorkloadSpec, factory: Callable[..., Any] | None = None) -> Workload:
@@ -32,7 +32,7 @@ def begin(spec: WorkloadSpec, factory: Callable[..., Any] | None = None) -> Call
     seed_everything(spec.seed)
     match catalog.model_kind(spec.model):
         case "builtin":
-            from workbench.engine.workloads.builtin import build_builtin
+            from workbench.engine.workloads.builtin_models import build_builtin
 
             built = build_builtin(spec)
             return lambda: built

@@ -18,7 +18,7 @@ from workbench.engine.workloads.workload import Workload
 from workbench.errors import InputError
 from workbench.experiment.workload import WorkloadSpec
 from workbench.inputs.objects import OwnModule
-from workbench.inputs.objects.module import lightning_package, overrides
+from workbench.inputs.objects.module_object import lightning_package, overrides
 from workbench.inputs.objects.optimizer import OwnOptimizer
 
 _PLANNED_STEPS = 1000
@@ -72,6 +72,8 @@ def _unlogged(*args: object, **kwargs: object) -> None:
 
 class TrainingStep(nn.Module):
     """The backend runs the whole step, since many a LightningModule has no `forward`."""
+
+    module: Any
 
     def __init__(self, module: Any) -> None:
         super().__init__()

@@ -9,8 +9,8 @@ import torch
 import transformers
 
 from workbench.engine.workloads.batch import Batch
-from workbench.engine.workloads.downloads import load, load_config, load_tokenizer, quiet
 from workbench.engine.workloads.feed import Feed
+from workbench.engine.workloads.hub_loader import load, load_config, load_tokenizer, quiet
 from workbench.engine.workloads.vocabulary import END, PAD, Vocabulary, hashed_vocabulary, tokenizer_vocabulary
 from workbench.engine.workloads.workload import Workload
 from workbench.errors import InputError

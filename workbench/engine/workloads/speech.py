@@ -12,8 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoFeatureExtractor
 
 from workbench.engine.workloads.batch import Batch
-from workbench.engine.workloads.downloads import load, load_tokenizer
 from workbench.engine.workloads.feed import Feed
+from workbench.engine.workloads.hub_loader import load, load_tokenizer
 from workbench.engine.workloads.workload import IGNORED_LABEL
 from workbench.errors import InputError
 from workbench.inputs.catalog.hub import HubModel

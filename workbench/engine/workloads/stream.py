@@ -6,7 +6,7 @@ from itertools import cycle
 from typing import Any
 
 from workbench.engine.workloads.batch import Batch, to_batch
-from workbench.engine.workloads.randomness import OwnRandomness
+from workbench.engine.workloads.seeds import OwnRandomness
 from workbench.errors import InputError
 
 REPLAY_BYTES = 32 << 20

@@ -10,7 +10,7 @@ from workbench.inputs.data.chats import ChatData, columns_of_messages, find_chat
 from workbench.inputs.data.columns import fold
 from workbench.inputs.data.data_summary import DataSummary
 from workbench.inputs.data.images import ImageData
-from workbench.inputs.data.tables import SUFFIXES, Table, tables_under
+from workbench.inputs.data.table_files import SUFFIXES, Table, tables_under
 from workbench.inputs.data.texts import TextData
 
 __all__ = ["SUFFIXES", "Data", "DataSummary", "columns_of", "inspect", "open_data"]

@@ -19,7 +19,7 @@ from workbench.experiment.workload import Lengths
 from workbench.inputs.data.columns import find_column, fold, guess_text_column
 from workbench.inputs.data.data_summary import DataSummary
 from workbench.inputs.data.folders import files_under
-from workbench.inputs.data.tables import TABLE_SUFFIXES, Table, tables_under
+from workbench.inputs.data.table_files import TABLE_SUFFIXES, Table, tables_under
 from workbench.inputs.data.text_files import clean, format_of
 from workbench.inputs.data.windows import Windows
 from workbench.inputs.extras import require

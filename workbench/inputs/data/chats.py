@@ -12,7 +12,7 @@ from workbench.inputs.data.columns import CLASS_NAMES, find_column, fold, guess_
 from workbench.inputs.data.data_summary import DataSummary
 from workbench.inputs.data.messages import USUAL_ROLES, Message, NotTextError, holds_messages, read_list, read_messages
 from workbench.inputs.data.records import Row
-from workbench.inputs.data.tables import Table
+from workbench.inputs.data.table_files import Table
 from workbench.inputs.data.text_files import as_text, clean
 from workbench.inputs.data.windows import WINDOW_ROWS, Windows
 from workbench.words import listing

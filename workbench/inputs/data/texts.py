@@ -11,7 +11,7 @@ from workbench.errors import InputError
 from workbench.experiment.workload import Lengths, Task
 from workbench.inputs.data.columns import find_column, guess_label_column, guess_text_column, is_number, list_columns
 from workbench.inputs.data.data_summary import DataSummary
-from workbench.inputs.data.tables import Table
+from workbench.inputs.data.table_files import Table
 from workbench.inputs.data.text_files import clean
 from workbench.inputs.data.windows import Windows
 

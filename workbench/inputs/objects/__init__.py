@@ -10,8 +10,8 @@ from workbench.experiment.spec import Experiment
 from workbench.experiment.workload import SIZE_FIELDS, WorkloadSpec
 from workbench.inputs import packing
 from workbench.inputs.catalog.model_file import check_arguments, parameters_of
-from workbench.inputs.objects.module import OwnModule
-from workbench.inputs.objects.trainer import OwnTrainer
+from workbench.inputs.objects.module_object import OwnModule
+from workbench.inputs.objects.trainer_object import OwnTrainer
 from workbench.inputs.packing.code_pickler import is_installed
 from workbench.inputs.packing.loaded import is_a
 

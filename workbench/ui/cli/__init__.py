@@ -7,7 +7,7 @@ import sys
 import typer
 
 from workbench.errors import InputError
-from workbench.ui.cli import configuration, reference, run_commands, store_commands
+from workbench.ui.cli import configuration, info_commands, run_commands, store_commands
 
 app = typer.Typer(
     name="ort-workbench",
@@ -18,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for _commands in (run_commands.app, store_commands.app, configuration.app, reference.app):
+for _commands in (run_commands.app, store_commands.app, configuration.app, info_commands.app):
     app.add_typer(_commands)
 
 

@@ -23,7 +23,7 @@ from workbench.engine.parity.state import Generators, Snapshot
 from workbench.engine.worker import attributes
 from workbench.engine.worker.training import Training, mean_loss
 from workbench.engine.workloads import Batch
-from workbench.engine.workloads.randomness import seed_everything
+from workbench.engine.workloads.seeds import seed_everything
 from workbench.experiment.check import CHANGE_IN_FORWARD, LOSS
 from workbench.experiment.protocol import Recorded
 

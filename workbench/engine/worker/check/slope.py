@@ -12,7 +12,7 @@ from torch import Tensor
 from workbench.engine.parity.state import Snapshot
 from workbench.engine.worker.training import Training, mean_loss
 from workbench.engine.workloads import Batch
-from workbench.engine.workloads.randomness import seed_everything
+from workbench.engine.workloads.seeds import seed_everything
 from workbench.experiment.check import Slope
 from workbench.experiment.tolerance import limits
 

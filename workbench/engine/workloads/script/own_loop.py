@@ -108,7 +108,7 @@ class Loop(TorchFunctionMode):
 
     @property
     def _model(self) -> nn.Module:
-        return self.seen[0].call.function  # type: ignore[no-any-return]
+        return self.seen[0].call.function
 
     @property
     def _optimizer(self) -> torch.optim.Optimizer | None:
@@ -161,7 +161,7 @@ class Loop(TorchFunctionMode):
 
     def _backward(self, original: Callable[..., Any], tensors: Any, *args: Any, **kwargs: Any) -> None:
         if self._depth:  # Of a reentrant checkpoint.
-            return original(tensors, *args, **kwargs)  # type: ignore[no-any-return]
+            return original(tensors, *args, **kwargs)
         loss = self._tape.results.get(tensors) if isinstance(tensors, Tensor) else None
         behind = [call for call in calls_behind(loss) if isinstance(call.function, nn.Module)] if loss else []
         calls = [call for call in behind if _trained(call.function)] or list(self._latest.values())

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench.errors import InputError
-from workbench.inputs.objects.module import check_weights
+from workbench.inputs.objects.module_object import check_weights
 from workbench.inputs.objects.optimizer import OPTIONS, OwnOptimizer
 from workbench.inputs.packing.object_pickler import unwrapped
 

@@ -20,7 +20,7 @@ def preload(spec: WorkloadSpec) -> tuple[str, ...]:
     if kind == "hf":
         builder, family = "workbench.engine.workloads.pretrained", hub_model(spec).family
     elif kind == "builtin":
-        builder, family = "workbench.engine.workloads.builtin", BUILTINS[spec.model].family
+        builder, family = "workbench.engine.workloads.builtin_models", BUILTINS[spec.model].family
     else:
         return ("workbench.engine.workloads",)
     model = [f"transformers.models.{family}.modeling_{family}"] if family else []
