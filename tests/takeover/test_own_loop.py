@@ -8,6 +8,7 @@ import textwrap
 import pytest
 import torch
 
+import workbench
 from tests.cli.test_commands import as_json, cli
 from workbench import InputError
 from workbench.engine import workloads
@@ -72,6 +73,14 @@ class Net(torch.nn.Sequential):
         logits = self[0](x.flatten(1)) * VALUES["scale"]
         return logits, torch.nn.functional.cross_entropy(logits, targets)
 """
+BY_HAND = """
+for step, (x, y) in zip(range(2), loader):
+    (loss := F.cross_entropy(net(x.flatten(1)), y)).backward()
+    print("later loss" if step else "first loss", loss.item())
+    for weight in net.parameters():
+        weight.data -= weight.grad
+print("later code")
+"""
 SAVES_AT_ONCE = """
 optimizer = torch.optim.RMSprop(net.parameters())
 for x, y in loader:
@@ -126,6 +135,16 @@ def test_what_cannot_be_taken_is_named_and_a_save_ends_the_script(script):
     said = " ".join(workload.info().warnings)
     assert "could not be taken, because it needs 2 calls of the model" in said and "optimizer, RMSprop" in said
     assert ready.experiment.lr == 0.5 and workload.loss(workload.module, workload.peek()).requires_grad
+
+
+def test_a_short_loop_that_updates_by_hand_is_taken_as_it_began_and_swept(script, tmp_path, capfd):
+    script(BY_HAND)
+    swept = workbench.sweep("script:train.py", "batch_size", [8, 22], ["eager"], steps=2, progress=False)
+    printed = capfd.readouterr().err
+    assert "later code" not in printed and printed.count("first loss") == 1 and swept.largest_that_fits == {"eager": 22}
+    own = float(printed.partition("first loss")[2].split()[0])
+    losses = [workbench.load(id)["eager"].losses[0] for id in swept.ids]
+    assert losses[0] == pytest.approx(own) != losses[1]
 
 
 @pytest.mark.parametrize(

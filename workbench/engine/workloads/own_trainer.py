@@ -89,14 +89,15 @@ class TrainerWorkload(Workload):
         device = vars(trainer.args)["_setup_devices"] = next(model.parameters()).device
         # Under a Trainer, autocast covers the model alone, and its outputs are float32.
         kind = "cuda" if device.type == "cuda" else "cpu"
-        mixed = torch.is_autocast_enabled(kind)
+        mixed, trains = torch.is_autocast_enabled(kind), torch.is_grad_enabled()
         own = {name: vars(model).get(name) for name in ("forward", "_forward_pre_hooks", "_forward_hooks")}
 
         def forward(*args: Any, **kwargs: Any) -> Any:
             nonlocal calls
             calls += 1
             with trainers.attributes(model, own), torch.autocast(kind, enabled=mixed):
-                output = self._run(call, args, kwargs)
+                is_aside = trains and not torch.is_grad_enabled()  # Such as DPO's pass without the adapters.
+                output = model(*args, **kwargs) if is_aside else self._run(call, args, kwargs)
             if self.loss_fn:
                 raise _OutputTaken(self.loss_fn(output, None))
             return convert_to_fp32(output) if mixed else output

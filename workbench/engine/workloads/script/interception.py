@@ -1,18 +1,22 @@
 """Notices where a program starts to train, and where it is about to overwrite a file."""
 
+import ast
+import linecache
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from importlib.machinery import PathFinder
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from workbench.engine.sources import is_the_users
 from workbench.errors import InputError
 
 _LOOPS = {
@@ -76,6 +80,32 @@ class Patches(ExitStack):
         self.callback(watching.clear)
         self.around(torch.serialization, "_open_zipfile_writer", saving)
         self.on_import("safetensors.torch", lambda module: self.around(module, "serialize_file", saving))
+
+
+def after_the_loop(notice: Callable[[], None]) -> None:
+    """Calls `notice` when the outermost loop that the user's code is now in has run to its end."""
+    own = [(frame, line) for frame, line in traceback.walk_stack(None) if is_the_users(frame.f_code.co_filename)]
+    for frame, line in reversed(own):
+        nodes = ast.walk(ast.parse("".join(linecache.getlines(frame.f_code.co_filename))))
+        loops = (range(n.lineno, (n.end_lineno or 0) + 1) for n in nodes if isinstance(n, ast.For | ast.While))
+        if lines := next((each for each in loops if line in each and each[0] >= frame.f_code.co_firstlineno), None):
+            frame.f_trace = _Leaving(lines, notice)
+            sys.settrace(lambda *_: None)  # Without it, no frame is traced.
+            return
+
+
+class _Leaving:
+    def __init__(self, lines: range, notice: Callable[[], None]) -> None:
+        self._lines, self._notice, self._is_failing = lines, notice, False
+
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> "_Leaving":
+        if event == "exception":
+            self._is_failing = not issubclass(argument[0], StopIteration)
+        elif event == "line" and frame.f_lineno in self._lines:
+            self._is_failing = False
+        elif not self._is_failing:
+            self._notice()
+        return self
 
 
 class _AfterImport:

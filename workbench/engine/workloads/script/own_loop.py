@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.data.dataloader import DataLoader, _BaseDataLoaderIter
 
 from workbench.engine.workloads.batch import Batch
-from workbench.engine.workloads.script.interception import Patches
+from workbench.engine.workloads.script.interception import Patches, after_the_loop
 from workbench.engine.workloads.script.loader_batches import LoaderBatches
 from workbench.engine.workloads.script.tape import (
     Call,
@@ -50,13 +50,13 @@ class _Seen:
 
 
 class Loop(TorchFunctionMode):
-    """`stop` is called once enough has been seen, or before the loop moves on to evaluating or saving."""
+    """`stop` is called once enough has been seen, or before the script moves on to anything else."""
 
     def __init__(self, patches: Patches, stop: Callable[[], NoReturn]) -> None:
         super().__init__()
         self._stop, self._tape, self._depth = stop, Tape(), 0
         self._latest: dict[nn.Module, Call] = {}
-        self._buffers: dict[Tensor, Tensor] = {}
+        self._first_values: dict[Tensor, Tensor] = {}
         self._optimizers: list[torch.optim.Optimizer] = []
         self._loaders: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
         self._items: dict[Any, list[Any]] = {}
@@ -92,8 +92,8 @@ class Loop(TorchFunctionMode):
     def taken(self) -> tuple[OwnModule, dict[str, Any]]:
         """The loop as objects to compare, and the settings of `workbench.compare` that it has."""
         model, accumulated = self._model, self._steps[0] if self._steps else 1
-        for buffer, first in self._buffers.items():
-            buffer.data = first
+        for tensor, first in self._first_values.items():
+            tensor.data = first
         own = OwnOptimizer.of(self._optimizer) if self._optimizer else None
         batches, loss_fn, about_loss, warnings = self._batches(accumulated)
         loader = self._loader(batches)
@@ -152,8 +152,8 @@ class Loop(TorchFunctionMode):
             if not is_outermost:
                 return original(module, *args, **kwargs)
             if torch.is_grad_enabled():
-                fresh = (each for each in module.buffers() if each not in self._buffers)
-                self._buffers |= {each: each.clone() for each in fresh if not nn.parameter.is_lazy(each)}
+                fresh = (each for each in module.buffers() if each not in self._first_values)
+                self._first_values |= {each: each.clone() for each in fresh if not nn.parameter.is_lazy(each)}
             output = self._tape.record(module, args, kwargs, lambda: original(module, *args, **kwargs))
             if (call := self._tape.last) and call.function is module and call.with_grad:
                 self._latest[module] = call
@@ -172,12 +172,21 @@ class Loop(TorchFunctionMode):
                     self._other_models = True
                 else:
                     self.seen.append(_Seen(loss if call in behind else None, call))
+                    self._begin()
             if self.seen and not self._optimizer:
                 self._step()
             elif len(self.seen) >= _MOST_BATCHES:
                 self._stop()
             original(tensors, *args, **kwargs)
         return None
+
+    def _begin(self) -> None:
+        if len(self.seen) == 1:
+            after_the_loop(self._stop)
+            if not self._optimizer:  # The loop changes the weights by hand.
+                self._first_values |= {
+                    each: each.data.clone() for each in self._model.parameters() if each.requires_grad
+                }
 
     def _before_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
         if self.seen and optimizer is self._optimizer:

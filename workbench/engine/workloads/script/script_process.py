@@ -82,6 +82,7 @@ class _Takeover:
         """It never returns or raises, so no `finally` or `atexit` of the script's runs."""
         try:
             with self._loop.unwatched():
+                sys.settrace(None)
                 self._patches.close()
                 self._end(self._pack(*take()))
         except InputError as error:
