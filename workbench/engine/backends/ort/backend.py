@@ -1,6 +1,7 @@
 """ORTModule as a backend."""
 
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,7 @@ class Ort(Backend):
     @classmethod
     def install(cls) -> None:
         ort.install()
+        import_module(f"{ort.__name__}.factory")
 
     @classmethod
     def without_own_pool(cls, device: torch.device) -> dict[str, bool]:

@@ -1,6 +1,6 @@
 """What one execution manager of one wrapped module was asked for, and what was seen while it was set up."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -45,6 +45,8 @@ class Setup:
     """With `capture=guarded`, the `Capture` that runs the module in place of ORT's own forward."""
     input_axes: Mapping[str, dict[int, str]] | None = None
     """For a subgraph of a guarded module, the only dimensions of its inputs that vary, with their names."""
+    blank_results: Callable[..., Any] | None = None
+    """Spares a subgraph ORT's trial run, which only looks at the forms of the results."""
     subgraph: str | None = None
     """Its key in the store of artifacts, if it has one."""
 

@@ -19,9 +19,6 @@ class Part:
     inputs: list[Value]
     outputs: list[Value]
 
-    def __deepcopy__(self, memo: object) -> "Part":
-        return self
-
 
 def plan(
     ops: Sequence[Op], needed: Collection[Value], stays: Mapping[Op, str], cuts: Collection[Op] = ()

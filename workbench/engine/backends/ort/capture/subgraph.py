@@ -20,6 +20,7 @@ from workbench.engine.backends.ort.capture.share import Counting
 from workbench.engine.backends.ort.capture.traceable import Layout, Traceable
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.wrapped import build
+from workbench.engine.compiler.flops import place
 from workbench.engine.compiler.rewrite import OUT_OF_MEMORY, release_memory
 from workbench.engine.parity.calls import Call
 from workbench.engine.parity.reference import Reference, coarse_eps
@@ -54,7 +55,7 @@ class _Session:
         self._trains = trains
         setups = [Setup(module, switches, True, *paths), Setup(module, switches, False)]
         for setup in setups:
-            setup.input_axes, setup.subgraph = layout.axes, known_as
+            setup.input_axes, setup.blank_results, setup.subgraph = layout.axes, layout.blank_results, known_as
         self._wrapped: Any = build(*setups)
         self.manager = self._wrapped._torch_module._execution_manager(trains)
 
@@ -101,6 +102,7 @@ class Subgraph:
         on_cuda = [op.name for op in part.ops if layout.device.type == "cuda"]
         self._reference = Reference(coarse_eps((value.dtype for value in layout.values()), on_cuda))
         self._flops: dict[Shapes, int] = {}
+        self._checked_flops = 0
         self.checked_ns: list[tuple[int, int]] = []
         """When each check began and ended, so that a profile can leave it out."""
 
@@ -152,7 +154,7 @@ class Subgraph:
                 Call(session, (), arguments, _by_place(weights), [f"[{n}]" for n, form in enumerate(forms) if form[0]])
         if is_first:
             self._session, self._forms = session, forms
-            self._flops[self.layout.shapes(values)] = session.manager.setup.flops
+            self._flops[self.layout.shapes(values)] = session.manager.setup.flops = self._checked_flops
             self._first_sizes = {symbol: values[symbol] for symbol in self.layout.symbols()}
         self._first_sizes = {symbol: size for symbol, size in self._first_sizes.items() if values[symbol] == size}
         if not self._first_sizes:
@@ -185,7 +187,13 @@ class Subgraph:
         stand_ins, state = _stand_ins(weights), _random_state(self.layout.device)
         module = Traceable(self.layout, stand_ins, dropout=False)
 
-        outcome = Call(module, (), arguments, _by_place(stand_ins))
+        def counted(**inputs: Tensor) -> Any:
+            with Counting() as counting, counting.at(place("")):
+                outputs = module(**inputs)
+            self._checked_flops = counting.flops.total()
+            return outputs
+
+        outcome = Call(module if self._checked_flops else counted, (), arguments, _by_place(stand_ins))
         if not torch.equal(state, _random_state(self.layout.device)):
             raise FaultError("it draws random numbers")
         return outcome

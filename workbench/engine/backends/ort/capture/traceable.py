@@ -90,6 +90,9 @@ class Layout:
             for (name, item), shape in zip(self.passed.items(), shapes, strict=True)
         }
 
+    def blank_results(self, **passed: Tensor) -> tuple[Tensor, ...]:
+        return tuple(torch.empty([0] * len(value.shape), dtype=value.dtype) for value in self.part.outputs)
+
     def arguments(self, values: Values) -> dict[str, Tensor]:
         """Return the keyword arguments of one call."""
         found = {}
@@ -143,10 +146,6 @@ class Traceable(nn.Module):
         for index, op in enumerate(layout.part.ops):
             if stand_in := _stand_in(op, every_loss):
                 self._stand_ins[str(index)], self._stand_in_keys[op] = stand_in, str(index)
-
-    def __deepcopy__(self, memo: object) -> "Traceable":
-        """ORT copies a module, weights and all, in case its trial run changes it. None changes this one."""
-        return self
 
     def forward(self, **passed: Tensor) -> tuple[Tensor, ...]:
         layout, values, kept = self._layout, self.start(passed), self.kept()

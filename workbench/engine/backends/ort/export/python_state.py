@@ -28,7 +28,10 @@ _DRAWN = "forward draws random numbers in Python or NumPy; the graph keeps the f
 
 @contextmanager
 def noting_python_state(setup: Setup) -> Iterator[None]:
-    """Within the trace."""
+    """Within the trace. A subgraph has no Python state: Dynamo has followed that."""
+    if setup.input_axes is not None:
+        yield
+        return
     names = {id(module): name for name, module in setup.module.named_modules()}
     written: set[tuple[str, str]] = set()
     followed: set[type] = set()

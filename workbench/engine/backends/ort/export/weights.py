@@ -30,7 +30,9 @@ def shared_with_trial_run(setup: Setup) -> AbstractContextManager[None]:
 
     def run(module: nn.Module, inputs: Any, logger: Any, on_copy: bool) -> Any:
         weights = list(module.parameters())
-        if on_copy:
+        if setup.blank_results:
+            vars(module := copy.copy(module))["_original_module"] = setup.blank_results
+        elif on_copy:
             with suppress(Exception):  # Not every module can be copied. `module_state` restores the original.
                 module = copy.deepcopy(module, {id(weight): weight for weight in weights})
         with _CopyOnWrite(weights):

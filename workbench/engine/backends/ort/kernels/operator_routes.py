@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import onnx
@@ -118,12 +119,10 @@ def _has_gradient(node: Any, name: str, reached: list[int], cpu: bool) -> bool:
 def _has_kernel(node: Any, name: str, opset: int, gpu: int | None) -> bool:
     if name in ("Constant", "ConstantOfShape") or any(True for _ in node.blocks()):
         return True
-    try:
-        formals = onnx.defs.get_schema(name, opset).inputs
-    except onnx.defs.SchemaError:
+    if (formals := _type_names(name, opset)) is None:
         return False
     # The exporter later casts inputs that must agree; constants give way to the rest.
-    values = [(formals[min(index, len(formals) - 1)].type_str, value) for index, value in enumerate(node.inputs())]
+    values = [(formals[min(index, len(formals) - 1)], value) for index, value in enumerate(node.inputs())]
     agreed: dict[str, torch.dtype] = {}
     for formal, value in sorted(values, key=lambda pair: pair[1].node().kind() == "onnx::Constant"):
         if dtype := dtype_of(value.type()):
@@ -132,10 +131,23 @@ def _has_kernel(node: Any, name: str, opset: int, gpu: int | None) -> bool:
         return True  # too little is known to ask
     inputs = ["" if value.node().mustBeNone() else formal for formal, value in values]
     plain = {key: getattr(node, node.kindOf(key))(key) for key in node.attributeNames() if node.kindOf(key) != "t"}
-    outputs = [f"output_{index}" for index in range(node.outputsSize())]
-    alone = helper.make_node(name, inputs, outputs, **{key: value for key, value in plain.items() if value != []})
-    types = {formal: onnx_type(dtype) for formal, dtype in agreed.items()}
-    if gpu is None or any(dtype.is_floating_point for dtype in agreed.values()):
+    given = tuple((key, tuple(item) if isinstance(item, list) else item) for key, item in plain.items() if item != [])
+    return _runs_alone(name, tuple(inputs), node.outputsSize(), given, tuple(agreed.items()), opset, gpu)
+
+
+@cache
+def _type_names(operator: str, opset: int) -> list[str] | None:
+    try:
+        return [formal.type_str for formal in onnx.defs.get_schema(operator, opset).inputs]
+    except onnx.defs.SchemaError:
+        return None
+
+
+@cache
+def _runs_alone(name: str, inputs: Any, count: int, attributes: Any, agreed: Any, opset: int, gpu: int | None) -> bool:
+    alone = helper.make_node(name, inputs, [f"output_{index}" for index in range(count)], **dict(attributes))
+    types = {formal: onnx_type(dtype) for formal, dtype in agreed}
+    if gpu is None or any(dtype.is_floating_point for _, dtype in agreed):
         return probe(alone, types, opset, gpu).runs
     # The CUDA provider leaves what it lacks to the CPU, which costs little for shapes and indices.
     return any(probe(alone, types, opset, place).runs for place in (None, gpu))

@@ -24,6 +24,8 @@ from workbench.engine.overlays import Overlay, replaced
 from workbench.experiment.observations import Mend
 
 _tracer: Any = torch._C  # Its stubs lack the functions that link a tensor to its traced value.
+_WITHOUT_BLOCKS = ("aten::", "prim::Constant", "prim::List", "prim::NumToTensor", "prim::TracedAttr")
+"""Asking a node for its blocks is slow."""
 _MEND = Mend(
     name="random_draws",
     text="Stock ORTModule draws noise with generators of its own, which ignore torch.manual_seed and start again with "
@@ -89,7 +91,7 @@ def _nodes(block: Any) -> Iterator[Any]:
     """Until the trace ends, each submodule's operators are in a block of their own."""
     for node in block.nodes():
         yield node
-        for inner in node.blocks():
+        for inner in () if node.kind().startswith(_WITHOUT_BLOCKS) else node.blocks():
             yield from _nodes(inner)
 
 
