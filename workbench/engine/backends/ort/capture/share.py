@@ -82,7 +82,8 @@ def counting_trial_run(setup: Setup) -> Iterator[None]:
     """ORT runs the module once in PyTorch before it traces it, which tells how much arithmetic the graph holds."""
     with Counting() as counting, counting.at(place("")):
         yield
-    setup.flops = counting.flops.total()
+    if not setup.blank_results:  # A subgraph is counted in its check.
+        setup.flops = counting.flops.total()
 
 
 def not_counting(setup: Setup | None = None) -> AbstractContextManager[Any]:
