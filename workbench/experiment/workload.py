@@ -29,6 +29,12 @@ TEXT_FILE_FIELDS = ("text_column", "label_column", "encoding")
 """The settings that say how to read a text file, and apply to no other data."""
 
 
+def short_name(model: str) -> str:
+    """Without the folders or the owner. A script's arguments may hold slashes too."""
+    name, *arguments = model.partition(" -- ")
+    return "".join([name.rpartition("/")[2], *arguments])
+
+
 def usual_padding(data: str | None) -> Padding:
     """Real loaders pad to the longest sample. More padding than that flatters every variant that skips it."""
     return "fixed" if data is None else "longest"
@@ -60,6 +66,10 @@ class WorkloadSpec(Frozen):
     encoding: str | None = Field(None, pattern=r"^[ -~]{1,40}$")
     """Python's name for the text file's encoding, in place of a guess."""
     seed: int = Field(0, ge=0, lt=1 << 32)
+
+    @property
+    def name(self) -> str:
+        return short_name(self.model)
 
 
 class Lengths(Frozen):

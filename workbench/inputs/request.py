@@ -145,17 +145,31 @@ def prepare(
     save_weights: str | Path | None = None,
     fresh: bool = False,
     packed: Packed | None = None,
+    waiting: Callable[[], object] = lambda: None,
 ) -> Prepared:
-    """Check an experiment against this machine, and fill in what it left open. `packed` saves a copy of `factory`."""
+    """Check an experiment against this machine, and fill in what it left open. `packed` saves a copy of `factory`.
+
+    While a script runs, `waiting` is called now and then, and may raise.
+    """
     (checked, notes), weights_dir = _checked(experiment, factory), _weights_dir(save_weights)
     if packed is None and catalog.model_kind(checked.workload.model) == "script":
-        packed = script.take_over(experiment.model_copy(update={"workload": checked.workload}))
+        packed = script.take_over(experiment.model_copy(update={"workload": checked.workload}), waiting)
     elif packed is None and factory:
         packed = objects.pack(factory, checked)
     if packed and packed.settings:
         checked, notes = _checked(with_defaults(experiment, packed.settings), factory)
     notes += [packed.note] if packed and packed.note else []
     return Prepared(checked, packed, weights_dir, tuple(notes), fresh)
+
+
+def prepare_at_once(
+    experiment: Experiment, factory: Factory | None = None, save_weights: str | Path | None = None
+) -> Prepared:
+    """For a form, which must not wait for a script: `BackgroundRun` prepares that again, and so runs it."""
+    if catalog.model_kind(experiment.workload.model) != "script":
+        return prepare(experiment, factory, save_weights)
+    _checked(experiment, None)
+    return Prepared(experiment, weights_dir=_weights_dir(save_weights))
 
 
 def with_defaults(experiment: Experiment, settings: Mapping[str, object]) -> Experiment:

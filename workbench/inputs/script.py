@@ -6,7 +6,9 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
 
 from workbench.errors import InputError
@@ -17,7 +19,7 @@ from workbench.inputs.catalog.names import split_script_model
 _MAIN = "from workbench.engine.workloads.script.script_process import main; main()"
 
 
-def take_over(experiment: Experiment) -> Packed:
+def take_over(experiment: Experiment, waiting: Callable[[], object]) -> Packed:
     """What the script prints goes to standard error."""
     path, _ = split_script_model(experiment.workload.model)
     ours, theirs = multiprocessing.Pipe()
@@ -32,10 +34,13 @@ def take_over(experiment: Experiment) -> Packed:
         )
     try:
         ours.send(experiment)
-        if not ours.poll(experiment.timeout_s):
-            raise InputError(
-                f"{path} did not get to its training within {experiment.timeout_s:g} s. Give a larger --timeout."
-            )
+        end = time.monotonic() + experiment.timeout_s
+        while not ours.poll(0.2):
+            waiting()
+            if time.monotonic() > end:
+                raise InputError(
+                    f"{path} did not get to its training within {experiment.timeout_s:g} s. Give a larger --timeout."
+                )
         if isinstance(packed := ours.recv(), str):
             raise InputError(packed)
         file = os.open(packed.path, os.O_RDONLY)

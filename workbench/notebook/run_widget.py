@@ -10,7 +10,7 @@ import ipywidgets as widgets
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
 from workbench.inputs import objects
-from workbench.inputs.request import Factory, build_experiment, prepare
+from workbench.inputs.request import Factory, build_experiment, prepare_at_once
 from workbench.notebook import controls, jobs
 from workbench.notebook.jobs import Job
 from workbench.notebook.plots import Plots
@@ -95,7 +95,7 @@ class Runner(controls.Part):
         if self.running:
             raise InputError("A comparison is running already. Wait for it, or cancel it.")
         factory = model if callable(model) else None
-        return Job(prepare(experiment, factory, weights), factory, runner, owner)
+        return Job(prepare_at_once(experiment, factory, weights), factory, runner, owner)
 
     def _follow(self, job: Job) -> None:
         with self._turn:

@@ -3,10 +3,12 @@
 import threading
 import traceback
 from collections.abc import Callable
+from functools import partial
 
 from workbench.errors import InputError
 from workbench.experiment.record import Record
 from workbench.experiment.spec import Prepared
+from workbench.inputs.request import prepare
 from workbench.results.analysis import Analysis, analyse
 from workbench.results.store import Store
 from workbench.runner import Cancel, CancelledError, Progress, Watch, run_experiment
@@ -44,6 +46,10 @@ class BackgroundRun:
 
     def _run(self, runner: RunFunction, prepared: Prepared, store: Store) -> None:
         try:
+            if self.experiment.workload.model.startswith("script:") and not prepared.factory:
+                self._show(Progress("Running the script until it trains"))
+                waiting = partial(self._cancel.wait_for, None, 0)
+                prepared = prepare(prepared.experiment, None, prepared.weights_dir, prepared.fresh, waiting=waiting)
             self.result = analyse(runner(prepared, store, Watch(self._cancel, self._show)), store)
         except CancelledError:
             self.error = "Cancelled before it began."

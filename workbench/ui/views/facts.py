@@ -6,6 +6,7 @@ from datetime import datetime
 
 from workbench import words
 from workbench.experiment.record import Record
+from workbench.experiment.workload import short_name
 from workbench.inputs import catalog
 from workbench.results.analysis import Analysis
 from workbench.results.analysis.schema import Finding
@@ -39,9 +40,7 @@ def when(moment: datetime) -> str:
 
 def model_name(model: str, size: str = "") -> str:
     """Short, for lists: no folder, and a Hub commit cut to seven digits."""
-    short = (
-        re.sub(r"(@[0-9a-f]{7})[0-9a-f]{33}$", r"\1", model) if model.startswith("hf:") else model.rpartition("/")[2]
-    )
+    short = re.sub(r"(@[0-9a-f]{7})[0-9a-f]{33}$", r"\1", model) if model.startswith("hf:") else short_name(model)
     return f"{short}, {size}" if size else short
 
 

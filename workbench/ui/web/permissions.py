@@ -10,7 +10,7 @@ from workbench.experiment.spec import Experiment, Prepared
 from workbench.experiment.switches.table import find_switch
 from workbench.experiment.workload import Task
 from workbench.inputs import catalog
-from workbench.inputs.request import build_experiment, prepare, typed_paths
+from workbench.inputs.request import build_experiment, prepare_at_once, typed_paths
 from workbench.results.store import Store
 from workbench.ui.forms import in_form_words
 from workbench.ui.forms.input_checks import task_of
@@ -44,7 +44,7 @@ class Permissions:
         """Prepare an experiment that came from a browser, or refuse it before any file that it names is touched."""
         self.check(experiment)
         self.task(experiment.workload.model, experiment.workload.label_column)  # Gives up soon on a silent Hub.
-        return prepare(self.with_typed_paths(experiment))
+        return prepare_at_once(self.with_typed_paths(experiment))
 
     def with_typed_paths(self, experiment: Experiment) -> Experiment:
         model = experiment.workload.model

@@ -7,6 +7,7 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.experiment.switches import BACKENDS, Switch, value_text
+from workbench.experiment.workload import short_name
 from workbench.inputs import catalog, data
 from workbench.ui import forms
 from workbench.ui.forms import FIELDS, MAX_DRAFT_VARIANTS, PRESETS, Draft, Run, Scoreboard, tune_form
@@ -49,14 +50,14 @@ def draw(form: Form, runs: Mapping[str, Run], checked: Checked | None, permissio
 def _workload(draft: Draft, permissions: Permissions) -> dict[str, Any]:
     is_own, kind = draft.model in permissions.models, catalog.model_kind(draft.model)
     offered = {
-        "Your own": {model: Path(model).name for model in permissions.models},
+        "Your own": {model: short_name(model) for model in permissions.models},
         "Built in, with random weights": {model: model for model in catalog.BUILTINS},
         "Pretrained, from the Hugging Face Hub": {model: model for model in HUB_EXAMPLES}
         | {"hf:": "Another Hub model…"},
     }
     listed = any(draft.model in group for group in offered.values())
     if not listed and kind != "hf":
-        offered["Loaded"] = {draft.model: Path(draft.model).name}
+        offered["Loaded"] = {draft.model: short_name(draft.model)}
     try:
         # The variants say their own problems, each in its row.
         Draft.of(draft.model, **draft.settings).to_experiment()
