@@ -79,3 +79,11 @@ def test_a_pasted_line_becomes_a_variant_with_the_defaults_of_training():
 def test_another_backend_keeps_the_switches_that_it_takes():
     draft = Draft.of("mlp", [f"{FAST},allow_spinning=true"]).set_backend("eager")
     assert draft.names == [PLAIN_FAST] and draft.set_backend("ort").names == [f"{FAST},allow_spinning=true"]
+
+
+def test_the_line_runs_as_it_is_pasted():
+    import torch
+
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU())
+    exec(enable_line(*parse_variant(PLAIN_FAST), check_every=100), {"model": model})
+    assert model._compiled_call_impl is not None

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from tests.analysis.records import record, series
 from workbench import runner
-from workbench.experiment.check import Check
+from workbench.experiment.check import Check, Freezes
 from workbench.experiment.graph import GraphSummary
 from workbench.experiment.observations import InPyTorch, OperatorTime, OrtReport, TraceNote
 from workbench.experiment.record import VariantRecord
@@ -430,3 +430,10 @@ def test_a_terminal_that_cannot_redraw_still_gives_the_stage_and_the_time_left(c
     with live_progress() as show:
         show(Progress("Timing", seconds_left=130))
     assert capsys.readouterr().err == "Timing (up to about 2 min left)\n"
+
+
+@pytest.mark.parametrize(("step_ms", "advice"), [(50, "Run again with the repair"), (130, "Stay with plain PyTorch")])
+def test_a_frozen_line_that_can_go_the_other_way_is_repaired_if_that_can_pay(compared, step_ms, advice):
+    check = Check(complete=True, freezes=Freezes(undecided=(TraceNote(kind="branch", text="t", file="m.py", line=3),)))
+    analysis = compared({"eager": ran(100), "ort": ran(step_ms, check=check)}, {"ort": "unchecked"})
+    assert analysis.recommendation.text.startswith(advice)

@@ -87,10 +87,10 @@ def test_the_lora_job_can_be_set_up_in_the_form():
     panel = workbench.panel("mlp", size="tiny")
     assert find(panel, "Size").value == "tiny" and find(panel, "LoRA rank") is None
     find(panel, "Model").value = ""
-    typed = {"Its name": "hf:org/name", "LoRA rank": "8", "Data": "chats.parquet", "Padding": "longest"}
+    typed = {"Its name": "hf:org/name", "LoRA rank": "8", "Data": "chats.parquet", "Padding": "fixed"}
     for label, value in (typed | {"recipe": "fast"}).items():
         find(panel, label).value = value
-    settings = {"lora": 8, "data": "chats.parquet", "padding": "longest"}
+    settings = {"lora": 8, "data": "chats.parquet", "padding": "fixed"}
     assert panel._form.experiment() == build_experiment("hf:org/name", ["eager", "ort:recipe=fast"], **settings)
 
 
@@ -359,3 +359,11 @@ def test_the_explorer_diffs_the_graphs_that_are_named(comparison):
     assert "added in the backward pass" in words(explorer)
     with pytest.raises(InputError, match="Did you mean 'ort/exported'"):
         GraphExplorer(comparison, "ort/export")
+
+
+def test_a_button_adds_the_evidence_that_there_was_no_time_for(comparison):
+    record, panel = made.stored_without_evidence(analysis_of(comparison), Store()), Panel("mlp")
+    find(panel, "Stored comparisons").value = record.id
+    find(panel, "Find out why").click()
+    result = panel.wait(120)
+    assert result.id == record.id and result.variants[0].memory.activation_bytes and not find(panel, "Find out why")

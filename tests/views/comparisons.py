@@ -1,5 +1,6 @@
 """One real comparison for all tests of the views and the widgets, and edge cases derived from it."""
 
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -103,3 +104,12 @@ def tuned(analysis):
         candidate("ort:use_static_shape=true", 1, 100, "mismatch"),
     )
     return with_record(analysis, search=Search(goal="speed", memory_cap_bytes=550 * MIB, candidates=candidates))
+
+
+def stored_without_evidence(analysis, store):
+    """A copy in `store`, as if there had been no time to profile the first variant."""
+    if analysis.record.id not in store.ids():
+        shutil.copytree(analysis.folder.path, store.folder(analysis.record.id).path)
+    record = with_record(with_measured(analysis, 0, operators=(), timeline=()), has_all_evidence=False).record
+    store.save(record)
+    return record

@@ -3,12 +3,16 @@ import json
 
 import pytest
 from markdown_it import MarkdownIt
+from typer.testing import CliRunner
 
+import workbench
 from tests.views import comparisons as made
 from tests.views.reading import Page
 from workbench.errors import InputError
 from workbench.experiment.samples import Curve
 from workbench.inputs.reproduce import command
+from workbench.results.store import Store
+from workbench.ui.cli import app
 from workbench.ui.comparison import Comparison
 from workbench.ui.views.export import report_text, write_report
 
@@ -118,3 +122,18 @@ def test_the_html_report_draws_offline_keeps_text_as_text_and_fits_paper(analysi
     assert page.evaluate("document.documentElement.scrollWidth") <= 688
     assert page.eval_on_selector_all("figure .main-svg", "all => all.every(svg => svg.clientWidth <= 688)")
     assert (requests, errors) == ([report.as_uri()], [])
+
+
+def test_a_report_first_measures_the_evidence_that_is_missing(analysis, tmp_path):
+    store, file = Store(), tmp_path / "r.json"
+    record = made.stored_without_evidence(analysis, store)
+
+    def activations(*flags):
+        CliRunner().invoke(app, ["report", record.id, "-o", str(file), *flags], catch_exceptions=False)
+        return json.loads(file.read_text())["variants"][0]["memory"]["activation_bytes"]
+
+    assert activations("--as-is") is None and activations() > 0
+    assert store.load(record.id).has_all_evidence
+
+    store.save(record.model_copy(update={"environment": record.environment.model_copy(update={"cpu": "another"})}))
+    assert "the machine has changed" in workbench.load(record.id).report(tmp_path / "r.md").read_text()

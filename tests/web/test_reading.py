@@ -6,7 +6,7 @@ import pytest
 from filelock import FileLock
 
 from tests.views import comparisons as made
-from tests.web.driving import cancel, download, expect, go_to, press, visit
+from tests.web.driving import RUN_MS, cancel, download, expect, go_to, press, visit
 from workbench.experiment.search import Search
 from workbench.results.analysis import analyse
 
@@ -256,3 +256,12 @@ def test_the_answer_fits_one_screen_and_its_line_is_copied(app, stored, page):
     expect(page.locator("#verdict summary", has_text="more findings")).to_be_in_viewport()
     press(page.locator("#verdict"), "Copy")
     assert page.evaluate("navigator.clipboard.readText()").strip() == timed.recommendation.paste
+
+
+def test_a_button_adds_the_evidence_that_there_was_no_time_for(app, stored, page):
+    made.stored_without_evidence(analyse(app.store.load(stored.good), app.store), app.store)
+    activations = visit(page, app.url, stored.good).locator("#verdict tr", has_text="Activations").locator("td").first
+    expect(activations).to_have_text("–")
+    press(page, "Find out why")
+    expect(activations).to_contain_text("iB", timeout=RUN_MS)
+    expect(page.get_by_role("button", name="Find out why")).to_have_count(0)

@@ -11,7 +11,7 @@ from workbench.ui.forms.advice import Advice
 from workbench.ui.forms.follow_ups import FollowUp
 
 Follow = Callable[[Analysis, FollowUp], None]
-_MOST_FOLLOW_UPS = 3
+_MOST_FOLLOW_UPS = 4
 
 
 class AdviceBox(widgets.VBox):

@@ -142,9 +142,9 @@ class Panel(controls.Part):
     def _follow_up(self, analysis: Analysis, offer: FollowUp) -> None:
         runner, draft = offer.runner(), self._continued(analysis, offer.experiment)
         # More steps need the very function that was measured, which a cell may have defined anew since.
-        measured = factories.recall(analysis.record.id) if offer.key == "refine" else None
+        measured = factories.recall(analysis.record.id) if offer.adds_to_it else None
         self._launch(offer.experiment, draft, runner, measured)
-        if offer.key != "refine":
+        if not offer.adds_to_it:
             self._form.set(draft)
 
     def _edit_result(self) -> None:

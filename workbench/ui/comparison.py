@@ -4,10 +4,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.errors import InputError
+from workbench.inputs import factories
+from workbench.inputs.request import prepare
 from workbench.results.analysis import Analysis, analyse
 from workbench.results.analysis.gate import Gate
 from workbench.results.analysis.schema import Finding, Pair, Recommendation, VariantResult
 from workbench.results.store import Store
+from workbench.runner import Watch, explainer, lacks_evidence
 from workbench.ui.views.facts import reuse
 from workbench.words import printable
 
@@ -72,10 +75,18 @@ class Comparison:
 
         return to_dataframe(self._analysis)
 
-    def report(self, path: str | Path) -> Path:
-        """Write a report. The file's ending chooses its form: .html, .md, .csv or .json."""
-        from workbench.ui.views.export import write_report
+    def report(self, path: str | Path, *, as_is: bool = False) -> Path:
+        """Write a report. The file's ending chooses its form: .html, .md, .csv or .json.
 
+        Unless `as_is`, it first measures the evidence that the comparison had no time for, if it still can.
+        """
+        from workbench.ui.views.export import write_report, writer_for
+        from workbench.ui.views.terminal_progress import live_progress
+
+        writer_for(str(path))
+        if not as_is and lacks_evidence(self._analysis.record):
+            with live_progress() as show:
+                self._analysis = with_evidence(self._analysis, Watch(on_progress=show))
         return write_report(self._analysis, Path(path))
 
     def __repr__(self) -> str:
@@ -87,6 +98,18 @@ class Comparison:
         from workbench.ui.views.export import notebook_html
 
         return notebook_html(self._analysis)
+
+
+def with_evidence(analysis: Analysis, watch: Watch) -> Analysis:
+    """Where it cannot be measured any more, as on another machine, the comparison stays as it is and says why."""
+    record, store = analysis.record, Store()
+    try:
+        run = explainer(record)
+        return analyse(run(prepare(record.experiment, factories.recall(record.id)), store, watch), store)
+    except InputError as error:
+        note = f"Some evidence, such as the time by operator, is missing. {error}"
+        noted = record.model_copy(update={"notes": tuple(dict.fromkeys((*record.notes, note)))})
+        return Analysis(noted, analysis.folder, analysis.label)
 
 
 def analysis_of(comparison: Comparison) -> Analysis:

@@ -146,13 +146,16 @@ class _Decision:
 
     def _repair(self) -> Recommendation | None:
         broken = [self.variants[index] for index in repair.to_repair(self.record, self.variants)]
-        if not broken:
+        # One that may well train correctly, but has nothing to gain, is not worth another run.
+        hopeless = [v for v, speedup in self.rivals if speedup.high <= 1 + SAME_BAND]
+        if not (first := next((variant for variant in broken if variant not in hopeless), None)):
             return None
-        why = (
-            "It leaves to PyTorch what ORT cannot run as written."
-            if broken[0].parity.verdict == "mismatch"
-            else f"Without it, {broken[0].name} cannot run this model."
-        )
+        if first.parity.verdict == "mismatch":
+            why = "It leaves to PyTorch what ORT cannot run as written."
+        elif first.status == "ok":
+            why = f"Without it, {first.name} may train something else. {first.parity.reason}"
+        else:
+            why = f"Without it, {first.name} cannot run this model."
         return Recommendation(
             advice=f"Run again with the repair, `recipe=safe`. {why}",
             paste=one_line_to_run(repair.repaired_experiment(self.record, self.variants)),
@@ -195,7 +198,8 @@ class _Decision:
             advice = f"Run again with a longer time-out, unless the model hangs. {_failure_of(late)}"
             return _run("Run with a longer time-out", advice, longer)
         unfinished = [v for v in self.variants if v.status == "cancelled" and not repair.has_fault(v)]
-        if all(variant in timed or variant is self.plain for variant in unfinished) and (timed or not unfinished):
+        is_decided = timed or not unfinished or any(map(repair.has_fault, self.variants))
+        if is_decided and all(variant in timed or variant is self.plain for variant in unfinished):
             return None
         if self.record.state == "complete" and experiment.time_limit_s:
             longer = experiment.model_copy(update={"time_limit_s": min(4 * experiment.time_limit_s, MAX_SECONDS)})
@@ -260,6 +264,8 @@ class _Decision:
 
     def _refine(self, why: str, seconds: float) -> Recommendation:
         record, advice, seconds = self.record, f"Not settled yet: measure more. {why}", min(seconds, MAX_SECONDS)
+        if self.check_broke:  # Only a new run checks it again.
+            return _run("Run again for longer", advice, with_more_time(self.experiment, seconds))
         if not (record.fingerprint and record.stored):  # Nothing can be added to it.
             return Recommendation(advice=advice, paste=one_line_to_run(with_more_time(self.experiment, seconds)))
         paste = f"ort-workbench refine {record.id} --budget {seconds:g}"

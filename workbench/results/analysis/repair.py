@@ -112,7 +112,9 @@ def _is_repairable(record: Record, variants: list[VariantResult], index: int) ->
     variant = variants[index]
     if not {*_SAFE, *variant.switches} <= switches_of(variant.backend).keys():  # Or they are another release's.
         return False
-    if variant.parity.verdict == "mismatch":
+    check = record.variants[index].check
+    froze = variant.parity.verdict == "unchecked" and check and check.freezes.undecided
+    if froze or variant.parity.verdict == "mismatch":
         return True
     if variant.status not in ("failed", "fell_back") or _OTHER_CAUSES.search(variant.message):
         return False

@@ -145,7 +145,7 @@ def sweep(
     values = [value.strip() for value in listed.split(",") if value.strip()]
     experiment = build_experiment(with_arguments(model, arguments), variant or None, budget=budget, **settings)
     name, cap_bytes = name.strip().replace("-", "_"), parse_bytes(max_memory)
-    with _watching() as watch:
+    with watching() as watch:
         points, cut_short = run_sweep(experiment, name, values, Store(), watch, None, cap_bytes)
     result = Sweep(name, points, cap_bytes, cut_short)
     if cut_short:
@@ -214,7 +214,7 @@ def _run(runner: "RunFunction", prepared: "Prepared", as_json: bool, strict: boo
     from workbench.ui.cli.output import show_comparison
 
     store = Store()
-    with _watching() as watch:
+    with watching() as watch:
         analysis = analyse(runner(prepared, store, watch), store)
     show_comparison(analysis, as_json)
     unchecked = strict and (analysis.gate.unsettled or any(map(is_unchecked, analysis.variants)))
@@ -222,7 +222,7 @@ def _run(runner: "RunFunction", prepared: "Prepared", as_json: bool, strict: boo
 
 
 @contextlib.contextmanager
-def _watching() -> Iterator["Watch"]:
+def watching() -> Iterator["Watch"]:
     """Shows progress, and lets Ctrl-C, `kill` and a closed terminal cancel, so that what was finished is kept."""
     from workbench.runner import Cancel, CancelledError, Watch
     from workbench.ui.views.terminal_progress import live_progress

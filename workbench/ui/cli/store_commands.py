@@ -96,11 +96,20 @@ def show(
 def report(
     id: flags.Id,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Ends in .html, .md, .csv or .json.")],
+    as_is: Annotated[bool, typer.Option("--as-is", help="Measure nothing more.")] = False,
 ) -> None:
-    """Write a report of a stored comparison."""
-    from workbench.ui.views.export import write_report
+    """Write a report of a stored comparison. It first measures the evidence that the comparison had no time for."""
+    from workbench.runner import lacks_evidence
+    from workbench.ui.cli.run_commands import watching
+    from workbench.ui.comparison import with_evidence
+    from workbench.ui.views.export import write_report, writer_for
 
-    typer.echo(f"Wrote {write_report(load_analysis(id), output)}", err=True)
+    writer_for(str(output))
+    analysis = load_analysis(id)
+    if not as_is and lacks_evidence(analysis.record):
+        with watching() as watch:
+            analysis = with_evidence(analysis, watch)
+    typer.echo(f"Wrote {write_report(analysis, output)}", err=True)
 
 
 @app.command()

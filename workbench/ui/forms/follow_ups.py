@@ -10,7 +10,7 @@ from workbench.inputs.request import name_variants, with_more_time
 from workbench.results.analysis import Analysis, repair
 from workbench.results.analysis.recommendation import RunNext
 from workbench.results.analysis.schema import Recommendation
-from workbench.runner import refiner, run_experiment
+from workbench.runner import explainer, lacks_evidence, refiner, run_experiment
 from workbench.runner.background import RunFunction
 from workbench.runner.tuning import tuner
 from workbench.ui.forms import tune_form
@@ -31,13 +31,18 @@ class FollowUp:
     runner: Callable[[], RunFunction]
     """Called at the click, since it may refuse: the model's file can have changed by then."""
 
+    @property
+    def adds_to_it(self) -> bool:
+        """Whether it goes on with the stored comparison, rather than making a new one."""
+        return self.key in ("refine", "explain")
+
 
 def follow_ups(analysis: Analysis, advised: Recommendation | None = None) -> list[FollowUp]:
     """`advised` stands in for the comparison's own recommendation."""
     if analysis.record.state == "running":
         return []
     next_run = _advised_run(advised or analysis.recommendation) or _suggested_run(analysis)
-    return [found for found in (_repair(analysis), next_run, _measure_more(analysis)) if found]
+    return [found for found in (_repair(analysis), next_run, _measure_more(analysis), _explain(analysis)) if found]
 
 
 def rerun(record: Record) -> tuple[Experiment, RunFunction]:
@@ -81,7 +86,8 @@ def _repair(analysis: Analysis) -> FollowUp | None:
 def _measure_more(analysis: Analysis) -> FollowUp | None:
     record = analysis.record
     compared = analysis.pairs or any(variant.provisional_ratio for variant in analysis.variants)
-    if not (compared and record.fingerprint and record.stored):
+    checked = all(measured.check.complete for measured in record.variants if measured.check and measured.series)
+    if not (compared and checked and record.fingerprint and record.stored):
         return None
     needed_s = max((pair.budget_to_settle_s or 0 for pair in analysis.pairs), default=0)
     seconds = max(record.experiment.budget_s, min(needed_s, MOST_ADDED_S))
@@ -92,6 +98,15 @@ def _measure_more(analysis: Analysis) -> FollowUp | None:
         analysis.recommendation.next_step == "refine",
         with_more_time(record.experiment, seconds),
         partial(refiner, record),
+    )
+
+
+def _explain(analysis: Analysis) -> FollowUp | None:
+    if not (analysis.record.stored and lacks_evidence(analysis.record)):
+        return None
+    about = "Measures what there was no time for: activations, the time by operator, and what each switch changed."
+    return FollowUp(
+        "explain", "Find out why", about, False, analysis.record.experiment, partial(explainer, analysis.record)
     )
 
 

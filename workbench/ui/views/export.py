@@ -30,11 +30,15 @@ ENDINGS = dict(zip(_WRITERS, ("HTML", "Markdown", "CSV", "JSON"), strict=True))
 
 def report_text(analysis: Analysis, name: str) -> str:
     """The report that suits a file of this name."""
+    return printable(writer_for(name)(analysis))
+
+
+def writer_for(name: str) -> Callable[[Analysis], str]:
     ending = Path(name).suffix.lower()
     writer = _WRITERS.get(_OTHER_SPELLINGS.get(ending, ending))
     if writer is None:
         raise InputError(f"Cannot tell the form of a report from '{name}'. End the name in .html, .md, .csv or .json.")
-    return printable(writer(analysis))
+    return writer
 
 
 def write_report(analysis: Analysis, path: str | Path) -> Path:

@@ -74,7 +74,7 @@ def stopwatch(choices: Sequence[GraphChoice], graphs: Sequence[Graph]) -> ByNode
 
 def why_untimed(choices: Sequence[GraphChoice]) -> str:
     if not any(map(_own, choices)):
-        return "No times: the comparison has no profile of these variants."
+        return "No times: these variants have not been profiled. The result's button “Find out why” adds that."
     if not any(choice.stage == "execution" for choice in choices):
         return "No times: only the execution stage is profiled."
     return "No times: the profiled steps ran other graphs than the stored ones, as when a branch depends on the data."

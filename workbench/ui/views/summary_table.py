@@ -197,7 +197,7 @@ def _step(result: VariantResult, compared: bool) -> Cell:
     """A time's own interval holds the machine's drift, which cancels in a ratio. Beside one, it would mislead."""
     if (timing := result.timing) is None:
         return Cell()
-    if fault_of(result):
+    if repair.has_fault(result):
         return Cell(words.milliseconds(timing.step_ms), note="not comparable", style="faint")
     low, high = timing.step_low_ms, timing.step_high_ms
     note = words.interval(low, high, " ms") if low and high and not compared else ""

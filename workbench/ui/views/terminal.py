@@ -15,6 +15,7 @@ from workbench import words
 from workbench.results.analysis import Analysis
 from workbench.results.analysis.schema import Finding
 from workbench.results.store import Summary
+from workbench.runner import lacks_evidence
 from workbench.ui.views import facts, tables
 from workbench.ui.views.pairs_table import pairs_table
 from workbench.ui.views.summary_table import details_table, summary_table
@@ -61,6 +62,8 @@ def comparison(analysis: Analysis, everything: bool = False) -> RenderableType:
         more = facts.more_findings([finding for finding in analysis.findings if finding.folded])
         parts.append(plain(f"For all figures and {more}: ort-workbench show {record.id} --all", "dim"))
     stored = f"Stored as {record.id}. For a report: ort-workbench report {record.id} -o report.html"
+    if lacks_evidence(record):
+        stored += "\nThat also measures what there was no time for, such as activations and the time by operator."
     return Group(*parts, plain(stored, "dim"))
 
 
