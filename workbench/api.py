@@ -113,7 +113,7 @@ def tune(
     """
     runner = tuner(goal, max_memory)
     settings["budget"] = DEFAULT_TUNE_BUDGET_S if budget is None else budget
-    experiment, factory = _request(model, batches, loss_fn, settings.pop("variants", None), settings)
+    experiment, factory = _request(model, batches, loss_fn, settings.pop("variants", None) or "eager", settings)
     return _run(runner, prepare(experiment, factory, fresh=fresh), factory, progress, on_update)
 
 

@@ -1,10 +1,14 @@
 """What this machine has, read without importing torch."""
 
 import contextlib
+import json
 import os
 import platform
 import re
+import subprocess
+import sys
 from collections.abc import Iterator
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -22,6 +26,11 @@ _PACKAGES = (
     "transformers",
     "numpy",
 )
+_LIST_GPUS = """
+import json, torch
+found = map(torch.cuda.get_device_properties, range(torch.cuda.device_count() * torch.cuda.is_available()))
+print(json.dumps([(gpu.name, gpu.total_memory) for gpu in found]))
+"""
 
 
 def describe(device: str) -> Environment:
@@ -30,19 +39,45 @@ def describe(device: str) -> Environment:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     cpu = re.search(r"^model name\s*:\s*(.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    gpu = None
+    gpu: dict[str, Any] = {}
     with _gpu(device) as (nvml, handle):
         if handle is not None:
-            gpu = nvml.nvmlDeviceGetName(handle)
+            gpu["gpu"] = nvml.nvmlDeviceGetName(handle)
             versions["nvidia-driver"] = nvml.nvmlSystemGetDriverVersion()
+            gpu["gpu_capability"] = nvml.nvmlDeviceGetCudaComputeCapability(handle)
+            gpu["gpu_is_exclusive"] = nvml.nvmlDeviceGetComputeMode(handle) == nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+    if device.startswith("cuda") and (rocm := torch_build("hip")):
+        versions["rocm"] = rocm
+        with contextlib.suppress(IndexError):
+            gpu["gpu"] = amd_gpus()[int(device.partition(":")[2] or 0)][0]
     return Environment(
         platform=platform.platform(),
         cpu=cpu[1] if cpu else platform.machine(),
         cores=len(os.sched_getaffinity(0)),
         memory_bytes=psutil.virtual_memory().total,
-        gpu=gpu,
         versions=versions,
+        **gpu,
     )
+
+
+def torch_build(kind: str) -> str | None:
+    """The version of `cuda` or `hip` that torch is built for."""
+    try:
+        text = Path(str(metadata.distribution("torch").locate_file("torch/version.py"))).read_text()
+    except (metadata.PackageNotFoundError, OSError):
+        return None
+    found = re.search(rf"^{kind}\b[^=\n]*= *['\"]([^'\"]+)", text, re.MULTILINE)
+    return found[1] if found else None
+
+
+@cache
+def amd_gpus() -> list[tuple[str, int]]:
+    """The name and memory of each GPU that a ROCm build of torch can use. Only torch can tell, in another process."""
+    with contextlib.suppress(subprocess.SubprocessError):
+        command = [sys.executable, "-P", "-c", _LIST_GPUS]
+        printed = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+        return [(name, memory_bytes) for name, memory_bytes in json.loads(printed.splitlines()[-1])]
+    return []
 
 
 def available_bytes() -> int:
@@ -85,7 +120,7 @@ def own_gpu_bytes() -> int | None:
 @contextlib.contextmanager
 def _gpu(device: str) -> Iterator[tuple[Any, Any]]:
     """NVML and its handle for a CUDA device; no handle for any other, or when NVML cannot tell."""
-    if not device.startswith("cuda"):
+    if not device.startswith("cuda") or torch_build("hip"):
         yield None, None
         return
     import pynvml
@@ -102,5 +137,5 @@ def _gpu(device: str) -> Iterator[tuple[Any, Any]]:
         yield pynvml, handle
 
 
-def has_nvidia_driver() -> bool:
-    return any(Path(path).exists() for path in ("/proc/driver/nvidia", "/dev/nvidiactl", "/dev/dxg"))
+def has_gpu_driver() -> bool:
+    return any(Path(path).exists() for path in ("/proc/driver/nvidia", "/dev/nvidiactl", "/dev/dxg", "/dev/kfd"))

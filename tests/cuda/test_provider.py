@@ -22,14 +22,19 @@ needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
 
 @pytest.mark.skipif(HAS_GPU, reason="needs a machine without a GPU")
 def test_without_a_gpu_the_provider_is_refused_before_ort_can_abort():
-    with pytest.raises(InputError, match=r"CUDA provider needs|runtime cannot start|CPU build|no cuda:0"):
+    with pytest.raises(InputError, match=r"CUDA provider needs|runtime cannot start|has no CUDAExec|no cuda:0"):
         provider.prepare(0)
 
 
-def test_a_rocm_build_of_torch_is_refused(monkeypatch):
+def test_under_a_rocm_build_of_torch_only_a_rocm_provider_will_do(monkeypatch):
     monkeypatch.setattr(torch.version, "hip", "7.0")
-    with pytest.raises(InputError, match="ROCm"):
+    with pytest.raises(InputError, match=r"no ROCMExecutionProvider.*backend='eager'"):
         provider.prepare(0)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["ROCMExecutionProvider"])
+    with pytest.warns(UserWarning, match="untested"):
+        provider.prepare(0)
+    provider.set_provider_options(options := {}, Setup(torch.nn.Identity(), {"use_external_gpu_allocator": True}, True))
+    assert "use_tf32" not in options
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
@@ -128,5 +133,5 @@ def test_gpu_switches_train_like_eager(switches, tmp_path):
     wrapped = ort.wrap(module, switches, graph_dir=tmp_path)
     wrapped(*batch).backward()
     torch.testing.assert_close([weight.grad for weight in module.parameters()], list(expected), rtol=1e-3, atol=1e-4)
-    assert ort.report(wrapped).session["providers"].startswith(provider.PROVIDER)
+    assert ort.report(wrapped).session["providers"].startswith(provider.name())
     assert executed(wrapped)["ShrunkenGather"] > 0

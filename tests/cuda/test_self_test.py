@@ -8,7 +8,7 @@ import pytest
 
 from tests.doctor.test_doctor import VERSIONS, WITH_GPU
 from workbench.doctor import Check, Diagnosis, check_precision, write_report
-from workbench.doctor.devices import clash_check
+from workbench.doctor.ort_support import clash_check
 from workbench.errors import InputError
 
 

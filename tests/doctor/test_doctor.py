@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from workbench.doctor import choose_device, run_checks
+from workbench.doctor import choose_device, ort_refusal, run_checks
 from workbench.doctor.cuda_libraries import LIBRARIES, find_libraries
 from workbench.doctor.installation import installation_checks
 from workbench.doctor.inventory import PACKAGES, Gpu, Machine, read_machine, visible_gpus
@@ -38,12 +38,11 @@ def test_a_usable_gpu_is_chosen():
     [
         ({"driver_error": "Driver Not Loaded", "gpus": ()}, "no working NVIDIA driver"),
         ({"gpus": ()}, "shows 0 GPUs"),
-        ({"python": (3, 12)}, "needs Python 3.11"),
-        ({"versions": {"onnxruntime-training-cpu": "1.19.2"}}, "GPU build is not the one installed"),
         ({"torch_cuda": None}, "built without CUDA"),
         ({"driver_cuda": 12}, "runs only up to CUDA 12"),
-        ({"libraries": {"libcudnn.so.8": None}}, "libcudnn.so.8"),
-        ({"torch_rocm": "7.0", "torch_cuda": None}, "ROCMExecutionProvider"),
+        ({"gpus": (Gpu("V100", capability=(7, 0)),)}, "as old as V100"),
+        ({"gpus": (Gpu("A10", capability=(8, 6), compute_mode="prohibited"),)}, "admits no process"),
+        ({"torch_rocm": "7.0", "torch_cuda": None, "gpus": ()}, "ROCm 7.0 can use 0 GPUs"),
     ],
 )
 def test_auto_says_why_it_takes_the_cpu_and_cuda_is_refused_for_the_same_reason(change, reason):
@@ -53,6 +52,24 @@ def test_auto_says_why_it_takes_the_cpu_and_cuda_is_refused_for_the_same_reason(
     assert reason in why
     with pytest.raises(InputError, match=reason):
         choose_device("cuda", machine)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"python": (3, 12)}, "needs Python 3.11"),
+        ({"versions": {"onnxruntime-training-cpu": "1.19.2"}}, "GPU build is not the one installed"),
+        ({"libraries": {"libcudnn.so.8": None}}, "libcudnn.so.8"),
+        ({"torch_rocm": "7.0", "torch_cuda": None}, "no ROCMExecutionProvider"),
+        ({"has_ortmodule": False, "versions": {"onnxruntime": "1.30.0"}}, "pip uninstall -y onnxruntime &&"),
+    ],
+)
+def test_what_ort_lacks_costs_only_ort_the_gpu(change, reason):
+    machine = replace(WITH_GPU, **change)
+    assert choose_device("auto", machine)[0] == "cuda"
+    refusal = ort_refusal("ort", "cuda", machine)
+    assert all(part in refusal for part in (reason, "eager:recipe=fast"))
+    assert ("--device cpu" in refusal) == (not ort_refusal("ort", "cpu", machine)) == machine.has_ortmodule
 
 
 @pytest.mark.parametrize(

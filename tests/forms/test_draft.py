@@ -95,7 +95,7 @@ def test_a_preset_is_put_to_the_users_own_model_or_data():
 def test_a_search_takes_a_minute_unless_told_otherwise():
     draft = Draft.of("mlp", ["compile"], steps=5)
     experiment = tune_form.search(draft, "speed", " ", None)[0].to_experiment()
-    assert (experiment.budget_s, experiment.steps, len(experiment.variants)) == (60, None, 2)
+    assert (experiment.budget_s, experiment.steps, len(experiment.variants)) == (60, None, 1)
     assert tune_form.BUDGET.default == 60
 
 

@@ -11,7 +11,7 @@ OLDEST_TORCH, NEWEST_TORCH = (2, 9), (2, 16)
 
 def installation_checks(machine: Machine) -> list[Check]:
     """Return the checks that hold for any device."""
-    return [_platform(machine), _python(machine), _torch(machine), _onnxruntime(machine), _packages(machine)]
+    return [_platform(machine), _python(machine), _torch(machine), onnxruntime_check(machine), _packages(machine)]
 
 
 def _check(name: str, ok: bool, detail: str, fix: str) -> Check:
@@ -27,8 +27,10 @@ def _platform(machine: Machine) -> Check:
 def _python(machine: Machine) -> Check:
     detail = "Python {}.{}".format(*machine.python)
     if machine.python == (3, 12):
-        detail += " (CPU only: ORT's GPU build needs 3.11)"
-    fix = "Install the workbench under Python 3.11, or 3.12 for the CPU alone. ORTModule has no newer build."
+        detail += " (on a GPU, the ort backend needs 3.11)"
+    fix = (
+        "Install the workbench under Python 3.11, or 3.12 if ORT is to use the CPU alone. ORTModule has no newer build."
+    )
     return _check("python", machine.python in ((3, 11), (3, 12)), detail, fix)
 
 
@@ -46,7 +48,7 @@ def _torch(machine: Machine) -> Check:
     return _check("torch", OLDEST_TORCH <= release <= NEWEST_TORCH, detail, "Run: pip install 'torch>=2.9,<2.17'")
 
 
-def _onnxruntime(machine: Machine) -> Check:
+def onnxruntime_check(machine: Machine) -> Check:
     wanted = GPU_BUILD if machine.python == (3, 11) else CPU_BUILD
     training = [name for name in (GPU_BUILD, CPU_BUILD) if name in machine.versions]
     others = [name for name in INFERENCE_BUILDS if name in machine.versions]

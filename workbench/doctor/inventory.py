@@ -2,14 +2,15 @@
 
 import os
 import platform
-import re
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from workbench.doctor.cuda_libraries import find_libraries
+from workbench.machine import amd_gpus, torch_build
 
 GPU_BUILD, CPU_BUILD = "onnxruntime-training", "onnxruntime-training-cpu"
 PACKAGES = ("ort-workbench", "torch", "onnx", "transformers", "numpy", "gradio")
@@ -19,12 +20,15 @@ INFERENCE_BUILDS = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-rocm", "onnxr
 
 @dataclass(frozen=True)
 class Gpu:
-    """One NVIDIA GPU."""
+    """One GPU."""
 
     name: str
     uuid: str = ""
     memory_bytes: int = 0
     capability: tuple[int, int] = (0, 0)
+    """NVIDIA's compute capability."""
+    compute_mode: str = "shared"
+    """Or `exclusive`, for one process at a time, or `prohibited`."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class Machine:
     gpus: tuple[Gpu, ...] = ()
     """Those that CUDA_VISIBLE_DEVICES leaves visible."""
     libraries: dict[str, Path | None] = field(default_factory=dict)
+    has_ortmodule: bool = True
+    has_rocm_provider: bool = False
 
 
 def read_machine() -> Machine:
@@ -53,19 +59,26 @@ def read_machine() -> Machine:
     for name in (*PACKAGES, GPU_BUILD, CPU_BUILD, *INFERENCE_BUILDS, *CLASHING_WHEELS):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    driver, driver_cuda, driver_error, gpus = _ask_driver()
+    if rocm := torch_build("hip"):
+        driver, driver_cuda, driver_error = "", 0, ""
+        gpus = tuple(Gpu(name, memory_bytes=memory_bytes) for name, memory_bytes in amd_gpus())
+    else:
+        driver, driver_cuda, driver_error, gpus = _ask_driver()
+        gpus = visible_gpus(gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
     return Machine(
         python=sys.version_info[:2],
         system=platform.system(),
         architecture=platform.machine(),
         versions=versions,
-        torch_cuda=_torch_build("cuda"),
-        torch_rocm=_torch_build("hip"),
+        torch_cuda=torch_build("cuda"),
+        torch_rocm=rocm,
         driver=driver,
         driver_cuda=driver_cuda,
         driver_error=driver_error,
-        gpus=visible_gpus(gpus, os.environ.get("CUDA_VISIBLE_DEVICES")),
+        gpus=gpus,
         libraries=find_libraries(),
+        has_ortmodule=_in_onnxruntime("training/ortmodule"),
+        has_rocm_provider=_in_onnxruntime("capi/libonnxruntime_providers_rocm.so"),
     )
 
 
@@ -86,13 +99,13 @@ def visible_gpus(gpus: tuple[Gpu, ...], setting: str | None) -> tuple[Gpu, ...]:
     return tuple(visible)
 
 
-def _torch_build(kind: str) -> str | None:
+def _in_onnxruntime(part: str) -> bool:
+    """Whether the package that `import onnxruntime` would find has this file or folder."""
     try:
-        text = Path(str(metadata.distribution("torch").locate_file("torch/version.py"))).read_text()
-    except (metadata.PackageNotFoundError, OSError):
-        return None
-    found = re.search(rf"^{kind}\b[^=\n]*= *['\"]([^'\"]+)", text, re.MULTILINE)
-    return found[1] if found else None
+        spec = find_spec("onnxruntime")
+    except ImportError:
+        return False
+    return any(Path(folder, part).exists() for folder in (spec and spec.submodule_search_locations) or ())
 
 
 def _ask_driver() -> tuple[str, int, str, tuple[Gpu, ...]]:
@@ -102,6 +115,7 @@ def _ask_driver() -> tuple[str, int, str, tuple[Gpu, ...]]:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         return "", 0, str(error), ()
+    modes = {pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS: "exclusive", pynvml.NVML_COMPUTEMODE_PROHIBITED: "prohibited"}
     try:
         gpus = []
         for handle in map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())):
@@ -109,9 +123,11 @@ def _ask_driver() -> tuple[str, int, str, tuple[Gpu, ...]]:
             with suppress(pynvml.NVMLError):  # not told for a GPU that is split with MIG
                 memory_bytes = pynvml.nvmlDeviceGetMemoryInfo(handle).total
             capability = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-            gpus.append(
-                Gpu(pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle), memory_bytes, capability)
-            )
+            mode = "shared"
+            with suppress(pynvml.NVMLError):  # not told under WSL
+                mode = modes.get(pynvml.nvmlDeviceGetComputeMode(handle), mode)
+            name, uuid = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle)
+            gpus.append(Gpu(name, uuid, memory_bytes, capability, mode))
         return pynvml.nvmlSystemGetDriverVersion(), pynvml.nvmlSystemGetCudaDriverVersion() // 1000, "", tuple(gpus)
     except pynvml.NVMLError as error:
         return "", 0, str(error), ()

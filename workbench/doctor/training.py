@@ -1,4 +1,4 @@
-"""Runs the bridge's self-test in a process of its own, since a broken installation can abort."""
+"""Trains in other processes, since a broken installation can abort: the bridge's self-test, and a comparison."""
 
 import json
 import os
@@ -18,9 +18,7 @@ def training_checks(
     device: str, timeout_s: float, module: str = "workbench.engine.backends.ort.selftest"
 ) -> list[Check]:
     """Return the self-test's checks. If it dies or hangs, the stage that it had reached fails."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("ORTMODULE_")}
-    # As this process finds its packages, and not in the working directory, where a `torch.py` may lie.
-    environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
+    environment = _environment()
     with tempfile.TemporaryDirectory() as folder:
         results, log, crash = (Path(folder, name) for name in ("results.jsonl", "log.txt", CRASH_FILE))
         results.touch()
@@ -42,6 +40,32 @@ def training_checks(
         detail = _ending(status, timeout_s) + (f": {last_words}" if last_words else "")
         checks.append(Check(name=stage, ok=False, detail=detail, fix=REPORT_FIX, log=printed + stack))
     return checks
+
+
+def comparison_check(device: str, variants: list[str], ranks: int, timeout_s: float) -> Check:
+    """Compare a tiny model as a user would, so that the forked workers and their instruments are tested too."""
+    name = "comparison" if ranks == 1 else "two_ranks"
+    command = [sys.executable, "-P", "-m", "workbench", "compare", "bert", "--size", "tiny", "--budget", "1", "--json"]
+    command += ["--device", device, "--nproc", str(ranks), "--time-limit", str(timeout_s)]
+    command += [word for variant in variants for word in ("-v", variant)]
+    with tempfile.TemporaryDirectory() as home:
+        done = subprocess.run(
+            command, env=_environment() | {"ORT_WORKBENCH_HOME": home}, capture_output=True, text=True
+        )
+    results = json.loads(done.stdout or "{}").get("variants", [])
+    faults = [f"{each['name']}: {each['message']}" for each in results if each["status"] != "ok"] or [
+        f"{each['name']}: {each['parity']['reason']}" for each in results[1:] if each["parity"]["verdict"] != "match"
+    ]
+    if faults or not results:
+        detail = "; ".join(faults) or " ".join(done.stderr.split())[-500:]
+        return Check(name=name, ok=False, detail=detail, fix=REPORT_FIX, log=done.stderr + done.stdout)
+    return Check(name=name, ok=True, detail=f"in a comparison on {device}, {' and '.join(variants[1:])} matched eager")
+
+
+def _environment() -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("ORTMODULE_")}
+    # As this process finds its packages, and not in the working directory, where a `torch.py` may lie.
+    return environment | {"PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)}
 
 
 def _ending(status: int | None, timeout_s: float) -> str:

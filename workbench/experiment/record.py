@@ -15,6 +15,8 @@ from workbench.experiment.spec import Experiment
 from workbench.experiment.workload import WorkloadInfo
 
 FORMAT = 3
+NO_TENSOR_CORES_FROM = (10, 0)
+"""From this compute capability on, the cuBLAS 11 that ORT loads holds no tensor-core code."""
 
 Status = Literal["ok", "fell_back", "failed", "timed_out", "out_of_memory", "cancelled"]
 State = Literal["running", "complete", "cancelled", "interrupted"]
@@ -28,6 +30,10 @@ class Environment(Frozen):
     cores: int
     memory_bytes: int
     gpu: str | None = None
+    gpu_capability: tuple[int, int] | None = None
+    """NVIDIA's compute capability."""
+    gpu_is_exclusive: bool = False
+    """Whether the GPU admits only one process at a time."""
     versions: dict[str, str]
 
 
@@ -80,7 +86,7 @@ class Record(Frozen):
     """In the order of `experiment.variants`."""
     arithmetic: Arithmetic | None = None
     interleaved: bool = True
-    """False when the variants did not fit in memory together and ran one after another."""
+    """False when the variants did not fit on the device together and ran one after another."""
     notes: tuple[str, ...] = ()
     """Circumstances that a reader of the figures should know."""
     search: Search | None = None

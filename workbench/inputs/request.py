@@ -195,6 +195,7 @@ def _checked(experiment: Experiment, factory: Factory | None) -> tuple[Experimen
         objects.check(factory, workload)
     device, reason = ("ort", "") if experiment.device == "ort" else doctor.choose_device(experiment.device)
     _check_device(experiment, device)
+    _check_ort(experiment, device)
     variants = []
     for variant in name_variants(experiment.variants):
         switches = check_variant(variant.backend, variant.switches, device)
@@ -206,8 +207,10 @@ def _checked(experiment: Experiment, factory: Factory | None) -> tuple[Experimen
     _check_size(workload, experiment, device, factory)
 
     notes = []
-    if experiment.device == "auto" and device == "cpu" and machine.has_nvidia_driver():
+    if experiment.device == "auto" and device == "cpu" and machine.has_gpu_driver():
         notes.append(f"This ran on the CPU. {reason}")
+    if device.startswith("cuda") and machine.torch_build("hip") and any(each.backend == "ort" for each in variants):
+        notes.append(doctor.ROCM_IS_UNTESTED)
     if inherited := sorted(name for name in os.environ if name.startswith("ORTMODULE_")):
         notes.append(f"Ignored from the environment: {', '.join(inherited)}. Set switches in the variant instead.")
     lr = catalog.default_lr(workload) if experiment.lr is None else experiment.lr
@@ -251,9 +254,24 @@ def _check_device(experiment: Experiment, device: str) -> None:
         doctor.choose_device(f"cuda:{int(device.partition(':')[2] or 0) + experiment.nproc - 1}")
 
 
+def _check_ort(experiment: Experiment, device: str) -> None:
+    names = [variant.name for variant in experiment.variants if variant.backend == "ort"]
+    if names and (refusal := doctor.ort_refusal(names[0], device)):
+        raise InputError(refusal)
+    uses = {
+        "The ort device": device == "ort",
+        "The optimizer ort_fused_adam": experiment.optimizer == "ort_fused_adam",
+        "--balance-lengths": experiment.balance_lengths,
+    }
+    if (used := [what for what, asked in uses.items() if asked]) and (obstacle := doctor.ort_obstacle("cpu")):
+        raise InputError(f"{used[0]} needs ORT, but {obstacle}")
+
+
 def _check_size(workload: WorkloadSpec, experiment: Experiment, device: str, factory: Factory | None) -> None:
     held = objects.least_bytes(factory, experiment.optimizer)
     needed, room = held or catalog.estimate_bytes(workload), machine.available_gpu_bytes(device)
+    if room is None and device.startswith("cuda"):  # Only a worker can find out.
+        return
     if room is None:
         needed, room = needed and needed * experiment.nproc, machine.available_bytes()
     if held and needed and needed > room:

@@ -135,6 +135,8 @@ def _start_afresh(channel: int, output: int, lifeline: int, pages: process_memor
 
 
 def _has_touched_cuda() -> bool:
-    """The driver opens this device when it starts. Counting the GPUs through NVML does not."""
+    """CUDA and ROCm open these devices when they start. Counting the GPUs through NVML does not."""
     started = "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()
-    return started or any(target.startswith("/dev/nvidia-uvm") for target in sources.open_files().values())
+    return started or any(
+        target.startswith(("/dev/nvidia-uvm", "/dev/kfd")) for target in sources.open_files().values()
+    )

@@ -44,14 +44,18 @@ _FEW_CORES = 4
 
 
 def starts(record: Record, stock: int, can_trace: bool) -> dict[str, list[Move]]:
-    """For each backend, where to begin: with the first of these that trains. `stock` is the place of stock `ort`."""
+    """For each backend, where to begin: with the first of these that trains.
+
+    `stock` is the place of stock `ort` or, where ORT cannot run, of `compile`.
+    """
+    has_ort = record.experiment.variants[stock].backend == "ort"
     is_too_large = record.variants[stock].status == "out_of_memory"
     found = {
         "eager": FIRST + [move | _CHECKPOINTS for move in FIRST if is_too_large],
         "ort": [_SMALLEST] if is_too_large else [*FIRST, *([{}] if can_trace else _REPAIRS)],
         "compile": FIRST,
     }
-    return {backend: found[backend] for backend in BACKENDS}
+    return {backend: found[backend] for backend in BACKENDS if has_ort or backend != "ort"}
 
 
 def moves(

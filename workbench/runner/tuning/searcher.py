@@ -23,7 +23,7 @@ from workbench.runner.tuning import moves
 from workbench.runner.worker import Worker, WorkerError
 
 ORT = 1
-"""The position of stock `ort` among the variants, under which the candidates' progress and logs appear."""
+"""The position of stock `ort`, or of what stands in for it. The candidates' progress and logs appear under it."""
 MOST_ROUNDS, TURN_S = 3, 0.1
 HOPELESS_AFTER = (1.05, 1.0)
 """A candidate whose steps take this much of the leader's time after one round, or after two, gets no more."""

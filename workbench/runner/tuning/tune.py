@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
+from workbench import doctor
 from workbench.errors import InputError
 from workbench.experiment.record import Record
 from workbench.experiment.search import Search
@@ -17,6 +18,7 @@ from workbench.runner.run import Run
 from workbench.runner.tuning.searcher import ORT, Searcher
 
 BASELINES = (Variant(name="eager", backend="eager"), Variant(name="ort", backend="ort"))
+_WITHOUT_ORT = (BASELINES[0], Variant(name="compile", backend="compile"))
 
 
 def tuner(goal: str = "speed", max_memory: int | str | None = None) -> Callable[[Prepared, Store, Watch], Record]:
@@ -26,9 +28,15 @@ def tuner(goal: str = "speed", max_memory: int | str | None = None) -> Callable[
     search = Search.model_validate({"goal": goal, "memory_cap_bytes": parse_bytes(max_memory)})
 
     def tune(prepared: Prepared, store: Store, watch: Watch) -> Record:
-        experiment = prepared.experiment.model_copy(update={"variants": BASELINES, "steps": None})
+        obstacle = doctor.ort_obstacle(device := prepared.experiment.device)
+        baselines = _WITHOUT_ORT if obstacle else BASELINES
+        experiment = prepared.experiment.model_copy(update={"variants": baselines, "steps": None})
         with open_run(dataclasses.replace(prepared, experiment=experiment), store, watch) as run, recording(run):
             run.update(search=(asked := search.model_copy(update={"budget_s": experiment.budget_s})))
+            if obstacle:
+                run.note(f"The search left out ort, which cannot run on {device}: {obstacle}")
+            elif "rocm" in run.record.environment.versions:
+                run.note(doctor.ROCM_IS_UNTESTED)
             if run.build():
                 _tune(run, asked)
         return run.record
@@ -52,9 +60,10 @@ def _tune(run: Run, search: Search) -> None:
 def _confirm(run: Run, groups: list[list[Variant]]) -> None:
     """The best of each group meet the baselines. One that is disqualified gives way to the next of its group."""
     experiment = run.experiment.model_copy(update={"budget_s": min(run.experiment.budget_s, DEFAULT_BUDGET_S)})
-    groups = [[variant for variant in group if variant not in BASELINES] for group in groups]
+    baselines = experiment.variants[: len(BASELINES)]
+    groups = [[variant for variant in group if variant not in baselines] for group in groups]
     while True:
-        run.restart(experiment.model_copy(update={"variants": (*BASELINES, *(g[0] for g in groups if g))}))
+        run.restart(experiment.model_copy(update={"variants": (*baselines, *(g[0] for g in groups if g))}))
         with training_run(run) as training:
             check(run, training)
             finalists = range(len(BASELINES), len(run.experiment.variants))
@@ -68,7 +77,7 @@ def _disqualified(run: Run, finalist: int) -> bool:
     """Whether it did worse in the check than its backend's baseline. If both fail it, the model is the cause."""
     variant, measured, verdicts = run.variant(finalist), run.measured(finalist), ["mismatch", "unchecked", "match"]
     parity = judge(run.record, finalist)
-    usual = judge(run.record, ORT).verdict if variant.backend == BASELINES[ORT].backend else "match"
+    usual = judge(run.record, ORT).verdict if variant.backend == run.variant(ORT).backend else "match"
     if finalist not in run.live:
         dropped = {"outcome": "failed", "detail": measured.message}
     elif verdicts.index(parity.verdict) < verdicts.index(usual) and measured.check and measured.check.complete:

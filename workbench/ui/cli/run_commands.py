@@ -104,7 +104,7 @@ def tune(
     runner, budget = tuner(goal, max_memory), DEFAULT_TUNE_BUDGET_S if budget is None else budget
     _run(
         runner,
-        prepare(build_experiment(with_arguments(model, arguments), budget=budget, **settings), fresh=fresh),
+        prepare(build_experiment(with_arguments(model, arguments), ["eager"], budget=budget, **settings), fresh=fresh),
         as_json,
         strict,
     )

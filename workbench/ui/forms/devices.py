@@ -17,3 +17,9 @@ def device_for(requested: str) -> tuple[str, str]:
     except InputError as error:
         return requested, in_form_words(str(error))
     return device, "" if requested == "cpu" else in_form_words(reason)
+
+
+@lru_cache(maxsize=32)
+def ort_problem(device: str) -> str:
+    """Why no `ort` variant can run on a device that `device_for` named, or nothing."""
+    return in_form_words(doctor.ort_refusal("ORT", device))

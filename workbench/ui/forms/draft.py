@@ -16,7 +16,7 @@ from workbench.experiment.workload import TEXT_FILE_FIELDS, usual_dtype, usual_p
 from workbench.inputs import catalog
 from workbench.inputs.reproduce import all_settings, as_asked
 from workbench.inputs.request import build_experiment
-from workbench.ui.forms.devices import device_for
+from workbench.ui.forms.devices import device_for, ort_problem
 from workbench.ui.forms.fields import FIELDS, applicable
 from workbench.ui.forms.switches import SwitchState, switch_states, with_value
 
@@ -64,7 +64,7 @@ class DraftVariant:
         for name in self.switches if device else ():
             if reason := unavailable_reason(name, str(device)):
                 return f"{name} is unavailable on {device}: {reason}."
-        return ""
+        return ort_problem(device) if self.backend == "ort" and device and device_for(device)[0] == device else ""
 
 
 @dataclass(frozen=True)

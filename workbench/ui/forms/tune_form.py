@@ -22,4 +22,4 @@ def search(draft: Draft, goal: str, cap: str, budget_s: float | str | None) -> t
     """What to run, and its runner. The form's variants, budget and steps play no part."""
     budget_s = DEFAULT_TUNE_BUDGET_S if budget_s is None else budget_s
     runner = tuner(goal, cap.strip() or None)
-    return Draft.of(draft.model, **draft.settings).with_settings(budget=budget_s, steps=None), runner
+    return Draft.of(draft.model, ["eager"], **draft.settings).with_settings(budget=budget_s, steps=None), runner

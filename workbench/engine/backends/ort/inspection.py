@@ -7,6 +7,7 @@ import torch
 
 from workbench.engine.backends.ort import managers, settings
 from workbench.engine.backends.ort.capture import share
+from workbench.engine.backends.ort.cuda import provider
 from workbench.errors import InputError
 from workbench.experiment.observations import STAGES, OrtReport, Stage
 
@@ -104,7 +105,7 @@ def _session_settings(agent: Any) -> dict[str, str]:
         found["allow_spinning"] = str(options.get_session_config_entry(settings.SPINNING) != "0")
     except RuntimeError:  # never set
         found["allow_spinning"] = "True"
-    if cuda := session.get_provider_options().get("CUDAExecutionProvider"):
+    if cuda := session.get_provider_options().get(provider.name()):
         found |= {
             name: value for name, value in cuda.items() if name.startswith(("cudnn_conv", "tunable_op", "use_tf32"))
         }

@@ -158,6 +158,7 @@ class _Configured:
             saved_graphs.collect(self.setup)
 
     def _get_session_config(self) -> tuple[Any, Any, Any]:
+        self.is_rocm_pytorch = bool(torch.version.hip)  # ORT also asks for ROCm's compiler, which is not needed here.
         options, providers, provider_options = self._stock._get_session_config()
         settings.set_session_options(options, self.setup)
         if self._device.type == "cuda":

@@ -12,7 +12,8 @@ import torch
 from workbench.engine.backends.ort.kernels import callbacks
 
 FREE = "aoti_torch_cuda_caching_allocator_raw_delete"
-_ALLOCATOR = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"  # for torch 2.9, which lacks that function
+_NAMESPACE = "3hip19HIPCachingAllocator" if torch.version.hip else "4cuda20CUDACachingAllocator"
+_ALLOCATOR = f"_ZN3c10{_NAMESPACE}9allocatorE"  # for torch 2.9, which lacks that function
 
 
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)

@@ -1,6 +1,7 @@
 """Gets ORT's CUDA provider running beside a torch that is built for a newer CUDA, or says why it cannot."""
 
 import ctypes
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -9,12 +10,18 @@ import onnxruntime
 import torch
 
 from workbench.doctor.cuda_libraries import INSTALL_FIX, find_libraries
+from workbench.doctor.ort_support import ROCM_IS_UNTESTED
 from workbench.engine.backends.ort.context import Setup
 from workbench.errors import InputError
 
-PROVIDER = "CUDAExecutionProvider"
+_CHOICES = "Or use backend='eager' or 'compile' with workbench.enable, or move the model to the CPU."
 _DOCTOR = "`ort-workbench doctor --device cuda` tells more."
 _LEGACY_STREAM = "1"  # cudaStreamLegacy: the default stream, under a handle that ORT does not take for "none given"
+
+
+def name() -> str:
+    """The provider for the GPUs of this build of torch."""
+    return "ROCMExecutionProvider" if torch.version.hip else "CUDAExecutionProvider"
 
 
 @cache
@@ -24,22 +31,24 @@ def preload() -> dict[str, ctypes.CDLL]:
     They stay out of the global namespace, where they could answer for torch's own, newer ones.
     """
     loaded = {}
-    for name, path in find_libraries().items():
+    for file, path in find_libraries().items():
         try:
-            loaded[name] = ctypes.CDLL(str(path or name), ctypes.RTLD_LOCAL)
+            loaded[file] = ctypes.CDLL(str(path or file), ctypes.RTLD_LOCAL)
         except OSError as error:
             raise InputError(
-                f"ORT's CUDA provider needs {name}, which does not load ({error}). {INSTALL_FIX}"
+                f"ORT's CUDA provider needs {file}, which does not load ({error}). {INSTALL_FIX} {_CHOICES}"
             ) from error
     return loaded
 
 
 def prepare(index: int) -> None:
     """Refuse a GPU that the provider cannot use. Upstream fault: without a driver, asking it aborts the process."""
+    if name() not in onnxruntime.get_available_providers():
+        wanted = "for ROCm" if torch.version.hip else "onnxruntime-training, which needs Python 3.11"
+        raise InputError(f"This build of ORT has no {name()}. Install its GPU build {wanted}. {_CHOICES}")
     if torch.version.hip:
-        raise InputError("This is a ROCm build of torch, and this ORT has no provider for AMD GPUs. Use the CPU.")
-    if PROVIDER not in onnxruntime.get_available_providers():
-        raise InputError("This is ORT's CPU build. Its GPU build, onnxruntime-training, needs Python 3.11.")
+        warnings.warn(ROCM_IS_UNTESTED, stacklevel=1)
+        return
     runtime, count = preload()["libcudart.so.11.0"], ctypes.c_int(0)
     if status := runtime.cudaGetDeviceCount(ctypes.byref(count)):
         runtime.cudaGetErrorString.restype = ctypes.c_char_p
@@ -60,7 +69,8 @@ def _tf32_settings() -> tuple[bool, bool]:
 
 def set_provider_options(options: dict[str, str], setup: Setup) -> None:
     """Upstream faults: ORT uses TF32 unasked; and with its own allocator it makes a stream that races with torch's."""
-    options["use_tf32"] = str(int(tf32_allowed()))
+    if not torch.version.hip:  # The ROCm provider has no such option.
+        options["use_tf32"] = str(int(tf32_allowed()))
     if not setup.switches["use_external_gpu_allocator"]:
         options.update(has_user_compute_stream="1", user_compute_stream=_LEGACY_STREAM)
 
@@ -91,5 +101,5 @@ class StrictSession(onnxruntime.InferenceSession):
     def _create_inference_session(self, providers: Any, provider_options: Any, *args: Any) -> None:
         self.disable_fallback()
         super()._create_inference_session(providers, provider_options, *args)
-        if lost := [name for name in providers or () if name not in self.get_providers()]:
+        if lost := [each for each in providers or () if each not in self.get_providers()]:
             raise RuntimeError(f"ORT could not start its {lost[0]}, and would have run on the CPU. {_DOCTOR}")

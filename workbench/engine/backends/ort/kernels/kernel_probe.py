@@ -55,7 +55,7 @@ def _try_session(model: bytes, gpu: int | None) -> Probe:
     providers, provider_options = ["CPUExecutionProvider"], [{}]  # type: ignore[var-annotated]
     if gpu is not None:
         provider.prepare(gpu)
-        providers, provider_options = [provider.PROVIDER], [{"device_id": str(gpu)}]
+        providers, provider_options = [provider.name()], [{"device_id": str(gpu)}]
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
         options.optimized_model_filepath = file.name

@@ -9,7 +9,6 @@ from torch import nn
 
 from workbench.engine.backends import ort
 from workbench.engine.backends.ort.cuda import provider
-from workbench.engine.backends.ort.selftest import comparison
 from workbench.engine.backends.ort.selftest.models import CLASSES, WIDTH, Attention, Layers, Reversal, Text
 
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 3e-2, torch.bfloat16: 1e-1}
@@ -25,8 +24,6 @@ def stages_for(device: str) -> list[tuple[str, Callable[[str], str]]]:
         *MODEL_STAGES.items(),
         ("allocator", _allocator),
         ("streams", _streams),
-        ("comparison", partial(comparison.compare, ranks=1)),
-        ("two_ranks", _two_ranks),
     ]
 
 
@@ -91,7 +88,7 @@ def _compare(
 def _cuda_runtime(device: str) -> str:
     provider.prepare(torch.device(device).index or 0)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False  # for the stages that follow
-    return f"CUDA 11 loads beside torch's CUDA {torch.version.cuda}, on {torch.cuda.get_device_name(device)}"
+    return f"ORT's {provider.name()} can start beside torch, on {torch.cuda.get_device_name(device)}"
 
 
 def _torch_compiler(device: str) -> str:
@@ -117,9 +114,3 @@ def _allocator(device: str) -> str:
 def _streams(device: str) -> str:
     with torch.cuda.stream(torch.cuda.Stream(device)):
         return f"on a side stream, {_training(device, rows=4096)}"
-
-
-def _two_ranks(device: str) -> str:
-    if (torch.device(device).index or 0) + 2 > torch.cuda.device_count():
-        return "skipped: each rank needs a GPU of its own"
-    return comparison.compare(device, ranks=2)
