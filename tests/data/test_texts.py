@@ -226,6 +226,9 @@ def test_quotation_marks_in_an_unquoted_tsv_join_no_rows(tmp_path, label_first):
     rows = [('"Wow, he said', "1"), ("nothing here", "0"), ('it is 5"', "0"), ('"Go" she said', "1")] * 2
     lines = ["\t".join(row[::-1] if label_first else row) for row in [("text", "label"), *rows]]
     assert read(write(tmp_path, "\n".join(lines), "a.tsv")) == rows
+    late = [lines[0], *[lines[2]] * 1200, *lines[1:]]
+    assert read(write(tmp_path, "\n".join(late), "late.tsv"))[1200:] == rows
+    assert read(write(tmp_path, "\n".join([*lines, '"0"\t"0"']), "whole.tsv"))[-1].text == '"0"'
     quoted = table([row[::-1] for row in ROWS], ("label", "text"), delimiter="\t")
     assert read(write(tmp_path, quoted, "b.tsv")) == ROWS
 

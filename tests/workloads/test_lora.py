@@ -2,11 +2,11 @@ import peft
 import pytest
 import torch
 import transformers
-from workbench.engine.worker.saving import save_adapter
 
 import workbench
 from tests.workloads.helpers import build, step, tiny_transformer, without_dropout
 from workbench.engine.layer_checkpoints import enable_checkpointing
+from workbench.engine.worker.weight_files import save_adapter
 from workbench.errors import InputError
 from workbench.inputs.catalog import BUILTINS
 

@@ -62,7 +62,7 @@ def test_classes_keep_the_ids_that_the_head_knows_them_by(tmp_path):
     (tmp_path / "a.csv").write_text("text,label\ngood,positive\nbad,negative\n")
     batch = next(build(f"hf:{tmp_path}/model", data=str(tmp_path / "a.csv"), seq_len=4, batch_size=2).batches())
     rows = zip(batch.kwargs["labels"].tolist(), batch.kwargs["input_ids"].tolist(), strict=True)
-    assert dict(rows) == {0: [2, 5, 3, 0], 1: [2, 6, 3, 0]}
+    assert dict(rows) == {0: [2, 5, 3], 1: [2, 6, 3]}
 
 
 @pytest.mark.hub

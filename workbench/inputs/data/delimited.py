@@ -15,9 +15,11 @@ from pathlib import Path
 from workbench.errors import InputError
 from workbench.inputs.data.columns import CLASS_NAMES, TEXT_NAMES, fold, is_number
 from workbench.inputs.data.text_files import MAX_LINE_CHARACTERS, clean, format_of, read_lines
+from workbench.inputs.data.windows import SAMPLE_ROWS
 
 _SAMPLE_LINES = 200
 _TITLE_ROWS = 30
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _NAME_CHARACTERS = 60
 _OTHER_NAMES = frozenset(
     {"messages", "conversations", "instruction", "chosen", "file name", "transcription", "transcript"}
@@ -84,7 +86,11 @@ class DelimitedFile(Grid):
 
     def _rows(self) -> Iterator[list[str]]:
         separator, width, first = self._layout.separator, len(self.columns), self._layout.first_line
-        for line, raw in _parse(islice(read_lines(self._path, self._encoding), first - 1, None), separator, width):
+        lines, ahead = tee(islice(read_lines(self._path, self._encoding), first - 1, None))
+        is_unquoted = _is_unquoted([line.split(separator) for line in islice(ahead, SAMPLE_ROWS)], separator, width)
+        del ahead
+        parsed = enumerate(line.split(separator) for line in lines) if is_unquoted else _parse(lines, separator, width)
+        for line, raw in parsed:
             if isinstance(raw, csv.Error):
                 raise InputError(
                     f"{self._path}, line {first + line}: the quotes do not pair up ({raw}). "
@@ -99,11 +105,18 @@ class DelimitedFile(Grid):
             yield cells
 
 
+def _is_unquoted(lines: list[list[str]], separator: str, width: int) -> bool:
+    """Whether every line is a whole row, and yet a cell opens a quote that it does not close at its end."""
+    rows = [[cell.strip() for cell in cells] for cells in lines if "".join(cells).strip()]
+    stray = (cell.startswith('"') and not _QUOTED.fullmatch(cell) for cells in rows for cell in cells)
+    return separator in "\t|" and all(len(cells) == width for cells in rows) and any(stray)
+
+
 def _parse(lines: Iterator[str], separator: str, width: int) -> Iterator[tuple[int, list[str] | csv.Error]]:
     """The rows, each after the number of lines before it.
 
-    Files with tabs or bars, and lists of sentences, are often written with no quoting. There a quotation mark is an
-    ordinary character if it is left unpaired, or if pairing it would join lines that are whole rows themselves.
+    A file with tabs or bars, or a list of sentences, may show only late that it has no quoting. There a quotation
+    mark is an ordinary character if it is left unpaired, or if pairing it would join lines that are whole rows.
     """
     lines, again = tee(lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=width > 1, strict=True)

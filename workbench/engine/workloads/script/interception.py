@@ -130,7 +130,8 @@ class _StartsTraining(BaseException):
 @contextmanager
 def refusing_to_train(path: object) -> Iterator[None]:
     """For the import of a file, which may be a whole script with no `__main__` guard."""
-    backwards, reached = [], []
+    backwards: list[int] = []
+    reached: list[str] = []
 
     def stop(what: str = "") -> NoReturn:
         if not reached:
