@@ -108,8 +108,7 @@ def tuned(analysis):
 
 def stored_without_evidence(analysis, store):
     """A copy in `store`, as if there had been no time to profile the first variant."""
-    if analysis.record.id not in store.ids():
-        shutil.copytree(analysis.folder.path, store.folder(analysis.record.id).path)
+    shutil.copytree(analysis.folder.path, store.folder(analysis.record.id).path)
     record = with_record(with_measured(analysis, 0, operators=(), timeline=()), has_all_evidence=False).record
     store.save(record)
     return record

@@ -32,7 +32,7 @@ def server(tmp_path_factory):
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}", "HF_HUB_OFFLINE": "0", "no_proxy": "*"}
         hub["CXX"] = "false"  # A search gives up on torch.compile at once.
         with running_app([*PYTHON, "--model", BRANCHING, "--model", FAILING], home, cwd, **hub) as (process, url):
-            yield SimpleNamespace(url=url, pid=process.pid, cwd=cwd, store=Store(home))
+            yield SimpleNamespace(url=url, pid=process.pid, cwd=cwd, store=Store(home), environment=hub)
 
 
 @pytest.fixture

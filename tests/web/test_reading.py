@@ -5,8 +5,9 @@ import shutil
 import pytest
 from filelock import FileLock
 
+import workbench
 from tests.views import comparisons as made
-from tests.web.driving import RUN_MS, cancel, download, expect, go_to, press, visit
+from tests.web.driving import cancel, download, expect, go_to, press, visit
 from workbench.experiment.search import Search
 from workbench.results.analysis import analyse
 
@@ -258,10 +259,14 @@ def test_the_answer_fits_one_screen_and_its_line_is_copied(app, stored, page):
     assert page.evaluate("navigator.clipboard.readText()").strip() == timed.recommendation.paste
 
 
-def test_a_button_adds_the_evidence_that_there_was_no_time_for(app, stored, page):
-    made.stored_without_evidence(analyse(app.store.load(stored.good), app.store), app.store)
-    activations = visit(page, app.url, stored.good).locator("#verdict tr", has_text="Activations").locator("td").first
-    expect(activations).to_have_text("–")
+def test_a_button_adds_the_evidence_that_there_was_no_time_for(app, page, monkeypatch):
+    # Only the same environment may add to a comparison.
+    for name, value in (app.environment | {"ORT_WORKBENCH_HOME": str(app.store.home)}).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("workbench.runner.evidence.gather", lambda *_: None)
+    id = workbench.compare("mlp", ["eager"], size="tiny", steps=3, device="cpu", progress=False).id
+    row = visit(page, app.url, id).locator("#verdict tr", has_text="Activations")
+    expect(row).to_have_count(0)
     press(page, "Find out why")
-    expect(activations).to_contain_text("iB", timeout=RUN_MS)
+    expect(row).to_contain_text("iB", timeout=150_000)
     expect(page.get_by_role("button", name="Find out why")).to_have_count(0)

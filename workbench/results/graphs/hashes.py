@@ -62,7 +62,7 @@ class Hashes:
 
     @cached_property
     def whole(self) -> list[int]:
-        """The vertex's place in the whole graph. Only symmetric twins share one."""
+        """The vertex's place in the whole graph. Only symmetric vertices share one."""
         hashes = self._upwards(self.above)
         for _ in range(_MAX_ROUNDS):
             distinct = len(set(hashes))

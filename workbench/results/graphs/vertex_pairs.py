@@ -108,7 +108,7 @@ class Matching:
         while True:
             self._drain(self._queues)
             if self._ties:
-                # The newest tie first: a guess between twins must be followed through before the next is made.
+                # The newest tie first: a guess between equals must be followed through before the next is made.
                 if pair := next(self._ties[-1], None):
                     self._pair(*pair)
                 else:
