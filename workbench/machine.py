@@ -137,5 +137,11 @@ def _gpu(device: str) -> Iterator[tuple[Any, Any]]:
         yield pynvml, handle
 
 
+def compiled_kernels() -> set[Path]:
+    """The files in which NVIDIA's driver keeps the kernels that it has compiled for this card."""
+    folder = Path(os.environ.get("CUDA_CACHE_PATH") or os.path.expanduser("~/.nv/ComputeCache"))
+    return {Path(parent, name) for parent, _, names in os.walk(folder) for name in names}
+
+
 def has_gpu_driver() -> bool:
     return any(Path(path).exists() for path in ("/proc/driver/nvidia", "/dev/nvidiactl", "/dev/dxg", "/dev/kfd"))

@@ -1,7 +1,7 @@
 """Runs an experiment from start to end: the passes, in the order in which their answers are wanted."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from workbench.experiment.record import Record
 from workbench.experiment.spec import Prepared
@@ -10,7 +10,7 @@ from workbench.runner import evidence, parity, weights
 from workbench.runner.cancel import CancelledError
 from workbench.runner.lifecycle import open_run, recording
 from workbench.runner.progress import Watch
-from workbench.runner.run import Run
+from workbench.runner.run import CrowdedError, Run
 from workbench.runner.series import LiveSeries
 from workbench.runner.survey import survey
 from workbench.runner.timer import Timer
@@ -23,10 +23,26 @@ def run_experiment(prepared: Prepared, store: Store, watch: Watch) -> Record:
     """A cancelled comparison is stored and returned as far as it got. One cancelled in the queue raises instead."""
     with open_run(prepared, store, watch) as run, recording(run):
         if run.build():
-            with training_run(run) as training:
-                check(run, training)
-                measure(run, training)
+            with_room(run, _compare)
     return run.record
+
+
+def _compare(run: Run) -> None:
+    with training_run(run) as training:
+        check(run, training)
+        measure(run, training)
+
+
+def with_room(run: Run, passes: Callable[[Run], None]) -> None:
+    """If the workers turn out not to fit on the GPU together, start over with one at a time."""
+    experiment, run.may_start_over = run.experiment, True
+    try:
+        passes(run)
+    except CrowdedError:
+        run.takes_turns, run.may_start_over = True, False
+        run.restart(experiment)
+        run.update(timing_rule="pooled")
+        passes(run)
 
 
 @contextlib.contextmanager

@@ -30,10 +30,16 @@ from workbench.runner.worker import Worker
 
 CUDA_JIT_S = 900.0
 """ORT's CUDA build has machine code only for cards up to Ampere. Newer ones compile it all on first use."""
+CONTEXT_BYTES = 1 << 30
+"""What a process takes of a GPU beside its tensors."""
 SAVE_EVERY_S = 2.0
 SCAN_S = 10.0
 """For looking through the first batches."""
 _EAGER = Variant(name="eager", backend="eager")
+
+
+class CrowdedError(Exception):
+    """A worker ran out of GPU memory while others held some, so it may well fit alone."""
 
 
 class Run:
@@ -48,9 +54,13 @@ class Run:
         self._prepared, self._watch = prepared, watch
         self._workers: set[Worker] = set()
         self._save_at = 0.0
+        self._artifacts = (scratch if prepared.fresh else store.home) / "artifacts"
         self.began = time.monotonic()
         self.scouted: Scouted | None = None
         self.scout_failure = ""
+        self.takes_turns = record.environment.gpu_is_exclusive
+        """Whether only one worker may exist at a time, however much memory there is."""
+        self.may_start_over = False
         self.cache = Cache(scratch / "cache", False, scratch / "cache")
         self.first_step_extra_s = CUDA_JIT_S * prepared.experiment.device.startswith("cuda")
         self._reset(prepared.experiment)
@@ -181,7 +191,16 @@ class Run:
         try:
             yield
         except WorkerError as error:
+            self.raise_if_crowded(error)
             self.fail(index, error.status, str(error))
+
+    def is_crowded(self, error: WorkerError) -> bool:
+        """A stopped worker keeps its GPU memory, and a later batch can need far more than any so far."""
+        return error.status == "out_of_memory" and bool(self.record.environment.gpu and self._workers)
+
+    def raise_if_crowded(self, error: WorkerError) -> None:
+        if self.may_start_over and self.is_crowded(error):
+            raise CrowdedError from error
 
     @contextlib.contextmanager
     def optional(self, index: int, what: str) -> Iterator[None]:
@@ -228,8 +247,7 @@ class Run:
         if full_job.cold:  # The first compilation is as cold as a user's, and later workers do not repeat it.
             shutil.rmtree(compiled, ignore_errors=True)
         full_job.environment["TORCHINDUCTOR_CACHE_DIR"] = str(compiled)
-        home = self.scratch if self._prepared.fresh else self.store.home
-        full_job = dataclasses.replace(full_job, artifact_dir=home / f"artifacts{apart}")
+        full_job = dataclasses.replace(full_job, artifact_dir=Path(f"{self._artifacts}{apart}"))
 
         def closed(worker: Worker) -> None:
             self._workers.discard(worker)
@@ -252,6 +270,23 @@ class Run:
     def start(self, index: int, purpose: str, variant: Variant | None = None, **job: Any) -> tuple[Worker, Started]:
         """A worker that has taken its first step. Starting several at once is slower, since their idle threads spin."""
         self.show(index, stage=purpose)
+        variant = variant or self.variant(index)
+        if variant.backend != "ort" or not self.record.environment.gpu:
+            return self._start(index, purpose, variant, job)
+        kernels, began = machine.compiled_kernels(), time.time()
+        worker, started = self._start(index, purpose, variant, job)
+        if machine.compiled_kernels() <= kernels:
+            return worker, started
+        # The driver has compiled ORT's kernels, as no later run must. Stored exports would remember that time too.
+        worker.close()
+        for file in self._artifacts.glob("*"):
+            with contextlib.suppress(OSError):
+                if file.stat().st_mtime >= began - 1:
+                    file.unlink()
+        self.note("The driver first had to compile ORT's kernels for this GPU. Set-up was measured again after that.")
+        return self._start(index, purpose, variant, job)
+
+    def _start(self, index: int, purpose: str, variant: Variant, job: dict[str, Any]) -> tuple[Worker, Started]:
         began = time.monotonic()
         try:
             worker = self.spawn(index, purpose, variant, **job)
@@ -263,7 +298,7 @@ class Run:
         finally:
             self.source.check_unchanged()
         self.source.add_code(started.code)
-        self.source.learn(variant or self.variant(index), started)
+        self.source.learn(variant, started)
         self.update(workload=self.record.workload or started.workload, sources=self.record.sources | self.source.files)
         self.launch_s[index] = time.monotonic() - began
         return worker, started
@@ -279,13 +314,18 @@ class Run:
 
     def fit_together(self, copies: dict[int, float]) -> bool:
         """Whether so many workers of each variant fit in memory at once, going by their measured peaks."""
+        if self.takes_turns:
+            return False
         peaks = [(peak, count) for index, count in copies.items() for peak in self.measured(index).peaks]
         needs = [
             (sum((peak.host_bytes - peak.shared_bytes) * count for peak, count in peaks), machine.available_bytes())
         ]
         if (free := machine.available_gpu_bytes(self.experiment.device)) is not None:
-            context = 1 << 30
-            on_gpu = sum((max(peak.setup_bytes, peak.steady_bytes) + context) * count for peak, count in peaks)
+            # Only the driver sees a pool of ORT's own.
+            on_gpu = sum(
+                max(max(peak.setup_bytes, peak.steady_bytes) + CONTEXT_BYTES, peak.device_bytes or 0) * count
+                for peak, count in peaks
+            )
             needs.append((on_gpu / self.experiment.nproc, free))
         return all(need <= 0.85 * room for need, room in needs)
 

@@ -93,7 +93,9 @@ class Source:
     def _branch(self, parent: ForkServer, names: Imports) -> ForkServer:
         if names not in self._branches:
             self._servers.append(server := ForkServer(parent))
-            self._branches[names] = server if load(server, names, self._cancel) else parent
+            if not (can_fork := load(server, names, self._cancel)):
+                server.close()  # It has started CUDA, and would go on holding the GPU.
+            self._branches[names] = server if can_fork else parent
         return self._branches[names]
 
     def _watch(self, paths: Iterable[str]) -> None:

@@ -50,6 +50,11 @@ _ORT_CODE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 def explain_error(fault: Fault) -> tuple[Status, str]:
     if fault.kind == "out_of_memory":
         return "out_of_memory", f"It ran out of memory. {_LESS_MEMORY} ({one_line(fault.message)})"
+    if "busy or unavailable" in fault.message:
+        return "failed", (
+            "The GPU admits one process at a time, and another one holds it. That may be the program which asked for "
+            "this comparison, if it has put anything on the GPU."
+        )
     if "does not support sparse gradients" in fault.message:
         return "failed", "The model has sparse gradients, which Adam and AdamW cannot take. Use the optimizer sgd."
     return "failed", one_line(fault.message) + (f" (at {fault.where})" if fault.where else "")

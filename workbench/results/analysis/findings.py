@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from workbench import words
-from workbench.experiment.record import Record
+from workbench.experiment.record import NO_TENSOR_CORES_FROM, Record
 from workbench.results.analysis import gains, insights, memory, reasons, repair, soundness, speeds
 from workbench.results.analysis.gate import gate
 from workbench.results.analysis.schema import Finding, FindingKind, Pair, Recommendation, VariantResult
@@ -17,20 +17,22 @@ def findings(
     record: Record, variants: list[VariantResult], pairs: Sequence[Pair], advised: Recommendation
 ) -> list[Finding]:
     """Grouped by kind. All but the `MOST_SHOWN` that matter most are folded."""
-    why = reasons.findings(record, variants, advised.variant)
+    slowed = _without_tensor_cores(record)
+    why = [each for each in reasons.findings(record, variants, advised.variant) if each.variant not in slowed]
     most_important_first = [
         *soundness.problems(record, variants),
+        *_tensor_core_warning(slowed),
         *gate(record.experiment, variants).findings(),
         *search_findings(record, variants, advised),
         *_speed(variants),
-        *gains.findings(record, variants, pairs),
+        *gains.findings(record, variants, pairs, slowed),
         *why[:1],
         *soundness.parity(record, variants),
         *_circumstances(record),
         *memory.findings(record, variants),
         *soundness.evaluation(variants),
         *_idle_switches(variants),
-        *_switch_effects(record, variants, pairs),
+        *(each for each in _switch_effects(record, variants, pairs) if each.variant not in slowed),
         *insights.insights(record, variants),
         *soundness.mends(record, variants),
         *reasons.limit(record, variants),
@@ -53,6 +55,20 @@ def headline(variants: list[VariantResult]) -> str:
         elif variant.speedup:
             parts.append(f"{variant.name} {speeds.label(variant.speedup, variant, first)}")
     return "; ".join(parts) or (f"{first.name} {words.milliseconds(first.step_ms)} a step" if first.step_ms else "")
+
+
+def _without_tensor_cores(record: Record) -> list[str]:
+    """The variants whose speed says more about ORT's old cuBLAS than about any switch or rewrite."""
+    is_too_new = (record.environment.gpu_capability or (0, 0)) >= NO_TENSOR_CORES_FROM
+    return [variant.name for variant in record.experiment.variants if is_too_new and variant.backend == "ort"]
+
+
+def _tensor_core_warning(slowed: list[str]) -> Iterator[Finding]:
+    if slowed:
+        text = (
+            f"ORT loads cuBLAS 11, which has no tensor-core code for this GPU. That weighs on {words.listing(slowed)}"
+        )
+        yield Finding(kind="warning", text=f"{text}, so no gain or loss there is put down to a switch.")
 
 
 def _speed(variants: list[VariantResult]) -> Iterator[Finding]:
@@ -103,10 +119,10 @@ def _circumstances(record: Record) -> Iterator[Finding]:
     for note in (*(record.workload.warnings if record.workload else ()), *record.notes):
         yield Finding(kind="warning", text=note)
     if not record.interleaved:
-        yield Finding(
-            kind="warning",
-            text="The variants did not fit in memory together, so they ran in turn. That widens the intervals.",
-        )
+        is_exclusive = record.environment.gpu_is_exclusive
+        why = "The GPU admits one process at a time" if is_exclusive else "The variants did not fit in memory together"
+        who = "the variants" if is_exclusive else "they"
+        yield Finding(kind="warning", text=f"{why}, so {who} ran in turn. That widens the intervals.")
     timed_s = sum(sum(t.step_ms) for measured in record.variants for s in measured.series for t in s.turns) / 1000
     if record.experiment.steps is None and not record.refinements and timed_s > 1.1 * record.experiment.budget_s + 0.5:
         text = f"Timing took {words.number(timed_s)} s, over the budget, because an interval needs several whole steps."

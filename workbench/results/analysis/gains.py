@@ -1,6 +1,6 @@
 """Tells what the rewrite gains, which plain PyTorch can have too, from what a runtime adds to it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from workbench.experiment.base import Value
 from workbench.experiment.record import Record
@@ -15,10 +15,13 @@ from workbench.results.analysis.schema import Finding, Pair, Speedup, VariantRes
 _RUNTIMES = {"ort": "ORT", "compile": "torch.compile"}
 
 
-def findings(record: Record, variants: list[VariantResult], pairs: Sequence[Pair]) -> Iterator[Finding]:
+def findings(
+    record: Record, variants: list[VariantResult], pairs: Sequence[Pair], left_out: Collection[str] = ()
+) -> Iterator[Finding]:
     """Both gains, for the fastest variant that has the rewrite; or else the variant that would tell them apart."""
     asked, device = record.experiment.variants, record.experiment.device
     timed = [index for index, variant in enumerate(variants) if variant.step_ms and not has_fault(variant)]
+    timed = [index for index in timed if variants[index].name not in left_out]
     timed.sort(key=lambda index: variants[index].step_ms or 0)
     plain = next((variants[index] for index in timed if asked[index].is_plain), None)
     rewrites = [rewrite_of(variant, device) for variant in asked]

@@ -47,6 +47,7 @@ def checking(run: Run, index: int) -> Iterator[None]:
     try:
         yield
     except WorkerError as error:
+        run.raise_if_crowded(error)
         keep(run, index, complete=False, failure=f"The workbench's check against PyTorch broke. {error}")
     run.save()
 

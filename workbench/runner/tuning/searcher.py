@@ -96,7 +96,11 @@ class Searcher:
                     worker, _ = run.start(ORT, "searching", variant, graph_dir=Path(folder))
                 self._judge(variant, worker)
         except WorkerError as error:
-            self._keep(variant, "failed", str(error))
+            if self._best and not self._best[1].closed and run.is_crowded(error):
+                self._best[1].close()
+                self._try(backend, switches)
+            else:
+                self._keep(variant, "failed", str(error))
         finally:
             if worker and not (self._best and worker is self._best[1]):
                 worker.close()
@@ -117,7 +121,7 @@ class Searcher:
         experiment = self._run.experiment
         if (free := machine.available_gpu_bytes(experiment.device)) is None:
             free = machine.available_bytes() // experiment.nproc
-        return 1.3 * leader.peak_bytes < free
+        return not self._run.takes_turns and 1.3 * leader.peak_bytes < free
 
     def _duplicate_of(self, variant: Variant, worker: Worker) -> str | None:
         report = worker.call("report")
@@ -132,7 +136,7 @@ class Searcher:
         # The session also records the settings of the graph's rewriters, which count only through the graph.
         in_session = {(n, v) for n, v in variant.switches.items() if SWITCHES[n].shows_in != "graph"}
         keys = [(graph, frozenset(in_session)), (graph, frozenset(report.session.items()))]
-        if same := next((self._seen[key] for key in keys if key in self._seen), None):
+        if same := next((name for key in keys if (name := self._seen.get(key)) not in (None, variant.name)), None):
             return same
         self._seen |= dict.fromkeys(keys, variant.name)
         return None

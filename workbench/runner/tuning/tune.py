@@ -13,7 +13,7 @@ from workbench.results.analysis.parity import judge
 from workbench.results.store import Store
 from workbench.runner import Watch
 from workbench.runner.lifecycle import open_run, recording
-from workbench.runner.passes import check, measure, training_run
+from workbench.runner.passes import check, measure, training_run, with_room
 from workbench.runner.run import Run
 from workbench.runner.tuning.searcher import ORT, Searcher
 
@@ -38,7 +38,7 @@ def tuner(goal: str = "speed", max_memory: int | str | None = None) -> Callable[
             elif "rocm" in run.record.environment.versions:
                 run.note(doctor.ROCM_IS_UNTESTED)
             if run.build():
-                _tune(run, asked)
+                with_room(run, lambda run: _tune(run, asked))
         return run.record
 
     return tune
