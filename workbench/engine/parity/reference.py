@@ -6,6 +6,7 @@ and no second copy of the model exists.
 
 import math
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -117,17 +118,21 @@ class _Accurate(TorchDispatchMode):
         floats = [t for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor) and t.is_floating_point()]
         if not _gains_from_float64(operator, kwargs, floats):
             return operator(*args, **kwargs)
+        with suppress(RuntimeError):  # It has no kernel for float64, or there is no room.
+            return self._widened(operator, args, kwargs, floats)
+        return operator(*args, **kwargs)  # Only now, when the wide copies have been freed.
+
+    def _widened(self, operator: Any, args: Any, kwargs: Any, floats: list[Tensor]) -> Any:
         wide = {id(tensor): tensor.double() for tensor in floats}
         wide_args, wide_kwargs = tree_map_only(Tensor, lambda t: wide.get(id(t), t), (args, kwargs))
-        try:
-            result = operator(*wide_args, **wide_kwargs)
-        except RuntimeError:  # It has no kernel for float64, or there is no room.
-            return operator(*args, **kwargs)
+        narrow = {torch.float64: torch.float32, torch.complex128: torch.complex64}
+        result = tree_map_only(
+            Tensor, lambda t: t.to(narrow.get(t.dtype, t.dtype)), operator(*wide_args, **wide_kwargs)
+        )
         for tensor in floats:  # BatchNorm updates its statistics, though its schema does not say so.
             if tensor.dim() == 1 and "batch_norm" in operator.name() and not torch.equal(wide[id(tensor)], tensor):
                 tensor.data.copy_(wide[id(tensor)])
-        narrow = {torch.float64: torch.float32, torch.complex128: torch.complex64}
-        return tree_map_only(Tensor, lambda t: t.to(narrow.get(t.dtype, t.dtype)), result)
+        return result
 
 
 def _gains_from_float64(operator: Any, kwargs: dict[str, Any], floats: list[Tensor]) -> bool:

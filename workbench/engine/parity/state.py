@@ -79,7 +79,9 @@ class Snapshot:
     def keep(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
             if tensor not in self._tensors and tensor.layout == torch.strided:
-                self._tensors[tensor] = tensor.detach().clone()
+                # A GPU that only just holds the training has no room for a second copy of its weights.
+                place = "cpu" if tensor.is_cuda and tensor in self._memory else tensor.device
+                self._tensors[tensor] = tensor.detach().to(place, copy=True)
 
     def watch(self) -> TorchDispatchMode:
         """Within this block, a parameter is copied just before it is changed, as that of a moving teacher is."""
@@ -98,8 +100,8 @@ class Snapshot:
                 weight.data = memory
         for tensor, values in self._tensors.items():  # In place, since a graph may hold on to them.
             if tensor.shape != values.shape:
-                tensor.data = values.clone()
-            elif not torch.equal(tensor, values):
+                tensor.data = values.to(tensor.device, copy=True)
+            elif tensor.device != values.device or not torch.equal(tensor, values):
                 tensor.data.copy_(values)
 
     def moved(self) -> list[Number]:

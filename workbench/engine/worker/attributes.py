@@ -36,7 +36,8 @@ def restore(model: nn.Module, values: Attributes, device: torch.device) -> None:
         if isinstance(value, Tensor) and isinstance(present, Tensor) and present.shape == value.shape:
             present.copy_(value)
         else:
-            setattr(modules[name], attribute, value.to(device, copy=True) if isinstance(value, Tensor) else value)
+            place = present.device if isinstance(present, Tensor) else device  # A model may keep one on the host.
+            setattr(modules[name], attribute, value.to(place, copy=True) if isinstance(value, Tensor) else value)
 
 
 def _all(model: nn.Module) -> Iterator[tuple[tuple[str, str], Any]]:

@@ -6,6 +6,8 @@ import math
 import time
 from pathlib import Path
 
+from torch import Tensor
+
 from workbench.engine import sources
 from workbench.engine.parity.dropout import DropoutOff
 from workbench.engine.worker.check.recorder import Pass, digest, save_batches
@@ -79,7 +81,9 @@ class _Scan:
         self._sizes += [size for of_rank in self._training.from_all_ranks(sizes) for size in of_rank]
         self.digests.append(digest(batches))
         wanted = {*range(KEPT_STEPS), *self.extremes()}
-        self.kept = {at: kept for at, kept in (self.kept | {step: batches}).items() if at in wanted}
+        self.kept = {at: kept for at, kept in self.kept.items() if at in wanted}
+        if step in wanted:  # On the host, since a GPU may have room for only one step's.
+            self.kept[step] = [batch.map(Tensor.cpu) for batch in batches]
         return batches
 
     def extremes(self) -> set[int]:
