@@ -8,8 +8,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import ijson
-
 from workbench.errors import InputError
 from workbench.inputs.data.messages import is_message
 from workbench.inputs.data.records import Record
@@ -65,6 +63,8 @@ def _record(path: Path, place: str, value: Any, form: str) -> Record:
 
 def _values(path: Path, encoding: str) -> Iterator[Any]:
     """The items of the file's arrays, and its other values. An array of messages is one value."""
+    import ijson
+
     line = held = depth = 0
 
     def pieces() -> Iterator[bytes]:

@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import chardet
-
 from workbench.errors import InputError
 
 MAX_LINE_CHARACTERS = 16 << 20
@@ -23,6 +21,8 @@ def format_of(path: Path) -> str:
 
 
 def detect_encoding(path: Path) -> str:
+    import chardet
+
     with _opened(path) as file:
         encoding = chardet.detect(file.read(_SAMPLE_BYTES), max_bytes=_SAMPLE_BYTES, compat_names=False)["encoding"]
     if encoding is None:

@@ -8,11 +8,11 @@ series allow.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri, stdtr, stdtrit
 
 Values = NDArray[np.float64]
 
@@ -20,6 +20,7 @@ TYPICAL_BIAS = 0.02
 """Before any series is seen, half of all pairs of processes are taken to differ by more than this, some by far more."""
 _BIASES = np.geomspace(1e-4, 100, 120)
 _LEAST_NOISE_DEGREES = 3
+_T = np.sinh(np.linspace(0, 30, 1 << 15))
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,14 @@ class Estimate:
     def margin(self, confidence: float) -> float:
         """Half the interval's width."""
         if len(self.means) == 1:  # One series says nothing of the bias, which is taken to be typical.
-            within = stdtrit(self._degrees, (1 + confidence) / 2) * math.sqrt(self.noise / self._counts[0])
-            return math.hypot(within, ndtri((1 + confidence) / 2) * TYPICAL_BIAS)
+            within = student_bound(self._degrees, confidence) * math.sqrt(self.noise / self._counts[0])
+            return math.hypot(within, NormalDist().inv_cdf((1 + confidence) / 2) * TYPICAL_BIAS)
         if not self.pooled or self._degrees < _LEAST_NOISE_DEGREES:
             within = [values.var(ddof=1) / len(values) for values in self.rounds if len(values) > 1]
             return student_margin(self.means, float(np.mean(within)) if within else 0.0, confidence)
         errors = np.sqrt(self._variances @ self._weights**2)
         margins = np.geomspace(errors[0], 100 * errors[-1], 200)
-        outside = 2 * stdtr(self._degrees, -margins[:, None] / errors) @ self._bias_odds
+        outside = student_tails(self._degrees, margins[:, None] / errors) @ self._bias_odds
         return math.exp(np.interp(-math.log(1 - confidence), -np.log(outside + 1e-300), np.log(margins)))
 
     @cached_property
@@ -91,4 +92,21 @@ class Estimate:
 
 def student_margin(values: Values, least_variance: float, confidence: float) -> float:
     variance = max(float(values.var(ddof=1)), least_variance)
-    return float(stdtrit(len(values) - 1, (1 + confidence) / 2)) * math.sqrt(variance / len(values))
+    return student_bound(len(values) - 1, confidence) * math.sqrt(variance / len(values))
+
+
+def student_tails(degrees: int, bounds: Values) -> Values:
+    """The probability that Student's t is further from zero than each bound."""
+    return np.interp(bounds, _T, _tails(degrees))
+
+
+def student_bound(degrees: int, confidence: float) -> float:
+    return float(np.interp(confidence - 1, -_tails(degrees), _T))
+
+
+@lru_cache(maxsize=32)
+def _tails(degrees: int) -> Values:
+    """At each of `_T`, by integrating the density, so that a comparison needs no SciPy."""
+    density = np.exp(-(degrees + 1) / 2 * np.log1p(_T**2 / degrees))
+    areas = np.append((density[1:] + density[:-1]) * np.diff(_T), 0)[::-1].cumsum()[::-1]
+    return areas / areas[0]

@@ -25,7 +25,6 @@ _CALLED = {"ATen": "operator", "PythonOp": "func_name", "PythonOpGrad": "func_na
 
 
 def load(path: str | os.PathLike[str]) -> Graph:
-    """Read the graph of an `.onnx` file. Raises `InputError` if it is missing, not ONNX, or cut short."""
     file = Path(os.path.expanduser(path))
     try:
         if not file.is_file():
