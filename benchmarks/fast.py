@@ -1,131 +1,196 @@
-"""`recipe=fast` against eager, `compile` and stock ORTModule on the CPU: `python benchmarks/fast.py RESULTS.jsonl`.
+"""`recipe=fast` under each backend against plain PyTorch, on the CPU: `python benchmarks/fast.py RESULTS.jsonl`.
 
-Each workload is one comparison at `small` size. Results are appended as they come, so a run that was stopped goes on.
+Each figure is one comparison, with AdamW on both sides and the built-in models at `small` size. The backends go in the
+order of their set-up time, and the run ends when its minutes are over. Results are appended as they come, so the next
+run goes on from there. A target is judged by the best backend that has been measured.
 """
 
 import argparse
+import copy
 import json
 import multiprocessing
 import random
+import re
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import geometric_mean
+from pydoc_data.topics import topics
+from statistics import geometric_mean, median
 from typing import Any
 
 from harness import comparing, conclude
 
 from workbench.inputs import catalog
+from workbench.inputs.request import build_experiment, prepare
 from workbench.results.analysis.timing import Rounds
-from workbench.runner import evidence, parity
+from workbench.runner import evidence
 
-FAST = "ort:recipe=fast"
-PADDED, PROMPTED = "bert, 60% padding", "llama, 70% prompt"
-LEAST = {"bert-mlm": 3.5, PADDED: 1.6, PROMPTED: 1.5}
-_LENGTH = 128
+CHATS, TRL = "smollm2-lora", "trl"
+VARIANTS = {
+    "eager": "eager:recipe=fast",
+    "no-onednn": "eager:recipe=fast,onednn_linear=false",  # What is left on a processor that MKL serves well.
+    "ort": "ort:recipe=fast",
+    "compile": "compile:recipe=fast",
+}
+_SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-
-def words(count: int) -> str:
-    return " ".join(f"w{random.randrange(2000)}" for _ in range(count))
-
-
-def workload(name: str, folder: Path) -> dict[str, Any]:
-    """The model, and for two of them a file of texts. Each text also gets a token for its start and one for its end."""
-    random.seed(0)
-    if name == PADDED:
-        lengths = [round(_LENGTH * random.uniform(0.1, 0.7)) - 2 for _ in range(2000)]
-        rows: list[dict[str, object]] = [{"text": words(length), "label": length % 2} for length in lengths]
-    elif name == PROMPTED:
-        answer = round(0.3 * _LENGTH)
-        rows = [{"prompt": words(_LENGTH - answer - 1), "completion": words(answer - 1)} for _ in range(2000)]
-    else:
-        return {"model": name}
-    (file := folder / "texts.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
-    return {"model": name.partition(",")[0], "data": str(file), "padding": "fixed"}
+Rows = dict[tuple[str, str], dict[str, Any]]
 
 
-def in_pytorch(spec: dict[str, Any]) -> dict[str, float]:
-    from rewritten_eager import measure
+def write_chats(file: Path) -> None:
+    """500 chats of real English: a question and an answer, each of one or two sentences from Python's help."""
+    chance, text = random.Random(0), (" ".join(topic.split()) for topic in topics.values())
+    sentences = [each for topic in text for each in re.split(r"(?<=\.) ", topic) if 40 < len(each) < 200]
 
-    return measure(spec)
+    def turn(role: str, lead: str = "") -> dict[str, str]:
+        count = chance.randint(1, 2)
+        start = chance.randrange(len(sentences) - count)
+        return {"role": role, "content": lead + " ".join(sentences[start : start + count])}
+
+    chats = ({"messages": [turn("user", "Explain this: "), turn("assistant")]} for _ in range(500))
+    file.write_text("".join(f"{json.dumps(chat)}\n" for chat in chats))
 
 
-def measure(name: str, budget: float) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder, comparing() as compare:
-        spec = workload(name, Path(folder))
-        variants = ("eager", FAST, "compile", "ort")
-        result = compare(spec["model"], *variants, data=spec.get("data"), padding=spec.get("padding"), budget=budget)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
-            row: dict[str, Any] = apart.submit(in_pytorch, spec).result()
+def workload(name: str, chats: Path) -> tuple[str, dict[str, Any]]:
+    if name != CHATS:
+        return name, {}
+    return f"hf:{_SMOLLM2}", {"lora": 8, "data": str(chats), "batch_size": 6}
 
-    rounds = Rounds.of(result.record, range(len(variants)))
 
-    def gain(variant: str, over: str) -> list[float]:
-        speedup = rounds.speedup(result.index(variant), result.index(over))
-        return [speedup.ratio, speedup.low, speedup.high]
-
-    fast = result.variants[1]
-    peaks = [result.record.variants[index].peaks[0] for index in (1, 0)]
-    assert result.record.workload
-    return row | {
-        "name": name,
+def against_eager(name: str, backend: str, chats: Path, budget: float, seconds_left: float) -> dict[str, Any] | None:
+    """None if the time ran out."""
+    model, settings = workload(name, chats)
+    began, budget = time.monotonic(), budget * (5 if name == CHATS else 1)
+    with comparing() as compare:
+        result = compare(
+            model, "eager", VARIANTS[backend], budget=budget, time_limit=seconds_left, timeout=1800, **settings
+        )
+    if time.monotonic() - began > seconds_left - budget:
+        return None
+    if (variant := result.variants[1]).status != "ok":
+        return {"gain": [0, 0, 0], "parity": variant.status, "memory": [1, 0]}
+    rounds = Rounds.of(result.record, range(2))
+    speedup, peaks = rounds.speedup(1, 0), [measured.peaks[0] for measured in result.record.variants]
+    return {
         "eager_ms": rounds.timing(0).step_ms,
-        "fast_ms": rounds.timing(1).step_ms,
-        "stock": gain("ort", "eager"),
-        "eager": gain(FAST, "eager"),
-        "compile": gain(FAST, "compile"),
-        "parity": fast.parity.verdict,
-        "ort_share": fast.ort_share,
+        "gain": [speedup.ratio, speedup.low, speedup.high],
+        "parity": variant.parity.verdict,
         "memory": [(peak.steady_bytes - peak.idle_bytes) / 2**20 for peak in peaks],
-        "idle": [peak.idle_bytes / 2**20 for peak in peaks],
-        "padding": result.record.workload.padding_share,
-        "labels": result.record.workload.label_density,
     }
 
 
-def summarise(rows: dict[str, dict[str, Any]]) -> bool:
-    columns = "eager, ms", "stock / eager", "fast / eager", "fast / `compile`", "same in PyTorch / eager", "limit"
-    print(f"| workload | {' | '.join(columns)} | `ort_share` |\n|" + " --- |" * 8)
-    for name, row in rows.items():
-        ratios = ["{:.2f} ({:.2f}–{:.2f})".format(*row[key]) for key in ("stock", "eager", "compile")]
-        rest = f"{row['in_pytorch']:.2f} | {row['limit_ms'] / row['fast_ms']:.0%} | {row['ort_share']:.2f}"
-        print(f"| `{name}` | {row['eager_ms']:,.0f} | {' | '.join(ratios)} | {rest} |")
-    met = [conclude("The fast recipe always matches", all(row["parity"] == "match" for row in rows.values()))]
-    if plain := [row for name, row in rows.items() if name not in LEAST]:
-        for key, least in (("eager", 1.25), ("compile", 1.1)):
-            mean = geometric_mean(row[key][0] for row in plain)
-            met.append(conclude(f"Geometric mean against {key}: {mean:.2f}, at least {least}", mean >= least))
-        worst = min(row["eager"][0] for row in plain)
-        met.append(conclude(f"The worst against eager: {worst:.2f}, at least 0.95", worst >= 0.95))
-    for name in LEAST.keys() & rows.keys():
-        ratio = rows[name]["eager"][0]
-        met.append(conclude(f"{name}: {ratio:.2f}, at least {LEAST[name]}", ratio >= LEAST[name]))
-    for name in {"gpt2", "llama"} & rows.keys():
-        fast, eager = rows[name]["memory"]
-        text = f"{name}: {fast:.0f} MiB above idle against {eager:.0f}, {fast / eager:.2f}, at most 0.7"
-        met.append(conclude(text, fast <= 0.7 * eager))
+def trl_against_eager(chats: Path) -> dict[str, Any]:
+    """Steps in turn on the same batches. TRL gets its quickest settings here: float32, and no checkpointing."""
+    import torch
+    from datasets import Dataset
+    from transformers import AutoTokenizer
+    from trl import SFTConfig, SFTTrainer
+
+    from workbench.engine import workloads
+
+    model, settings = workload(CHATS, chats)
+    built = workloads.build(prepare(build_experiment(model, ["eager"], **settings)).experiment.workload)
+    plain, batches = built.module.train(), built.batches()
+    with tempfile.TemporaryDirectory() as folder:
+        options = SFTConfig(folder, bf16=False, gradient_checkpointing=False, use_cpu=True, report_to=[])
+        data, tokenizer = Dataset.from_dict({"text": ["unused"]}), AutoTokenizer.from_pretrained(_SMOLLM2)
+        trainer = SFTTrainer(copy.deepcopy(plain), options, train_dataset=data, processing_class=tokenizer)
+
+    def step(module: Any, optimizer: torch.optim.Optimizer, inputs: dict[str, Any]) -> float:
+        began = time.perf_counter()
+        (module(**inputs).loss if module is plain else trainer.compute_loss(module, inputs)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return time.perf_counter() - began
+
+    sides = [
+        (side, torch.optim.AdamW(w for w in side.parameters() if w.requires_grad))
+        for side in (plain, trainer.model.train())
+    ]
+    ratios = []
+    for _ in range(5):
+        inputs = next(batches).kwargs
+        ours, theirs = (step(*side, dict(inputs)) for side in sides)
+        ratios.append(ours / theirs)
+    return {"gain": [median(ratios[1:]), min(ratios[1:]), max(ratios[1:])]}
+
+
+def summarise(rows: Rows, names: list[str]) -> bool:
+    def cell(row: dict[str, Any] | None) -> str:
+        if row is None or row["parity"] != "match":
+            return row["parity"] if row else "not run"
+        return "{:.2f} ({:.2f}–{:.2f})".format(*row["gain"])
+
+    best: dict[str, dict[str, Any]] = {}
+    print(f"| workload | eager, ms | {' | '.join(VARIANTS)} | the best's MiB above idle | eager's |\n|" + " --- |" * 8)
+    for name in names:
+        found = [rows.get((name, backend)) for backend in VARIANTS]
+        if matching := [row for row in found if row and row["parity"] == "match"]:
+            row = best[name] = max(matching, key=lambda row: row["gain"][0])
+            memory = "{1:.0f} | {0:.0f}".format(*row["memory"])
+            print(f"| `{name}` | {row['eager_ms']:,.0f} | {' | '.join(map(cell, found))} | {memory} |")
+    gains = {name: row["gain"][0] for name, row in best.items()}
+    memory = {name: row["memory"][1] / row["memory"][0] for name, row in best.items() if name != CHATS}
+    if trl := rows.get((CHATS, TRL)):
+        print("TRL's SFTTrainer has {:.2f} times eager's speed (from {:.2f} to {:.2f}).".format(*trl["gain"]))
+
+    def at_least(text: str, value: float | None, least: float) -> bool:
+        return value is None or conclude(f"{text}: {value:.2f}, at least {least}", value >= least)
+
+    def at_most(text: str, value: float | None, most: float) -> bool:
+        return value is None or conclude(f"{text}: {value:.2f}, at most {most}", value <= most)
+
+    plain = [gain for name, gain in gains.items() if name not in ("bert-mlm", CHATS)]
+    over_rivals = gains[CHATS] / max(1, trl["gain"][0]) if trl and CHATS in gains else None
+    verdicts = {row["parity"] for (_, backend), row in rows.items() if backend != TRL}
+    met = [
+        conclude(
+            "Every workload was measured, and every comparison matches",
+            len(best) == len(names) and verdicts == {"match"},
+        ),
+        at_least("Geometric mean of the built-in models but bert-mlm", geometric_mean(plain) if plain else None, 1.3),
+        at_least("The worst of them", min(plain, default=None), 0.98),
+        at_least("bert-mlm", gains.get("bert-mlm"), 3.7),
+        at_least("SmolLM2 with LoRA, against the faster of transformers and TRL", over_rivals, 1.9),
+        at_most("The largest peak above idle, against eager's", max(memory.values(), default=None), 1.05),
+        at_most("That of llama", memory.get("llama"), 0.7),
+    ]
     return all(met)
 
 
 def main() -> bool:
+    names = [*catalog.BUILTINS, CHATS]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("results", type=Path)
-    parser.add_argument("workloads", nargs="*", default=[*catalog.BUILTINS, PADDED, PROMPTED])
-    parser.add_argument("--budget", type=float, default=40, help="seconds of timed steps in each comparison")
+    parser.add_argument("--workloads", nargs="+", choices=names, default=names, metavar="NAME")
+    parser.add_argument("--backends", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument(
+        "--budget", type=float, default=6, help="seconds of timed steps in a comparison; 5 times that for SmolLM2"
+    )
+    parser.add_argument("--minutes", type=float, default=10)
     options = parser.parse_args()
-    # The profiles, and the parity of the two rivals, would double the time and are not needed here.
-    check = parity.check_parity
-    parity.check_parity = lambda run, variants: check(run, [at for at in variants if run.variant(at).name == FAST])
-    evidence.gather = lambda run: None
+    evidence.gather = lambda *_: None  # Profiles are not needed here.
     stored = map(json.loads, options.results.read_text().splitlines()) if options.results.exists() else ()
-    rows = {row["name"]: row for row in stored}
-    for name in options.workloads:
-        if name not in rows:
-            rows[name] = measure(name, options.budget)
+    rows: Rows = {(row["name"], row["backend"]): row for row in stored}
+    jobs = [(name, backend) for backend in options.backends for name in options.workloads]
+    jobs[len(options.workloads) : 0] = [(CHATS, TRL)] * (CHATS in options.workloads)
+    end = time.monotonic() + 60 * options.minutes
+    with tempfile.TemporaryDirectory() as folder:
+        write_chats(chats := Path(folder, "chats.jsonl"))
+        for name, backend in (job for job in jobs if job not in rows):
+            if (left := end - time.monotonic()) < 60:
+                break
+            if backend == TRL:
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+                    row: dict[str, Any] | None = apart.submit(trl_against_eager, chats).result()
+            elif not (row := against_eager(name, backend, chats, options.budget, left)):
+                break
+            rows[name, backend] = {"name": name, "backend": backend, **(row or {})}
             with options.results.open("a") as file:
-                print(json.dumps(rows[name]), file=file)
-    return summarise(rows)
+                print(json.dumps(rows[name, backend]), file=file)
+    return summarise(rows, options.workloads)
 
 
 if __name__ == "__main__":

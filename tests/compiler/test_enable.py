@@ -52,7 +52,7 @@ def test_check_every_finds_a_kernel_that_goes_wrong_later(monkeypatch):
     monkeypatch.setattr(cpu, "onednn_is_faster", lambda: True)
     model = workbench.enable(nn.Sequential(nn.Linear(256, 256), nn.Dropout()), "eager", 2, recipe="fast")
     assert (model(torch.ones(4, 256)) == 0).float().mean() == pytest.approx(0.5, abs=0.1)
-    monkeypatch.setattr(cpu, "_linear", lambda *args: nn.functional.linear(*args) * 1.01)
+    monkeypatch.setattr(cpu, "_linear", lambda *args: nn.functional.linear(*args[:3]) * 1.01)
     with pytest.raises(MismatchError, match="At step 2"):
         model(torch.ones(4, 256))
 

@@ -122,7 +122,7 @@ def test_the_operators_agree_with_their_fake_forms():
     calls = {
         attention.FORWARD: (*tokens, None, FLAGS, FLAGS, torch.zeros(CAUSAL), True, 0.5, 0.0, 0, [0, 1, 2]),
         loss_module.FORWARD: (*head, torch.arange(7), None, -100, 0.0, 1.0, 0.0, True, False, [0, 1, 2]),
-        torch.ops.workbench.onednn_linear.default: tuple(head),
+        torch.ops.workbench.onednn_linear.default: (*head, False),
     }
     for operator, args in calls.items():
         torch.library.opcheck(
@@ -140,8 +140,9 @@ def test_dropout_keeps_its_share_of_the_elements_and_follows_the_seed():
 
 
 @pytest.mark.parametrize("view", [lambda w: w, lambda w: w.T.contiguous().T, lambda w: w.repeat(1, 2)[:, ::2]])
-def test_onednn_multiplies_as_pytorch_does(view):
-    inputs = leaves(randn(4, 3, 40), randn(24, 40, seed=2), randn(24, seed=3))
+@pytest.mark.parametrize("length", [3, 11])
+def test_onednn_multiplies_as_pytorch_does(view, length):
+    inputs = leaves(randn(4, length, 40), randn(24, 40, seed=2), randn(24, seed=3))
     results = [linear(inputs[0].transpose(0, 1), view(inputs[1]), inputs[2]) for linear in (cpu.linear, F.linear)]
     torch.testing.assert_close(*results)
     torch.testing.assert_close(*(torch.autograd.grad(result.sum(), inputs) for result in results))

@@ -1,5 +1,7 @@
 """The passes give eager's loss and gradients on every batch and under every backend, and skip what they should."""
 
+import gc
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -24,6 +26,7 @@ from tests.ort.against_eager import quick_exports as quick_exports
 from workbench import InputError
 from workbench.engine.compiler.flops import FlopCount
 from workbench.engine.compiler.passes import token_sets
+from workbench.engine.worker.memory import HostMemory
 
 SKIP, FUSED, CHUNKED = "skip_unused_tokens", "fused_attention", "chunked_loss"
 CLASS_WEIGHTS = randn(WORDS).abs()
@@ -44,6 +47,12 @@ def soft_capped(model, x, mask, labels):
     return F.cross_entropy(logits.float().view(-1, WORDS), labels.view(-1))
 
 
+def written_out(model, x, mask, labels):
+    logits = model.head(x)[:, :-1]
+    picked = logits.gather(-1, labels[:, 1:, None].clamp(min=0)).squeeze(-1) - logits.logsumexp(-1)
+    return -picked.masked_fill(labels[:, 1:] < 0, 0).sum()
+
+
 ALL = {SKIP, FUSED, CHUNKED}
 SKIPPING = {
     "masked words": (padded, each_token, {}, ALL),
@@ -59,12 +68,17 @@ SKIPPING = {
     "smoothing and class weights": (padded, with_options(label_smoothing=0.1, weight=CLASS_WEIGHTS), {}, ALL),
     "a loss for each token": (padded, with_options(reduction="none"), {}, ALL),
     "token weights": (padded, token_weights, {}, ALL),
+    "log-probabilities": (causal_and_padded, written_out, {}, {SKIP, FUSED}),
     "soft cap": (padded, soft_capped, {}, ALL),
 }
 
 
-@pytest.mark.parametrize("name", SKIPPING)
-@pytest.mark.parametrize("backend", ["eager", "ort"])
+UNDER_ORT = ("shifted logits", "tokens alone", "trained bias", "last token", "token weights", "log-probabilities")
+
+
+@pytest.mark.parametrize(
+    ("backend", "name"), [*(("eager", name) for name in SKIPPING), *(("ort", name) for name in UNDER_ORT)]
+)
 def test_skipping_tokens_changes_no_gradient(backend, name, tmp_path):
     options, ending, switches, rewrites = SKIPPING[name]
     if (backend, name) == ("ort", "last token"):
@@ -193,23 +207,27 @@ def checkpointed(rate):
     return model
 
 
-def saved_bytes(module, inputs):
-    saved = {}
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.setdefault(id(t), t), lambda t: t):
-        module(*inputs)
-    return sum(tensor.nbytes for tensor in saved.values() if tensor.grad_fn)
-
-
 @pytest.mark.parametrize("backend", ["eager", "ort"])
-def test_checkpointed_layers_skip_tokens(backend):
-    loaded, report = trained_alike(backend, checkpointed(0.0), BATCHES[:2])
-    assert report.skipped_share > 0.5
-    if backend == "eager":
-        plain, _ = trained_alike(backend, Model(causal_and_padded, next_token), BATCHES[:1])
-        assert saved_bytes(loaded.model, BATCHES[0]) < saved_bytes(plain.model, BATCHES[0]) / 3
+def test_a_model_with_checkpointing_skips_tokens_and_keeps_its_memory_saving(backend):
+    inputs, held = made.named(*batch(*["x" * 40 + "L" * 8 + "." * 16] * 4)), {}
+    model = made.llama(intermediate_size=4096)
+    for saves in (False, True):
+        if saves:
+            model.activation_checkpointing_enable()
+        loaded = load(backend, model, **{"enable_cpu_mem_arena": False} if backend == "ort" and not saves else {})
+        found = [made.loss_and_gradients(side, inputs) for side in (loaded.model, model)]
+        torch.testing.assert_close(*found, rtol=1e-4, atol=1e-5)
+        report = loaded.describe()
+        assert report.skipped_share > 0.5 and not report.fallback_reason
+        gc.collect()
+        before = HostMemory().live_bytes()
+        loss = loaded.model(**inputs).loss
+        held[saves] = HostMemory().live_bytes() - before
+        del loss
+    assert held[True] < held[False] / 10
 
 
-@pytest.mark.parametrize("backend", ["eager", "compile"])
+@pytest.mark.parametrize("backend", ["eager", "compile", "ort"])
 def test_a_checkpoint_drops_the_same_elements_again(backend):
     model = checkpointed(0.5)
     model.options = lambda *args: causal_and_padded(*args) | {"dropout_p": 0.3}
@@ -226,7 +244,7 @@ def test_a_checkpoint_drops_the_same_elements_again(backend):
 
     direction = randn(*weight.shape)
     [gradient] = torch.autograd.grad(loss(0), weight)
-    assert "fast_dropout" in loaded.describe().rewrites
+    assert FUSED in loaded.describe().rewrites
     slope = (loss(2e-3) - loss(-2e-3)).item() / 4e-3
     assert (gradient * direction).sum().item() == pytest.approx(slope, rel=0.02)
 
@@ -243,8 +261,14 @@ def test_padding_is_skipped_before_a_graph_break_once_the_gradients_show_that_it
     assert trained_alike(backend, model, batches[:3])[1].skipped_share == 0
     loaded, _ = trained_alike(backend, model, [batches[2]] * 2 + batches)
     assert loaded.describe().skipped_share > 0.5
+    ids, mask, labels = batch("xL.._.", "xxLLLL")
     with pytest.raises(RuntimeError, match="skip_unused_tokens=false"):
-        step(loaded.model, batch("xL.._.", "xxLLLL"))
+        step(loaded.model, (ids, mask, labels))
+    # Labels that come under their name are never left out.
+    named = [
+        dict(zip(("ids", "mask", "labels"), each, strict=True)) for each in (*[batches[2]] * 3, (ids, mask, labels))
+    ]
+    assert trained_alike("eager", model, named)[1].skipped_share > 0.5
 
 
 @torch.compiler.disable

@@ -39,6 +39,8 @@ _DYNAMO = {
     "recompile_limit": RECOMPILE_LIMIT,
     "suppress_errors": True,  # PyTorch runs what Dynamo fails on, and so raises the model's own errors
     "optimize_ddp": False,
+    # or a layer that sets any variable, as most of transformers' do, cannot be captured with checkpointing on
+    "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
     _IGNORED: _unlogged,
 }
 _configure_dynamo = torch._dynamo.config._make_closure_patcher(**_DYNAMO)  # `patch` is too slow for every step
@@ -61,7 +63,7 @@ class Capture(ABC):
         """Whether the last training step returned no row for each token, whose padding anyone could read."""
         self.rewrites: dict[tuple[int, bool], Rewrite] = {}
         self._latest: list[Rewrite] = []
-        self._trains = False
+        self._trains, self._labels = False, None
         _unlogged.update(
             filter(None, (getattr(logging.Logger, f"{level}_once", None) for level in ("warning", "info")))
         )
@@ -82,7 +84,7 @@ class Capture(ABC):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._dynamic:
             self._expect_changes((*args, *kwargs.values()))
-        self._trains = self.trains()
+        self._trains, self._labels = self.trains(), kwargs.get("labels")
         self._latest = [] if self._trains else self._latest
         drop_logits = self._trains and self.switches["loss_as_submodule"]
         with self._layers.capturable(alone_too=not self.was_whole), only_young_collections():
@@ -106,6 +108,7 @@ class Capture(ABC):
             rewrite.check(args)
             self.rewrites[key] = rewrite
         self._latest += [self.rewrites[key]] * self._trains
+        self.rewrites[key].note_labels(self._labels)
         return self.rewrites[key]
 
     def summary(self) -> dict[str, Any]:

@@ -29,7 +29,7 @@ _FORMULAS: dict[str, Callable[..., int]] = {
     "_grouped_mm": lambda left, right, *_: 2 * left.numel() * right.shape[-1],
     "attention": lambda query, key, _, mask, flags, *rest: 4 * query.numel() * len(key) // len(flags),
     "output_loss": lambda x, weight, *_: 2 * x.numel() * len(weight),
-    "onednn_linear": lambda x, weight, _: 2 * x.numel() * len(weight),
+    "onednn_linear": lambda x, weight, *_: 2 * x.numel() * len(weight),
     "mv": lambda matrix, _: 2 * matrix.numel(),
     "addmv": lambda _, matrix, *rest: 2 * matrix.numel(),
 }

@@ -76,6 +76,10 @@ class Rewrite:
             self._padding.watch(batch, outputs)
         return outputs
 
+    def note_labels(self, labels: object) -> None:
+        if self._padding:
+            self._padding.source.labels = labels
+
     def flops(self) -> tuple[int, int]:
         """The arithmetic of the first batch's forward pass, as written and as it is run."""
         is_waiting = self._padding and not self._padding.source.trusted

@@ -11,6 +11,7 @@ from torch import Tensor
 from workbench.engine.compiler.ops import operator
 
 _LEVELS = 1 << 16
+_first_counts: dict[object, int] = {}
 
 
 def draw_kept(shape: Sequence[int], rate: float, dtype: torch.dtype) -> Tensor:
@@ -34,14 +35,37 @@ def dropout(x: Tensor, p: float, site: int) -> Tensor:
     return (x * _dropout_mask(list(x.shape), p, site, torch.empty(0))).mul_(1 / (1 - p)) if p else x
 
 
-def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """oneDNN takes a transposed weight as it lies, but no other view."""
-    weight = weight if weight.T.is_contiguous() else weight.contiguous()
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias if bias is None else bias.contiguous(), "none", [], "")
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, sums_tokens: bool) -> Tensor:
+    """The tokens are the rows of `x` or, in the product that gives a weight's gradient, its columns."""
+    rows, fixed = x.reshape(-1, x.shape[-1]), (len(x), len(weight)) if sums_tokens else weight.shape
+    extra = _padding(rows.shape[sums_tokens], (*fixed, sums_tokens))
+    if extra and sums_tokens:
+        rows, weight = _padded(rows, extra, 1), _padded(weight.T, extra, 0).T
+    elif extra:
+        rows = _padded(rows, extra, 0)
+    weight = weight if weight.T.is_contiguous() else weight.contiguous()  # It takes no other view as it lies.
+    result = torch.ops.mkldnn._linear_pointwise(
+        rows, weight, bias if bias is None else bias.contiguous(), "none", [], ""
+    )
+    return result.resize_(*x.shape[:-1], len(weight))
+
+
+def _padding(count: int, layer: object) -> int:
+    """oneDNN generates 0.6 MB of code for each new shape, and keeps it. So counts that vary are rounded up."""
+    is_usual = _first_counts.setdefault(layer, count) == count
+    return 0 if is_usual else -count % max(32, 1 << max(0, count.bit_length() - 4))
+
+
+def _padded(matrix: Tensor, extra: int, axis: int) -> Tensor:
+    result = matrix.new_empty([size + extra * (at == axis) for at, size in enumerate(matrix.shape)])
+    head, tail = result.split([matrix.shape[axis], extra], axis)
+    head.copy_(matrix)
+    tail.zero_()
+    return result
 
 
 def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    x, weight, _ = inputs
+    x, weight, *_ = inputs
     ctx.save_for_backward(x if weight.requires_grad else None, weight)
 
 
@@ -49,22 +73,23 @@ def _linear_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     (x, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
     rows = gradient.reshape(-1, weight.shape[0])
     return (
-        _linear(gradient, weight.T, None) if wanted[0] else None,
-        _linear(rows.T, x.reshape(-1, weight.shape[1]).T, None) if wanted[1] else None,
+        _linear(gradient, weight.T, None, False) if wanted[0] else None,
+        _linear(rows.T, x.reshape(-1, weight.shape[1]).T, None, True) if wanted[1] else None,
         rows.sum(0) if wanted[2] else None,
+        None,
     )
 
 
-_linear = operator(onednn_linear, lambda x, weight, _: x.new_empty(*x.shape[:-1], weight.shape[0]))
+_linear = operator(onednn_linear, lambda x, weight, *_: x.new_empty(*x.shape[:-1], weight.shape[0]))
 torch.library.register_autograd(_linear, _linear_backward, setup_context=_save)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return _linear(input, weight, bias)
+    return _linear(input, weight, bias, False)
 
 
 def addmm(bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-    return _linear(x, weight.T, bias)
+    return _linear(x, weight.T, bias, False)
 
 
 @cache

@@ -4,6 +4,7 @@ The products are in the type of `x`. The softmax, the losses and the sums over c
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -104,7 +105,7 @@ def _run(
     shares: Tensor | None,
 ) -> list[Tensor]:
     """Return each row's loss, and the gradients of their sum, in which each counts by its share."""
-    classes, linear = len(weight), cpu.onednn_linear if onednn else functional.linear
+    classes, linear = len(weight), partial(cpu.onednn_linear, sums_tokens=False) if onednn else functional.linear
     labels, class_weights = labels.long(), None if class_weights is None else class_weights.float()
     counted, losses = (labels != ignored)[:, None], x.new_empty(len(x), 1, dtype=torch.float32)
     gradients = list(blank_gradients(wanted, x, weight, bias, dtype=torch.float32))
@@ -142,7 +143,9 @@ def _run(
         factor = factor if largest is None else factor / largest  # It may hold a loss scale.
         for at, right in ((1, x[rows]), (2, 1)):
             if at in wanted:
-                part = _product(logits.T, (right * factor).to(x.dtype), onednn and at == 1).view(gradients[at].shape)
+                part = _product(logits.T, (right * factor).to(x.dtype), onednn and at == 1, True).view(
+                    gradients[at].shape
+                )
                 part = part if largest is None else part.mul_(largest)
                 gradients[at] = gradients[at].add_(part) if rows.start else part
     return [losses[:, 0], *gradients]
@@ -155,9 +158,9 @@ def _chunks(count: int, classes: int, device: str) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, count, step))
 
 
-def _product(left: Tensor, right: Tensor, onednn: bool) -> Tensor:
+def _product(left: Tensor, right: Tensor, onednn: bool, sums_tokens: bool = False) -> Tensor:
     if onednn:
-        return cpu.onednn_linear(left, right.T, None)
+        return cpu.onednn_linear(left, right.T, None, sums_tokens)
     is_narrow = left.is_cuda and left.dtype != torch.float32
     return torch.mm(left, right, out_dtype=torch.float32) if is_narrow else torch.mm(left, right).float()
 

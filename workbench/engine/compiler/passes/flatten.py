@@ -130,6 +130,9 @@ class _Reader:
             # A key-value cache starts as an empty tensor, of another rank than what is added to it.
             parts = [part for part in args[0] if 0 not in shape(part) or form(part).dtype != example.dtype]
             added.update_arg(0, parts or args[0])
+            if len(parts) == 1 and form(parts[0]).dtype == example.dtype and "out" not in kwargs:
+                self.graph.erase_node(added)
+                added = self.graph.call_method("clone", (parts[0],), {"memory_format": torch.contiguous_format})
         gives_nothing = example is None or (example is _NO_EXAMPLE and not node.users)
         added.meta.update(form=Form("none") if gives_nothing else _form(example), origin=self._origin(node))
         if name_of(added) == "_get_data_attr":

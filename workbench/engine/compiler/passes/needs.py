@@ -293,7 +293,10 @@ def _drops_ignored(call: Mapping[str, Any]) -> bool:
 def _holds_sequences(logits: Node) -> bool:
     """A loss over whole samples seldom ignores any, and looking for them has a cost."""
     while len(shape(logits)) < 3 and name_of(logits) in (*CASTS, *RESHAPES, *token_rules.ELEMENTWISE, "linear"):
-        logits = logits.all_input_nodes[0]
+        source = logits.all_input_nodes[0]
+        if name_of(logits) in RESHAPES and shape(source)[-1:] != shape(logits)[-1:]:
+            return False
+        logits = source
     return len(shape(logits)) >= 3
 
 
@@ -319,14 +322,14 @@ def _picked(node: Any) -> dict[Node, Need]:
         if is_plain and not isinstance(index[1], slice) and source not in found_in(entries, Node):
             picked = token_sets.Indexed(as_sizes(shape(source)[:2]), form(source).device, index, None)
             return {source: Need(frozenset({picked}), token_axes(source, (0, 1)))}
-    if name == "mul" and len(inputs) == 2:
-        for source, mask in (inputs, inputs[::-1]):
-            is_pooled = len(shape(node)) == len(shape(mask)) == 3 and not _is_floating(_before_casts(mask))
-            is_loss = _before_casts(source).target is functional.cross_entropy and len(shape(mask)) == len(shape(node))
-            rank = len(shape(node)) if is_loss else 2
-            fits = shape(source) == shape(node) and shape(mask)[:rank] == shape(node)[:rank]
-            if fits and (is_pooled or is_loss) and not form(mask).requires_grad:
-                return {source: Need(frozenset({token_sets.Weighted(mask, rank)}), token_axes(source, range(rank)))}
+    if name in ("mul", "masked_fill") and len(inputs) == 2 and 1 <= len(shape(node)) <= 3:
+        rank = min(2, len(shape(node)))
+        for source, mask in (inputs, inputs[::-1])[: 1 + (name == "mul")]:
+            is_mask = not _is_floating(_before_casts(mask)) or _before_casts(source).target is functional.cross_entropy
+            fits = shape(source) == shape(node) and len(shape(mask)) == len(shape(node))
+            if is_mask and fits and shape(mask)[:rank] == shape(node)[:rank] and not form(mask).requires_grad:
+                kept = token_sets.Weighted(mask, rank, is_inverted=name != "mul")
+                return {source: Need(frozenset({kept}), token_axes(source, range(rank)))}
     return {}
 
 

@@ -26,7 +26,7 @@ RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"}
 PRODUCTS = {"linear", "addmm", "matmul"}
 # The position of `dim`, and its default.
 _ALONG = {
-    **dict.fromkeys(("mean", "sum", "amax", "softmax", "log_softmax"), (1, None)),
+    **dict.fromkeys(("mean", "sum", "amax", "softmax", "log_softmax", "logsumexp"), (1, None)),
     **dict.fromkeys(("cat", "concat"), (1, 0)),
     **dict.fromkeys(("split", "chunk"), (2, 0)),
     "unbind": (1, 0),
@@ -99,6 +99,14 @@ def _along(op: Any, axes: Axes) -> Reads | None:
     kept = [axis for axis in range(rank) if axis not in used or len(shape(op)) == rank]
     found = tuple(kept[axis] for axis in axes)
     return dict.fromkeys(sources, found) if used.isdisjoint(found) else None
+
+
+def _gather(op: Any, axes: Axes) -> Reads | None:
+    if len(op.args) != 3 or op.kwargs or type(op.args[1]) is not int:
+        return None
+    source, dim, index = op.args
+    is_aligned = all(size == shape(index)[axis] for axis, size in enumerate(shape(source)) if axis in axes)
+    return {source: axes, index: axes} if is_aligned and dim % len(shape(source)) not in axes else None
 
 
 def _reorder(op: Any, axes: Axes) -> Reads | None:
@@ -177,5 +185,6 @@ _RULES: dict[str, Callable[[Any, Axes], Reads | None]] = {
     "element": lambda op, axes: {op.args[0]: axes},
     "embedding": _embedding,
     "expand": _expand,
+    "gather": _gather,
     "getitem": _getitem,
 }

@@ -56,13 +56,15 @@ class Labelled(Source):
 
 @dataclass(frozen=True)
 class Weighted(Source):
-    """Those that a mask does not multiply by zero."""
+    """Those that a mask does not multiply by zero or, if it `is_inverted`, does not overwrite."""
 
     mask: Node
     token_rank: int
+    is_inverted: bool
 
     def flags(self, batch: "Batch") -> Tensor:
-        return (batch.filled(self.mask)[..., None] != 0).flatten(self.token_rank).any(-1)
+        mask = batch.filled(self.mask)[..., None]
+        return (mask == 0 if self.is_inverted else mask != 0).flatten(self.token_rank).any(-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +136,8 @@ class Unpadded(Source):
 
     attended: Attended
     trusted: bool = field(default=False, repr=False)
+    labels: Any = field(default=None, repr=False)
+    """What the module was given under that name. A token that has a label is kept too."""
 
     def flags(self, batch: "Batch") -> Tensor:
         flags = self.if_trusted(batch)
@@ -142,6 +146,8 @@ class Unpadded(Source):
     def if_trusted(self, batch: "Batch") -> Tensor:
         sequences, length, _ = batch.filled(self.attended.grid)
         shown = _any(batch.visible(self.attended, None), 1).expand(sequences, length)
+        if isinstance(self.labels, Tensor) and (self.labels.shape, self.labels.device) == (shown.shape, shown.device):
+            shown = shown | (self.labels != -100)
         return shown | torch.nn.functional.pad(shown[:, 1:], (0, 1))
 
 

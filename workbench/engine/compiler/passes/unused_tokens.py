@@ -37,7 +37,7 @@ from workbench.engine.compiler.passes import needs, token_rules
 from workbench.engine.compiler.passes.flatten import without_idle
 from workbench.engine.compiler.passes.needs import Need, Plan
 from workbench.engine.compiler.passes.token_rules import Axes
-from workbench.engine.compiler.passes.token_sets import Every, Input, Rows
+from workbench.engine.compiler.passes.token_sets import Every, Indexed, Input, Rows
 
 Shape = Sequence[Dimension]
 
@@ -234,6 +234,9 @@ class _Rewriter:
         return self._inputs[item]
 
     def _kept(self, rows: Rows) -> sympy.Symbol:
+        first, *others = rows
+        if isinstance(first, Indexed) and first.rows and not others:  # The same tokens, before a slice.
+            return self._kept(first.rows)
         return self._counts.setdefault(rows, sympy.Symbol(f"kept{len(self._counts)}", integer=True, positive=True))
 
     def _packed_shape(self, sizes: Shape, need: Need) -> tuple[Dimension, ...]:

@@ -76,6 +76,11 @@ class Op:
         """As on a node, so that its arguments can be read alike."""
         return self.function
 
+    @property
+    def checkpoint(self) -> int | None:
+        """The number of the checkpointed block that it is in."""
+        return origin(self.node).checkpoint if self.node else None
+
     @cached_property
     def inputs(self) -> list[Value]:
         return found_in((self.args, self.kwargs), Value)

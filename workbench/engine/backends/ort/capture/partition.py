@@ -74,8 +74,8 @@ def _groups(
 ) -> Iterator[Op | list[Op]]:
     """An operator for PyTorch goes before the open subgraph if it can, else after it. Only its first user ends that."""
     subgraph, after = _Effects(), _Effects()
-    for op in ops:
-        is_barrier = op in cuts or rules.has_unknown_effects(op)
+    for before, op in zip((*ops[:1], *ops), ops, strict=False):
+        is_barrier = op in cuts or op.checkpoint != before.checkpoint or rules.has_unknown_effects(op)
         if is_barrier or (op not in stays and after.must_precede(op)):
             yield subgraph.ops
             yield from after.ops

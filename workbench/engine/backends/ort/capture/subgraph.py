@@ -52,7 +52,9 @@ class _Session:
         trains: bool,
         *paths: Any,
     ) -> None:
-        self._trains = trains
+        self._trains, self._recomputes = trains, trains and _is_checkpointed(layout)
+        # Each session's arena would keep its block's activations' worth of memory.
+        switches = {**switches, "enable_cpu_mem_arena": False} if self._recomputes else switches
         setups = [Setup(module, switches, True, *paths), Setup(module, switches, False)]
         for setup in setups:
             setup.input_axes, setup.blank_results, setup.subgraph = layout.axes, layout.blank_results, known_as
@@ -65,6 +67,10 @@ class _Session:
         # ORT would keep the inputs, and so the activations before them, until the next step.
         held = self.manager._graph_transition_manager._post_export_processed_model_info._buffer_for_ort_runs
         held.update(dict.fromkeys(held.keys() & arguments.keys()))
+        if self._recomputes and self.manager.unfinished is None:
+            # Without its activations, backward runs forward again, with the same random numbers.
+            for node in {output.grad_fn for output in outputs if hasattr(output.grad_fn, "run_info")}:
+                del node.run_info.state
         return outputs
 
 
@@ -212,6 +218,12 @@ class Subgraph:
                     module(**arguments)
             self._flops[shapes] = counting.flops.total()
         return self._flops[shapes]
+
+
+def _is_checkpointed(layout: Layout) -> bool:
+    """Running statistics must move only once, so a block that has any keeps its activations."""
+    ops = layout.part.ops
+    return ops[0].checkpoint is not None and not any(op.updates for op in ops)
 
 
 def _stand_ins(weights: Mapping[Value, Tensor]) -> dict[Value, Tensor]:
