@@ -163,14 +163,15 @@ def wrap(module: "nn.Module", /, *, check_every: int | None = None, **switches: 
 
 
 def enable(target: _Target, /, backend: str = "ort", check_every: int | None = None, **switches: Any) -> _Target:
-    """Run the module's training steps under `backend` (`ort`, `eager` or `compile`) with these switches, and return it.
+    """Run the training steps under `backend` (`ort`, `eager` or `compile`) with these switches, and return `target`.
 
-    That is done in place, like `module.compile()`: the object keeps its class, methods and `state_dict`, and a copy of
-    it is a plain module. The default recipe is `safe`. `check_every` is as in `wrap`.
+    That is a module, a LightningModule, or any Trainer of transformers. It is changed in place, as by
+    `module.compile()`: it keeps its class, methods and `state_dict`, and a copy of it is plain. The default recipe is
+    `safe`. `check_every` is as in `wrap`.
     """
     from workbench.engine import in_place
 
-    in_place.enable(target, backend, check_every, switches)  # type: ignore[arg-type]
+    in_place.enable(target, backend, check_every, switches)
     return target
 
 

@@ -19,6 +19,10 @@ class TraceWarning(UserWarning):
     """A wrapped module's trace froze something, or has to be made again."""
 
 
+class NotAcceleratedWarning(UserWarning):
+    """Something keeps the backend that `enable` chose from doing its work."""
+
+
 def cause_of(error: Exception) -> str:
     """Why a path could not be used, to stand inside a sentence."""
     return getattr(error, "strerror", None) or str(error).rstrip(".")

@@ -43,7 +43,7 @@ def test_the_default_is_ort_under_the_safe_recipe(switches):
 
     model = workbench.enable(nn.Linear(3, 2), **switches)
     model(torch.ones(4, 3)).sum().backward()
-    report = ort.report(model._compiled_call_impl.run)
+    report = ort.report(model._compiled_call_impl.backend.model)
     assert (report.session["capture"], report.ort_share) == ("trace" if switches else "guarded", 1)
     assert model.weight.grad.tolist() == [[4] * 3] * 2
 

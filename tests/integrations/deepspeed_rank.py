@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from tests.integrations.training import losses, make_trainer
+from tests.integrations.training import backend_of, losses, make_trainer
 from workbench.integrations import ORTTrainer
 
 CONFIG = Path(__file__).parents[2] / "examples" / "zero1.json"
@@ -18,7 +18,7 @@ def main(folder, ort):
     seen = {
         "losses": losses(trainer) + losses(trainer, "grad_norm"),
         "optimizer": type(trainer.model_wrapped.optimizer).__name__,
-        "used_ort": trainer._ort_module is not None,
+        "used_ort": backend_of(trainer) is not None,
     }
     (folder / f"{os.environ['RANK']}.json").write_text(json.dumps(seen))
 

@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from transformers import Trainer
 
 import workbench
-from tests.integrations.training import collate, examples, losses, make_trainer
+from tests.integrations.training import backend_of, collate, examples, losses, make_trainer
 from tests.workloads.helpers import tiny_transformer
 from workbench.integrations import ORTTrainer
 
@@ -39,7 +39,7 @@ def main(folder):
         trainer.train()
         seen[name] = losses(trainer) + losses(trainer, "grad_norm")
     seen |= {"weights": flat(trainer.model.parameters()), "wrapper": type(trainer.model_wrapped).__name__}
-    seen["used_ort"] = trainer._ort_module is not None
+    seen["used_ort"] = backend_of(trainer) is not None
     (folder / f"{rank}.json").write_text(json.dumps(seen))
     dist.barrier()
     dist.destroy_process_group()

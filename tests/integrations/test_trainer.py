@@ -2,8 +2,7 @@ import pytest
 import torch
 from transformers import HfArgumentParser, Seq2SeqTrainer, Trainer
 
-from tests.integrations.training import losses, make_trainer
-from workbench.engine.backends.ort import report
+from tests.integrations.training import backend_of, losses, make_trainer
 from workbench.errors import InputError
 from workbench.integrations import ORTSeq2SeqTrainer, ORTSeq2SeqTrainingArguments, ORTTrainer, ORTTrainingArguments
 
@@ -23,8 +22,8 @@ def test_accumulated_training_and_evaluation_follow_the_plain_trainer(tmp_path, 
     for key in ("loss", "grad_norm", "eval_loss"):
         assert losses(ort, key) == pytest.approx(losses(plain, key), rel=1e-4)
     assert sum(training_calls) == 8  # as in the plain Trainer, which a trace would not do
-    assert report(ort._ort_module).ort_share == pytest.approx(1)
-    assert report(ort._ort_module).label_density < 0.9
+    assert backend_of(ort).describe().ort_share == pytest.approx(1)
+    assert backend_of(ort).describe().label_density < 0.9
     assert "forward" not in vars(ort.model)
 
 
@@ -48,7 +47,7 @@ def test_seq2seq_trains_and_generates_like_the_plain_trainer(tmp_path):
     ort = make_trainer(ORTSeq2SeqTrainer, "T5ForConditionalGeneration", tmp_path, ort=True, **settings)
     plain.train()
     ort.train()
-    assert ort._ort_module is not None
+    assert backend_of(ort) is not None
     assert losses(ort) == pytest.approx(losses(plain), rel=1e-4)
     assert (ort.predict(ort.eval_dataset).predictions == plain.predict(plain.eval_dataset).predictions).all()
 
@@ -57,7 +56,7 @@ def test_without_the_flag_it_is_the_plain_trainer(tmp_path):
     plain, off = (make_trainer(kind, "BertForMaskedLM", tmp_path) for kind in (Trainer, ORTTrainer))
     plain.train()
     off.train()
-    assert (losses(off), off._ort_module) == (losses(plain), None)
+    assert (losses(off), backend_of(off)) == (losses(plain), None)
 
 
 @pytest.mark.parametrize(("prefix", "recipe"), [("", {}), ("ort:", {"recipe": "stock"})])
@@ -94,7 +93,7 @@ def test_recipe_check_and_orts_optimizer_with_a_hook_on_the_model(tmp_path, reci
         trainer.train()
     assert losses(ort) == pytest.approx(losses(plain), rel=1e-3)
     assert type(ort.optimizer.optimizer).__name__ == "FusedAdam"
-    assert (report(ort._ort_module).ort_share, ort._ort_module._run._step) == (pytest.approx(1), 4)
+    assert (backend_of(ort).describe().ort_share, backend_of(ort).model._run._step) == (pytest.approx(1), 4)
 
 
 class SelfCritical:
@@ -120,5 +119,5 @@ def test_a_loss_that_passes_ort_by_is_pointed_out(tmp_path):
         def compute_loss(self, model, inputs, **_):
             return model.bert(inputs["input_ids"])[0].square().mean()
 
-    with pytest.warns(UserWarning, match="PyTorch ran this step, not ORTModule: Parts.compute_loss"):
+    with pytest.warns(UserWarning, match="Nothing is accelerated: Parts.compute_loss"):
         make_trainer(Parts, "BertForMaskedLM", tmp_path, max_steps=1, ort=True).train()

@@ -37,3 +37,7 @@ def losses(trainer, key="loss"):
     values = [entry[key] for entry in trainer.state.log_history if key in entry]
     assert values
     return values
+
+
+def backend_of(enabled):
+    return getattr(enabled.training_step, "backend", None)

@@ -27,8 +27,15 @@ class Folders:
 class Backend(ABC):
     """One module under one runtime, with its switches. It is prepared in its first call."""
 
-    def __init__(self, module: nn.Module, switches: Mapping[str, Any], folders: Folders | None = None) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        switches: Mapping[str, Any],
+        folders: Folders | None = None,
+        check_every: int | None = None,
+    ) -> None:
         self.module, self.switches, self.folders = module, switches, folders or Folders()
+        self.check_every = check_every
         self.model = self.load()
         """Call this in place of `module`, which is left as it was. The two share their weights."""
 
@@ -55,6 +62,10 @@ class Backend(ABC):
 
     def describe(self) -> OrtReport | None:
         """What ran in the training steps so far. `None` if that was the module as it is written."""
+        return None
+
+    def idle_reason(self) -> str | None:
+        """Why the steps so far ran next to nothing of the model in the way that the switches ask, if that is so."""
         return None
 
     def graph_files(self) -> dict[Stage, Path]:

@@ -51,3 +51,6 @@ class Compile(Eager):
 
     def as_written(self) -> nn.Module:
         return torch.compile(self.module)  # type: ignore[return-value]
+
+    def idle_reason(self) -> None:
+        """A graph that no switch changes is still compiled."""

@@ -10,8 +10,11 @@ from workbench.engine.backends.base import Backend
 from workbench.engine.compiler.capture import Capture, Captured
 from workbench.engine.compiler.passes.codegen import GRAPH_SPAN, to_module
 from workbench.engine.compiler.rewrite import PASSES, Rewrite
+from workbench.engine.parity.periodic import Checked
 from workbench.experiment.observations import OrtReport
 from workbench.experiment.switches import resolve
+
+_CURE = "Turn the switches off one at a time to find the cause, or use backend='eager' without any."
 
 
 class Interpreted(Capture):
@@ -55,7 +58,12 @@ class Eager(Backend):
         self.values = {name: item.value for name, item in resolve(self.switches, {}, "cpu", self.name).items()}
         is_rewritten = any(self.values[name] for name in (*PASSES, "loss_as_submodule"))
         self._capture = self.capture_type(self.module, self.values) if is_rewritten else None
-        return _Through(self.module, self._capture) if self._capture else self.as_written()
+        module = self.module
+        model = _Through(module, self._capture) if self._capture else self.as_written()
+        if not self.check_every or model is module:
+            return model
+        spare = self.capture_type(module, self.values)
+        return _Through(module, Checked(module, module, model, spare, self.check_every, _CURE))
 
     def as_written(self) -> nn.Module:
         return self.module
@@ -65,3 +73,9 @@ class Eager(Backend):
 
     def describe(self) -> OrtReport | None:
         return self._capture and OrtReport(**self._capture.summary())
+
+    def idle_reason(self) -> str | None:
+        if not (report := self.describe()) or report.rewrites:
+            return None
+        faults = "".join(f" A rewritten graph was given up, since {fault}." for fault in report.shortcut_faults[:1])
+        return f"None of the switches found anything to change in its graph.{faults}"

@@ -7,6 +7,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -23,6 +24,8 @@ from workbench.engine.compiler.logits import NotComputed, without_token_logits
 from workbench.engine.compiler.passes.flatten import flatten
 from workbench.engine.compiler.rewrite import Rewrite
 from workbench.engine.garbage import only_young_collections
+from workbench.engine.overlays import set_to
+from workbench.engine.parity.periodic import is_checking
 from workbench.experiment.observations import InPyTorch
 
 RECOMPILE_LIMIT = 64
@@ -45,8 +48,14 @@ _DYNAMO = {
 }
 _configure_dynamo = torch._dynamo.config._make_closure_patcher(**_DYNAMO)  # `patch` is too slow for every step
 _active: ContextVar["Capture | None"] = ContextVar("workbench_capture", default=None)
+_feeds_a_loss = ContextVar("workbench_feeds_a_loss", default=False)
 _serial = itertools.count()
 _numbers: dict[object, int] = {}
+
+
+def feeding_a_loss() -> AbstractContextManager[None]:
+    """Within this block, the outputs go only into a loss. So a model is like a graph that ends before its loss."""
+    return set_to(_feeds_a_loss, True)
 
 
 class Capture(ABC):
@@ -86,6 +95,8 @@ class Capture(ABC):
             self._expect_changes((*args, *kwargs.values()))
         self._trains, self._labels = self.trains(), kwargs.get("labels")
         self._latest = [] if self._trains else self._latest
+        if feeds_a_loss := _feeds_a_loss.get():
+            self.returns_no_tokens = not is_checking.get()
         drop_logits = self._trains and self.switches["loss_as_submodule"]
         with self._layers.capturable(alone_too=not self.was_whole), only_young_collections():
             token, restore_dynamo, self.was_whole = _active.set(self), _configure_dynamo(), False
@@ -96,7 +107,7 @@ class Capture(ABC):
                 _active.reset(token)
         if dropped and self.switches["recipe"] == "fast":
             vars(output)["logits"] = NotComputed()
-        if self._trains and not self.was_whole:
+        if self._trains and not self.was_whole and not feeds_a_loss:
             self.returns_no_tokens = not _has_tokens(output)
         return output
 
@@ -104,7 +115,8 @@ class Capture(ABC):
         """The graph after the passes that the switches ask for. Those are for training steps only."""
         if (key := (captured.number(), self._trains)) not in self.rewrites:
             graph = flatten(captured.graph, captured.module_names)
-            rewrite = Rewrite(graph, self.switches if self._trains else {}, captured.is_whole)
+            is_whole = captured.is_whole and not _feeds_a_loss.get()
+            rewrite = Rewrite(graph, self.switches if self._trains else {}, is_whole)
             rewrite.check(args)
             self.rewrites[key] = rewrite
         self._latest += [self.rewrites[key]] * self._trains

@@ -1,12 +1,14 @@
 """`check_every`: runs a training step's batch in plain PyTorch too, and compares."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 
+from workbench.engine.overlays import set_to
 from workbench.engine.parity.calls import Call, off_by
 from workbench.engine.parity.dropout import DropoutOff
 from workbench.engine.parity.outcome import Outcome, sketches
@@ -16,6 +18,8 @@ from workbench.errors import InputError, MismatchError
 from workbench.experiment.tolerance import excess
 
 Run = Callable[..., Any]
+is_checking = ContextVar("workbench_is_checking", default=False)
+"""A check reads all of a call's outputs, and not only what the loss does."""
 
 
 def check_interval(every: object) -> None:
@@ -51,7 +55,7 @@ class Checked:
 
         def outcome(run: Run) -> Outcome:
             nonlocal roots
-            with start:
+            with start, set_to(is_checking, True):
                 call = Call(run, args, kwargs, weights, roots, losses_first=True)
                 roots, moved[run is self._eager] = call.roots, [number.name for number in start.moved()]
                 return replace(call.outcome, buffers=sketches(module.named_buffers()))

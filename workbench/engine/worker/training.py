@@ -66,8 +66,8 @@ class Training:
         if job.counts_memory:
             switches |= kind.without_own_pool(self.device)
         files = (None, None) if self.rank else (job.graph_dir, job.profile_dir)
-        self.backend = kind(self.module, switches, Folders(job.artifact_dir, *files))
-        self.call = self.backend.model
+        self.backend = kind(self.workload.part(), switches, Folders(job.artifact_dir, *files))
+        self.call = self.workload.around(self.backend.model)
         if job.experiment.nproc > 1:
             # Without the search, any parameter that a step leaves without a gradient is an error.
             self.call = nn.parallel.DistributedDataParallel(self.call, find_unused_parameters=True)

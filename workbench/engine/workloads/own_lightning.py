@@ -7,10 +7,11 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader
 
+from workbench.engine.frameworks.lightning_step import TrainingStep
 from workbench.engine.workloads.batch import Batch, describe_value
 from workbench.engine.workloads.own_objects import resize
 from workbench.engine.workloads.stream import endless
@@ -56,7 +57,7 @@ def begin_from_lightning(own: OwnModule, spec: WorkloadSpec) -> Callable[[], Wor
         batches = _Combined(batches)
     own_optimizer = OwnOptimizer.of(trainer.optimizers[0]) if trainer.optimizers[0].param_groups else None
     return partial(
-        Workload,
+        LightningWorkload,
         TrainingStep(module.train() if not module.training else module),
         endless(_Numbered(batches, [module] if data is None else [data, module]), has_target=False),
         description=f"{type(module).__name__}, by its training_step",
@@ -70,35 +71,15 @@ def _unlogged(*args: object, **kwargs: object) -> None:
     """In the place of `self.log`."""
 
 
-class TrainingStep(nn.Module):
-    """The backend runs the whole step, since many a LightningModule has no `forward`."""
+class LightningWorkload(Workload):
+    module: TrainingStep
 
-    module: Any
-
-    def __init__(self, module: Any) -> None:
-        super().__init__()
-        # The weights keep their names, in findings and in a saved state_dict.
-        shared = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
-        vars(self).update({name: vars(module)[name] for name in shared}, module=module)
-        self.takes_index = [each.kind for each in inspect.signature(module.training_step).parameters.values()] != [
-            inspect.Parameter.POSITIONAL_OR_KEYWORD
-        ]
-
-    def forward(self, batch: Any, index: int) -> Tensor:
-        output = self.module.training_step(batch, index) if self.takes_index else self.module.training_step(batch)
+    def loss(self, call: Callable[..., Any], batch: Batch) -> Tensor:
+        output, _ = self.module.run(call, *batch.args)
         loss = output.get("loss") if isinstance(output, Mapping) else output
-        if not isinstance(loss, Tensor):
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
             raise InputError(f"training_step must return the loss, but its result is {describe_value(output)}.")
-        return loss
-
-    def train(self, mode: bool = True) -> "TrainingStep":
-        self.training = self.module.train(mode).training
-        return self
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "TrainingStep":
-        super()._apply(fn, recurse)
-        self.module.to(next(self.parameters()).device)  # Only `to` sets `self.device`.
-        return self
+        return loss.reshape(())
 
 
 class _Combined:
@@ -110,10 +91,12 @@ class _Combined:
 
 
 class _Numbered:
-    """Each batch with its index in the epoch, after the hooks of the first of `owners` that has them."""
+    """Each batch, with its index if the step takes one, after the hooks of the first of `owners` that has them."""
 
     def __init__(self, batches: Any, owners: list[Any]) -> None:
         self._batches = batches
+        kinds = [each.kind for each in inspect.signature(owners[-1].training_step).parameters.values()]
+        self._takes_index = kinds != [inspect.Parameter.POSITIONAL_OR_KEYWORD]
         names = ("on_before_batch_transfer", "on_after_batch_transfer")
         found = (next((owner for owner in owners if overrides(owner, name)), owners[0]) for name in names)
         self._hooks = [getattr(owner, name) for owner, name in zip(found, names, strict=True)]
@@ -122,4 +105,4 @@ class _Numbered:
         for index, batch in enumerate(self._batches):
             for hook in self._hooks:
                 batch = hook(batch, 0)
-            yield Batch.of((batch, index), {})
+            yield Batch.of((batch, index) if self._takes_index else (batch,), {})

@@ -1,7 +1,6 @@
 """A copy of the user's Trainer as a workload: its loader makes the batches, and its `compute_loss` the loss."""
 
 import math
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sized
 from functools import partial
 from typing import Any
@@ -9,12 +8,12 @@ from typing import Any
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 from accelerate.state import AcceleratorState
-from accelerate.utils import convert_to_fp32, patch_environment
-from torch import Tensor
+from accelerate.utils import patch_environment
+from torch import Tensor, nn
 from transformers.integrations.neftune import activate_neftune
 from transformers.trainer_callback import CallbackHandler
 
-from workbench.engine.backends.ort import trainers
+from workbench.engine.frameworks.trainer_route import Route
 from workbench.engine.workloads.batch import Batch, describe_value
 from workbench.engine.workloads.own_objects import check_batch_size
 from workbench.engine.workloads.stream import endless
@@ -74,46 +73,42 @@ class _OutputTaken(Exception):
 
 
 class TrainerWorkload(Workload):
-    """As in `ORTTrainer`, `compute_loss` gets the plain model, whose `forward` leads to the backend."""
-
     def __init__(self, trainer: Any, batches: Iterator[Batch], **about: Any) -> None:
         super().__init__(trainer.model, batches, **about)
-        self._trainer = trainer
-        self._run = trainers.redirection(self.module)
+        self._trainer, self._route = trainer, Route(trainer)
 
     def switches(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        return trainers.switches_for(self._trainer, given)
+        return self._route.switches(given)
+
+    def part(self) -> nn.Module:
+        return self._route.part
+
+    def around(self, loaded: nn.Module) -> nn.Module:
+        return self._route.around(loaded)
 
     def loss(self, call: Callable[..., Any], batch: Batch) -> Tensor:
-        trainer, model, calls = self._trainer, self.module, 0
+        trainer, model = self._trainer, self.module
         device = vars(trainer.args)["_setup_devices"] = next(model.parameters()).device
-        # Under a Trainer, autocast covers the model alone, and its outputs are float32.
         kind = "cuda" if device.type == "cuda" else "cpu"
-        mixed, trains = torch.is_autocast_enabled(kind), torch.is_grad_enabled()
-        own = {name: vars(model).get(name) for name in ("forward", "_forward_pre_hooks", "_forward_hooks")}
+        autocast = partial(torch.autocast, kind) if torch.is_autocast_enabled(kind) else None
 
-        def forward(*args: Any, **kwargs: Any) -> Any:
-            nonlocal calls
-            calls += 1
-            with trainers.attributes(model, own), torch.autocast(kind, enabled=mixed):
-                is_aside = trains and not torch.is_grad_enabled()  # Such as DPO's pass without the adapters.
-                output = model(*args, **kwargs) if is_aside else self._run(call, args, kwargs)
+        def take_output(*args: Any, **kwargs: Any) -> Any:
+            output = call(*args, **kwargs)
             if self.loss_fn:
                 raise _OutputTaken(self.loss_fn(output, None))
-            return convert_to_fp32(output) if mixed else output
+            return output
 
         inputs = trainer._prepare_inputs(batch.args or dict(batch.kwargs))
         items = trainer.get_batch_samples(iter([inputs]), 1, device)[1]
-        outside = {"forward": forward, "_forward_pre_hooks": OrderedDict(), "_forward_hooks": OrderedDict()}
         try:
-            with trainers.attributes(model, outside), torch.autocast(kind, enabled=False):
+            with self._route.leading_to(take_output, autocast), torch.autocast(kind, enabled=False):
                 loss = trainer.compute_loss(model, inputs, num_items_in_batch=items)
         except _OutputTaken as taken:
             return taken.args[0]
         name = f"{type(trainer).__name__}.compute_loss"
-        if not calls:
+        if not self._route.calls:
             raise InputError(
-                f"{name} never calls the model itself, so ORTModule would run nothing. Move the calls of the model's "
+                f"{name} never calls the model itself, so a backend would run nothing. Move the calls of the model's "
                 "parts into its forward."
             )
         if not isinstance(loss, Tensor) or loss.numel() != 1:

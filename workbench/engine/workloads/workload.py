@@ -83,6 +83,14 @@ class Workload:
         """The switches to wrap the module with, for a variant that has these."""
         return dict(given)
 
+    def part(self) -> nn.Module:
+        """What a backend runs of the module."""
+        return self.module
+
+    def around(self, loaded: nn.Module) -> nn.Module:
+        """The whole module, with `loaded` in the place of that part."""
+        return loaded
+
     def loss(self, call: Callable[..., Any], batch: Batch) -> Tensor:
         """Run `call`, which is the module or a wrapped form of it, and return the scalar loss."""
         output = call(*batch.args, **batch.kwargs)

@@ -21,7 +21,7 @@ _WRAPPERS = {
 _NOT_FOR_A_STEP = (
     "accelerator", "callback_handler", "optimizer", "lr_scheduler", "optimizer_cls_and_kwargs", "model_wrapped",
     "model_init", "eval_dataset", "compute_metrics", "preprocess_logits_for_metrics", "neftune_hook_handle",
-    "gather_function", "_memory_tracker", "_eval_dataloaders", "_ort_module", "_run_on",
+    "gather_function", "_memory_tracker", "_eval_dataloaders", "training_step",
 )  # fmt: skip
 _MOST_VISITED = 1_000_000
 _INSIDE_A_MODULE = ("_modules", "_parameters", "_buffers")

@@ -14,6 +14,8 @@ from workbench.engine.compiler.artifact import store_at
 from workbench.experiment.observations import OperatorTime, OrtReport, Stage
 from workbench.results import graphs
 
+_NEXT_TO_NOTHING = 0.1
+
 
 class Ort(Backend):
     @classmethod
@@ -36,7 +38,9 @@ class Ort(Backend):
         if self._store:
             self._store.restart()
         prefix = self.folders.profile and self.folders.profile / "profile"
-        return ort.wrap(self.module, switches, graph_dir=self.folders.graphs, profile_prefix=prefix)
+        return ort.wrap(
+            self.module, switches, graph_dir=self.folders.graphs, profile_prefix=prefix, check_every=self.check_every
+        )
 
     def setups_made(self) -> int:
         return ort.checks_made(self.model)
@@ -49,6 +53,10 @@ class Ort(Backend):
         # The comparison's own store is no setting of the variant.
         asked = {"export_cache": str(bool(self.switches.get("ortmodule_cache_dir")))}
         return report.model_copy(update={"session": report.session | asked})
+
+    def idle_reason(self) -> str | None:
+        report = ort.report(self.model)
+        return report.fallback_reason if (report.ort_share or 0) < _NEXT_TO_NOTHING else None
 
     def graph_files(self) -> dict[Stage, Path]:
         return ort.graph_files(self.model)
