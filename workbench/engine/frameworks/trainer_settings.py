@@ -6,6 +6,7 @@ from typing import Any
 from transformers.integrations import is_deepspeed_zero3_enabled
 
 from workbench.errors import InputError
+from workbench.experiment.switches.recipes import with_recipe
 
 
 def refuse_conflicts(trainer: Any) -> None:
@@ -21,4 +22,17 @@ def refuse_conflicts(trainer: Any) -> None:
 
 
 def hindrances(trainer: Any, backend: str, switches: Mapping[str, Any]) -> list[str]:
-    return []
+    """What would make a backend with these switches fail, or do less than they ask."""
+    arguments, found = trainer.args, []
+    values = with_recipe(switches, arguments.device.type, backend)
+    attention = getattr(getattr(trainer.model, "config", None), "_attn_implementation", None)
+    if values.get("skip_unused_tokens") and attention not in (None, "sdpa"):
+        found.append(f"attn_implementation='{attention}' keeps the layers from skipping padding. Use 'sdpa'.")
+    if backend == "ort" and arguments.bf16 and arguments.device.type == "cpu" and not values.get("torch_fallback"):
+        found.append(
+            "bf16=True, which is TRL's default, needs kernels that ORT lacks on the CPU. Set bf16=False, or use "
+            "recipe=safe."
+        )
+    if backend == "ort" and arguments.use_liger_kernel:
+        found.append("use_liger_kernel=True brings kernels that ORT cannot run. Turn it off.")
+    return found
