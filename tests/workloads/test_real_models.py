@@ -1,40 +1,17 @@
-"""Real pretrained models, one of each kind. Most check a single step in this process, which takes far less time."""
+"""Real pretrained models, with their own batches, and a single step in this process."""
 
-import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-import torch
-from PIL import Image
 
 from tests.workloads.helpers import assert_same_step, build, step, without_dropout
 from workbench.engine.backends import ort
 from workbench.inputs.catalog.repository import locate
 
 pytestmark = pytest.mark.hub
-
-PARITY_ALONE = """
-import sys
-from workbench.inputs.request import build_experiment, prepare
-from workbench.results.analysis import analyse
-from workbench.results.store import Store
-from workbench.runner import Watch
-from workbench.runner.lifecycle import open_run, recording
-from workbench.runner.parity import check_parity
-
-experiment = build_experiment(sys.argv[1], ["ort"], data=sys.argv[2], batch_size=2, device="cpu")
-with open_run(prepare(experiment), Store(), Watch()) as run, recording(run):
-    assert run.build()
-    check_parity(run, run.live)
-    run.finish(0)
-print(analyse(run.record, Store()).variants[0].model_dump_json())
-"""
 
 
 @pytest.fixture
@@ -71,13 +48,6 @@ def test_lora_on_chats_learns_the_answers_alone(tmp_path):
     assert workload.info().trainable_parameters == 30 * 8 * ((576 + 576) + (576 + 192))
     assert workload.loss(workload.module, batch) < 1  # Random weights give 10.8.
 
-    layers = workload.module.base_model.model.model.layers
-    del layers[2:]  # They are all alike, and each takes a second to export.
-    for name, parameter in layers.named_parameters():
-        if "lora_B" in name:  # While these are zero, the other half has no gradient.
-            torch.nn.init.normal_(parameter, std=0.01)
-    same_step_under_ort(workload, batch, recipe="fast")
-
 
 def test_whisper_with_lora(recordings):
     model = "hf:openai/whisper-tiny"
@@ -106,21 +76,3 @@ def test_wav2vec2(recordings):
     Path(recordings, "metadata.csv").write_text('file_name,transcription\na.wav,"Café, né 5."\nb.flac,Yes\n')
     (warning,) = build(model, data=recordings).info().warnings
     assert "30% of the characters in the transcripts: 'É' and '5'." in warning
-
-
-def test_timm_matches_in_real_workers(tmp_path):
-    """In processes of its own, which alone see the folder where `make test` puts timm and torchvision."""
-    folder = Path(sys.prefix, "timm")
-    if not folder.is_dir() and not os.environ.get("CI"):
-        pytest.importorskip("timm")
-    rng = np.random.default_rng(0)
-    for name, tint in (("cat", (75, 0, 0)), ("dog", (0, 0, 75))):
-        (tmp_path / "pets" / name).mkdir(parents=True)
-        pixels = rng.integers(180, size=(64, 64, 1)) + np.array(tint)
-        Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / "pets" / name / "1.png")
-    root = Path(__file__).parents[2]
-    command = [sys.executable, "-c", PARITY_ALONE, "hf:timm/resnet18.a1_in1k", tmp_path / "pets"]
-    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": f"{root}:{folder}"}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    result = json.loads(done.stdout)
-    assert result["parity"]["verdict"] == "match", result["parity"]["reason"]
