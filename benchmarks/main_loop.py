@@ -12,7 +12,6 @@ from workbench.experiment.spec import DEFAULT_BUDGET_S, DEFAULT_TUNE_BUDGET_S
 from workbench.runner import Progress, Watch
 from workbench.runner.tuning import tuner
 
-FIRST_RELEASE = "7060aaa"
 TOGGLED = "ort:allow_spinning=false"
 
 BARE_SCRIPT = """
@@ -47,19 +46,16 @@ def cold() -> bool:
     timed(["-c", "import torch, transformers, workbench; workbench.install()"], checkout)  # Fills the disk's cache.
     bare_s, _ = timed(["-c", BARE_SCRIPT], checkout)
     total_s, first_s = timed(command, checkout)
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=checkout, capture_output=True, check=True)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        before_s, _ = timed(command, Path(folder))
     first = f"first ratio after {first_s:.1f} s, {first_s / bare_s:.2f} times the bare script's {bare_s:.1f} s (1.5)"
-    whole = f"comparison in {total_s:.0f} s, {total_s / before_s:.2f} times {FIRST_RELEASE}'s {before_s:.0f} s (0.7)"
-    return all([conclude(first, first_s <= 1.5 * bare_s), conclude(whole, total_s <= 0.7 * before_s)])
+    whole = f"comparison in {total_s:.0f} s, {total_s / DEFAULT_BUDGET_S:.2f} times its budget (2)"
+    return all([conclude(first, first_s <= 1.5 * bare_s), conclude(whole, total_s <= 2 * DEFAULT_BUDGET_S)])
 
 
 class Stopwatch:
     """Notes when each activity began, and when the last variant had its first ratio."""
 
-    def __init__(self) -> None:
+    def __init__(self, cancel_at_first_ratio: bool = False) -> None:
+        self._cancels = cancel_at_first_ratio
         self._began, self.first_ratio_s = time.perf_counter(), None
         self.activities: dict[str, float] = {}
         self.watch = Watch(on_progress=self._note)
@@ -72,6 +68,8 @@ class Stopwatch:
         self.activities.setdefault(progress.activity, round(self.seconds, 1))
         if self.first_ratio_s is None and progress.analysis and progress.analysis.variants[-1].provisional_ratio:
             self.first_ratio_s = self.seconds
+            if self._cancels:
+                self.watch.cancel.request()
 
 
 def warm() -> bool:
@@ -83,19 +81,19 @@ def warm() -> bool:
     print(clock.activities, *(f"{p.variant} / {p.baseline}: {p.low:.2f}–{p.high:.2f}" for p in result.pairs), sep="\n")
     least_s = result.variants[-1].setup_s + 4 * sum(variant.step_ms for variant in result.variants) / 1000
     first = f"first ratio after {first_s:.1f} s, {first_s / least_s:.2f} times set-up and four steps of each (1.3)"
-    whole = f"comparison in {total_s:.0f} s, {total_s / DEFAULT_BUDGET_S:.2f} times its budget (2)"
-    return all([conclude(first, first_s <= 1.3 * least_s), conclude(whole, total_s <= 2 * DEFAULT_BUDGET_S)])
+    whole = f"comparison in {total_s:.0f} s, {total_s / DEFAULT_BUDGET_S:.2f} times its budget (1.5)"
+    return all([conclude(first, first_s <= 1.3 * least_s), conclude(whole, total_s <= 1.5 * DEFAULT_BUDGET_S)])
 
 
 def narrow() -> bool:
     with comparing() as compare:
         clock = Stopwatch()
-        twin = compare("gpt2", "eager", "eager", budget=60).variants[1]
-    print(twin.speedup)
-    margin = twin.speedup.high / twin.speedup.ratio - 1
-    basis = f"{twin.timing.steps} steps in {twin.timing.processes} series"
+        second = compare("gpt2", "eager", "eager", budget=60).variants[1]
+    print(second.speedup)
+    margin = second.speedup.high / second.speedup.ratio - 1
+    basis = f"{second.timing.steps} steps in {second.timing.processes} series"
     text = f"{clock.seconds:.0f} s (120) for ±{margin:.1%} (6%), from {basis}"
-    return conclude(text, clock.seconds <= 120 and margin <= 0.06 and twin.speedup.low <= 1 <= twin.speedup.high)
+    return conclude(text, clock.seconds <= 120 and margin <= 0.06 and second.speedup.low <= 1 <= second.speedup.high)
 
 
 def tune() -> bool:

@@ -36,7 +36,7 @@ LIGHT, HEAVY = Shape(16, 640, 8192), Shape(16, 2048, 22528)
 TARGETS = (("10x the layers", SHALLOW, DEEP, 5.0), ("10x the weights' bytes", LIGHT, HEAVY, 1.5))
 
 
-def save(shape: Shape, folder: Path) -> int:
+def save(shape: Shape, folder: Path, dtype: str = "float32") -> int:
     """Return the number of weights. They repeat, since drawing a billion would take longer than all the rest."""
     heads = shape.width // 64
     config = transformers.LlamaConfig(
@@ -51,7 +51,7 @@ def save(shape: Shape, folder: Path) -> int:
     with torch.device("meta"):
         model = transformers.LlamaForCausalLM(config)
     drawn = 0.02 * torch.randn(1_000_003, generator=torch.Generator().manual_seed(0))
-    for weight in model.to_empty(device="cpu").requires_grad_(False).parameters():
+    for weight in model.to(getattr(torch, dtype)).to_empty(device="cpu").requires_grad_(False).parameters():
         for part in weight.view(-1).split(len(drawn)):
             part.copy_(drawn[: len(part)] + (weight.dim() == 1))
     model.save_pretrained(folder)

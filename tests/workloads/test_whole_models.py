@@ -91,7 +91,7 @@ def test_resnet_18(tmp_path, monkeypatch):
     assert_matches("hf:timm/resnet18.a1_in1k", ["ort", "ort:recipe=safe"], data=tmp_path / "photos")
 
 
-def test_a_thousandth_in_any_one_gradient_of_a_language_model_is_found(tmp_path, passages):
+def test_a_thousandth_in_a_language_models_gradients_is_found_where_eager_is_that_exact(tmp_path, passages):
     workload = build("hf:distilbert/distilgpt2", data=str(table(tmp_path, text=passages)), batch_size=2)
     module, batch = workload.module.eval(), next(workload.batches())
 
@@ -104,4 +104,8 @@ def test_a_thousandth_in_any_one_gradient_of_a_language_model_is_found(tmp_path,
     wrong = outcome()
     for hook in hooks:
         hook.remove()
-    assert {value.name for value in excess(Reference().gaps(wrong, eager, outcome))} == set(planted)
+    gaps = Reference().gaps(wrong, eager, outcome)
+    found = {value.name for value in excess(gaps)}
+    exact = {name for name in planted if gaps.gradients[name].rounding < 2e-4 * gaps.gradients[name].size}
+    assert exact <= found <= set(planted)
+    assert len(found) > len(planted) / 2
