@@ -30,7 +30,8 @@ BARE = """
 import json, sys, torch, workbench
 from workbench.engine import workloads
 from workbench.inputs.request import build_experiment, prepare
-workload = workloads.build(prepare(build_experiment(sys.argv[1], ["eager"], **json.loads(sys.argv[2]))).experiment.workload)
+experiment = prepare(build_experiment(sys.argv[1], ["eager"], **json.loads(sys.argv[2]))).experiment
+workload = workloads.build(experiment.workload)
 model = workbench.wrap(workload.module, recipe="fast") if sys.argv[3] == "fast" else workload.module
 optimizer = torch.optim.AdamW([weight for weight in workload.module.parameters() if weight.requires_grad])
 for _ in range(1 if sys.argv[3] == "fast" else 2):
@@ -49,7 +50,9 @@ class Cost(NamedTuple):
 def cost(*arguments: str) -> Cost:
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as output:
         began, peak = time.perf_counter(), 0
-        process = psutil.Popen([sys.executable, *arguments], stdout=output, env=os.environ | {"ORT_WORKBENCH_HOME": home})
+        process = psutil.Popen(
+            [sys.executable, *arguments], stdout=output, env=os.environ | {"ORT_WORKBENCH_HOME": home}
+        )
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children(True))))
@@ -67,7 +70,9 @@ def comparison(model: str, variant: str = FAST, **settings: Any) -> tuple[Cost, 
     flags = [word for name, value in settings.items() for word in (f"--{name.replace('_', '-')}", str(value))]
     found = cost("-m", "workbench", "compare", model, "-v", "eager", "-v", variant, "--device", "cpu", "--json", *flags)
     result = json.loads(found.output)["variants"][1]
-    print(f"{found.seconds:.0f} s, {found.gib:.1f} GiB:", result["status"], result["speedup"], result["parity"]["reason"])
+    print(
+        f"{found.seconds:.0f} s, {found.gib:.1f} GiB:", result["status"], result["speedup"], result["parity"]["reason"]
+    )
     return found, result
 
 
@@ -75,7 +80,8 @@ def comparison(model: str, variant: str = FAST, **settings: Any) -> tuple[Cost, 
 def llama(layers: int, width: int, vocabulary: int, dtype: str = "float32") -> Iterator[str]:
     """Saved by a process of its own, whose memory is then free."""
     with tempfile.TemporaryDirectory() as folder:
-        save = f"import setup, pathlib; print(setup.save(setup.Shape{layers, width, vocabulary}, pathlib.Path({folder!r}), {dtype!r}), 'weights')"
+        arguments = f"setup.Shape{layers, width, vocabulary}, {folder!r}, {dtype!r}"
+        save = f"import setup; print(setup.save({arguments}), 'weights')"
         subprocess.run([sys.executable, "-c", save], cwd=MODELS.parent, check=True)
         yield f"hf:{folder}"
 
@@ -85,16 +91,13 @@ def smollm2() -> bool:
         write_chats(chats := Path(folder, "chats.jsonl"))
         settings = {"lora": 8, "data": str(chats)}
         alone, (whole, result) = bare(SMOLLM2, "fast", **settings), comparison(SMOLLM2, **settings)
-        compare(SMOLLM2, "eager", FAST, time_limit=alone.seconds + 5, **settings)
-        clock = Stopwatch(cancel_at_first_ratio=True)
-        compare(SMOLLM2, "eager", f"{FAST},enable_cpu_mem_arena=false", watch=clock.watch, **settings)
+        for variant in (FAST, f"{FAST},enable_cpu_mem_arena=false"):
+            clock = Stopwatch(cancel_at_first_ratio=True)
+            compare(SMOLLM2, "eager", variant, watch=clock.watch, **settings)
     times, first = whole.seconds / (alone.seconds + DEFAULT_BUDGET_S), clock.first_ratio_s / alone.seconds
-    return all(
-        [
-            conclude(f"SmolLM2: {result['parity']['verdict']}, {times:.2f} times bare ({alone.seconds:.0f} s) and budget (2)", times <= 2),
-            conclude(f"first ratio after a toggle, warm: {first:.2f} times bare (0.4)", first <= 0.4),
-        ]
-    )
+    text = f"SmolLM2: {times:.2f} times bare ({alone.seconds:.0f} s, {alone.gib:.1f} GiB) and budget (2)"
+    warm = conclude(f"first ratio after a toggle, warm: {first:.2f} times bare (0.4)", first <= 0.4)
+    return conclude(text, result["parity"]["verdict"] == "match" and times <= 2) and warm
 
 
 def one_billion() -> bool:
@@ -103,7 +106,8 @@ def one_billion() -> bool:
         eager, alone = bare(model, "eager", **settings), bare(model, "fast", **settings)
         whole, result = comparison(model, **settings)
     times, memory = whole.seconds / (alone.seconds + DEFAULT_BUDGET_S), whole.gib / eager.gib
-    text = f"1B: {times:.2f} times bare ({alone.seconds:.0f} s) and budget (2.5), {memory:.2f} times eager's {eager.gib:.1f} GiB (1.6)"
+    text = f"1B: {times:.2f} times bare ({alone.seconds:.0f} s) and budget (2.5), "
+    text += f"{memory:.2f} times eager's {eager.gib:.1f} GiB (1.6)"
     return conclude(text, result["parity"]["verdict"] == "match" and times <= 2.5 and memory <= 1.6)
 
 

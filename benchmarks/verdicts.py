@@ -10,7 +10,9 @@ from itertools import product
 from harness import MODELS, comparing, conclude
 
 from workbench.results.analysis import Analysis
+from workbench.runner import evidence
 
+SAME = [(model, variant, 4) for model in ("mlp", "resnet") for variant in ("eager", "ort:allow_spinning=false")]
 BURSTS = """
 import random, time
 while True:
@@ -38,13 +40,16 @@ def report(label: str, result: Analysis) -> str:
 
 
 def same_variant_twice(loaded: bool) -> bool:
-    """Half of the 40 runs, in which at most two may be called faster or slower."""
+    """At most two in 40 may be called faster or slower. That says something only where the intervals are narrow."""
     verdicts: Counter[str] = Counter()
+    narrow = 0
     with comparing() as compare, bursty_load() if loaded else contextlib.nullcontext():
-        for (model, budget), backend, _ in product((("mlp", 4), ("gpt2", 8)), ("eager", "ort"), range(5)):
-            verdicts[report(f"{model} {backend}", compare(model, backend, backend, budget=budget))] += 1
+        for _, (model, variant, budget) in product(range(10), SAME):
+            result = compare(model, variant, variant, budget=budget)
+            verdicts[report(f"{model} {variant}", result)] += 1
+            narrow += result.variants[1].speedup.high <= 1.1 * result.variants[1].speedup.ratio
     alarms = verdicts["faster"] + verdicts["slower"]
-    return conclude(f"{alarms} false alarms in 20 (at most 1); {verdicts}", alarms <= 1)
+    return conclude(f"{alarms} false alarms in 40 (at most 2), {narrow} within ±10%; {verdicts}", alarms <= 2)
 
 
 def planted_slowdown(backend: str) -> bool:
@@ -57,6 +62,7 @@ def planted_slowdown(backend: str) -> bool:
 
 
 if __name__ == "__main__":
+    evidence.time_left_s = lambda run: 0.0  # Only the timing is of interest.
     parts = {
         "idle": lambda: same_variant_twice(loaded=False),
         "loaded": lambda: same_variant_twice(loaded=True),

@@ -52,7 +52,7 @@ class Timer:
         for series in [training] if training.workers else self._launched(training):
             self._train(series, share_s)
         run.save()
-        if not self._is_one_series:
+        if not (self._is_one_series and self._has_interval()):
             self._add_series(stop_when_settled=True)
         self._finish()
 
@@ -88,9 +88,10 @@ class Timer:
                 run.announce("Training")
             self._take_rounds(series, math.inf, exact=True)
         else:
-            self._take_rounds(
-                series, share_s * self._part(series), least=plan.USEFUL_ROUNDS if self._is_one_series else 1
-            )
+            self._take_rounds(series, share_s * self._part(series))
+            for _ in range(3 * plan.USEFUL_ROUNDS):  # Warm-up and outliers may have left too few for an interval.
+                if self._is_one_series and not self._has_interval():
+                    self._take_rounds(series, 0.0)
         for index, worker in series.workers.items():
             with run.failing(index):
                 if self._steps:  # A longer run has met longer batches.
@@ -165,6 +166,9 @@ class Timer:
 
     def _rounds(self) -> Rounds:
         return Rounds.of(self._run.record, comparable(self._run.record) or self._run.live[:1])
+
+    def _has_interval(self) -> bool:
+        return bool(len(rounds := self._rounds())) and rounds.estimate(0).has_margin
 
     def _series_count(self) -> int:
         return plan.series_count(self._step_s, self._budget_s, self._launch_s)
