@@ -11,6 +11,8 @@ SLOW_FOLDERS = ("runner", "web", "notebook", "objects", "cli", "ort_device", "in
 
 # The models are tiny, and torch's and ORT's idle threads would spin on the cores that other tests need.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# What a comparison gathers must not depend on how busy the machine is.
+os.environ["ORT_WORKBENCH_EVIDENCE"] = "all"
 
 
 def pytest_collection_modifyitems(items):
@@ -30,12 +32,6 @@ def home(tmp_path, monkeypatch):
     folder = tmp_path / "home"
     monkeypatch.setenv("ORT_WORKBENCH_HOME", str(folder))
     return folder
-
-
-@pytest.fixture(autouse=True)
-def all_evidence(monkeypatch):
-    """What a comparison gathers must not depend on how busy the machine is."""
-    monkeypatch.setattr("workbench.runner.evidence.LEAST_COMPARISON_S", 3600.0)
 
 
 @pytest.fixture(scope="module")

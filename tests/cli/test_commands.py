@@ -183,8 +183,8 @@ except SystemExit:
     print("heavy:", {"torch", "gradio", "onnxruntime", "transformers"} & set(sys.modules))
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    names = "'Comparison', 'InputError', 'compare', 'install', 'load', 'panel', 'refine', 'sweep', 'tune', 'wrap'"
-    assert printed.startswith(f"[{names}] 10")
+    names = "Comparison InputError compare enable install load panel refine sweep tune wrap"
+    assert printed.startswith(f"{names.split()} 11")
     assert "--grad-accum" in printed
     assert printed.endswith("heavy: set()\n")
 

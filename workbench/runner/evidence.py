@@ -1,6 +1,7 @@
 """The passes that say why: where memory and time go, and what each switch changed. None of them is timed."""
 
 import math
+import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -23,6 +24,8 @@ SPLIT_STEP, PROFILE_STEP = 5, 6
 
 def time_left_s(run: Run) -> float:
     """For evidence that nobody has asked for yet."""
+    if os.environ.get("ORT_WORKBENCH_EVIDENCE") == "all":
+        return run.left_s
     spent_s = time.monotonic() - run.began
     return min(max(max(2 * run.experiment.budget_s, LEAST_COMPARISON_S) - spent_s, 0.1 * spent_s), run.left_s)
 

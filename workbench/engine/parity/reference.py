@@ -65,7 +65,7 @@ class Reference:
         for seed in range(_MOST_PAIRS):
             if not 0 < worst() <= (_HOPELESS if seed else math.inf):
                 break
-            amount = self._eps / 2 or _JITTER
+            amount = self._eps / 4 or _JITTER
             up, down = (self._again(repeat, _Jittered(sign * amount, seed), eager) for sign in (1, -1))
             for key, gap in found.items():
                 if math.isfinite(sum(theirs[key].distance(side.get(key)) for side in (up, down))):
