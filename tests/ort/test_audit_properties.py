@@ -1,5 +1,6 @@
 """Random programs of common operators, on random shapes, give eager's results and gradients. The seed names each."""
 
+import copy
 import os
 import random
 
@@ -7,7 +8,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.ort.against_eager import Formula, assert_same_training, randn
+import workbench
+from tests.ort import token_programs
+from tests.ort.against_eager import Formula, assert_same_training, randn, step
 from tests.ort.against_eager import quick_exports as quick_exports
 
 SEEDS = range(int(os.environ.get("AUDIT_SEEDS", "12")))
@@ -97,3 +100,15 @@ def test_options_of_layers_and_losses(seed):
     batches = [(torch.randint(5, shape, generator=generator),) for shape in ((3, 7, 8), (1, 9, 7))]
     module = Formula(program, (5, 2), (4, 2 // groups, size, size), (4,), (4,))
     assert_same_training(module, batches, tolerance=2e-3)
+
+
+@pytest.mark.parametrize(("backend", "seed"), [*(("eager", s) for s in SEEDS), *(("ort", s) for s in SEEDS[::3])])
+def test_the_fast_recipe_on_masks_labels_and_degenerate_batches(backend, seed):
+    program = token_programs.Program(seed)
+    fast = workbench.enable(copy.deepcopy(program), backend, recipe="fast")
+    for name, batch in token_programs.batches(seed, all_sizes=seed % 2):
+        actual, expected = step(fast, batch), step(program, batch)
+        if not all(gradient.isfinite().all() for gradient in expected["gradients"]):
+            del actual["gradients"], expected["gradients"]  # Where eager's are NaN, any will do.
+        where = f"{program.description}, on a batch with {name}: {{}}"
+        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3, equal_nan=True, msg=where.format)
