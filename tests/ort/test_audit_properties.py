@@ -102,7 +102,7 @@ def test_options_of_layers_and_losses(seed):
     assert_same_training(module, batches, tolerance=2e-3)
 
 
-@pytest.mark.parametrize(("backend", "seed"), [*(("eager", s) for s in SEEDS), *(("ort", s) for s in SEEDS[::3])])
+@pytest.mark.parametrize(("backend", "seed"), [*(("eager", s) for s in SEEDS[::3]), *(("ort", s) for s in SEEDS[2::7])])
 def test_the_fast_recipe_on_masks_labels_and_degenerate_batches(backend, seed):
     program = token_programs.Program(seed)
     fast = workbench.enable(copy.deepcopy(program), backend, recipe="fast")

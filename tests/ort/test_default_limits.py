@@ -124,6 +124,17 @@ def test_a_result_that_may_go_unused_still_gives_its_gradient():
     torch.testing.assert_close(all_used(workbench.wrap(copy.deepcopy(model))), all_used(model))
 
 
+def test_a_gradient_can_be_retained_where_the_tensor_is_made():
+    def kept(net, h, x):
+        net.kept = net.second(h)
+        net.kept.retain_grad()
+        return net.kept.sin().sum()
+
+    wrapped = workbench.wrap(Net(kept))
+    wrapped(randn(5, 4)).backward()
+    torch.testing.assert_close(wrapped.kept.grad, wrapped.kept.cos())
+
+
 def test_hooks_run_on_every_step():
     def run(model):
         calls = []
@@ -151,6 +162,9 @@ def test_a_hook_that_would_miss_a_gradient_is_refused():
     loss.register_hook(torch.neg)
     with pytest.raises(RuntimeError, match="would miss"):
         hidden.register_hook(torch.neg)
+    hidden.retain_grad()
+    with pytest.raises(RuntimeError, match="retain_grad would miss"):
+        loss.backward()
 
 
 def dropping():

@@ -7,6 +7,7 @@ from collections import deque
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -248,7 +249,15 @@ def test_weights_can_be_assigned_after_a_step(recipe):
     assert wrapped.to_empty(device="meta").queue.is_meta
 
 
-def test_set_up_prints_nothing(capfd):
-    layers = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 8), nn.GELU(), nn.Dropout(0.1), nn.LayerNorm(8))
-    workbench.wrap(layers, recipe="fast")(torch.randint(50, (2, 5))).sum().backward()
+@pytest.mark.parametrize("stage", ["AFTER_SHAPES", "AFTER_GRADIENTS"])
+def test_unused_constants_are_only_logged_on_request(stage, capfd, monkeypatch):
+    from workbench.engine.backends.ort import hooks
+
+    def leave_a_constant(model, setup):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(1), "unused"))
+
+    monkeypatch.setattr(hooks, stage, [*getattr(hooks, stage), leave_a_constant])
+    workbench.wrap(nn.Linear(4, 4), log_level="INFO")(randn(2, 4))
+    assert "Removing initializer 'unused'" in capfd.readouterr().err
+    workbench.wrap(nn.Linear(4, 4))(randn(2, 4)).sum().backward()
     assert capfd.readouterr() == ("", "")

@@ -259,7 +259,7 @@ def _wrap_listlike(builder: Any, value: Any, stock: Any = VariableBuilder.wrap_l
     return variable
 
 
-VariableBuilder.wrap_listlike = _wrap_listlike  # type: ignore[method-assign]
+VariableBuilder.wrap_listlike = _wrap_listlike  # type: ignore[method-assign, assignment]
 VariableBuilder._type_dispatch_impl.cache_clear()  # It holds the method, if anything has been compiled already.
 if torch.__version__.startswith("2.13."):  # It leans on Dynamo's internals. Other versions trace every layer.
     from workbench.engine.compiler import equal_layers

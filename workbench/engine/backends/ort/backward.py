@@ -23,6 +23,10 @@ from workbench.engine.backends.ort.functions.calls import calls_of
 from workbench.engine.backends.ort.mends.graph import backward_nodes, values_reached_by_gradient
 
 _IN_PYTORCH = "call `model.module(...)` for that pass, which runs in PyTorch on the same weights"
+_TOO_LATE = (
+    "{} would miss the gradient from what ORT has already computed of this tensor. Call it in forward, right where "
+    f"the tensor is made, or {_IN_PYTORCH}."
+)
 _SHARES_MEMORY = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Cast", "Expand", "Transpose"}
 """A Transpose does once the session has fused it into a product."""
 
@@ -85,16 +89,20 @@ class _NoHooks(OrderedDict[int, Any]):
     def __setitem__(self, key: int, hook: Any) -> None:
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
         if not in_library(next((file for file in files if not file.startswith(MACHINERY)), "")):
-            raise RuntimeError(
-                "A hook on this tensor would miss the gradient from what ORT has already computed of it. Call "
-                f"register_hook in forward, right where the tensor is made, or {_IN_PYTORCH}."
-            )
+            raise RuntimeError(_TOO_LATE.format("register_hook"))
         super().__setitem__(key, hook)
 
 
-def refuse_hooks(result: torch.Tensor) -> None:
-    """Make `register_hook` an error for this result."""
-    result._backward_hooks = _NoHooks()  # type: ignore[assignment]
+def refuse_hooks(result: torch.Tensor, graph: Any) -> None:
+    """Make `register_hook` and `retain_grad` errors for a result of `graph`, which is ORT's node in autograd."""
+    held = weakref.ref(result)
+
+    def check(gradients: Any) -> None:
+        if getattr(held(), "retains_grad", False):
+            raise RuntimeError(_TOO_LATE.format("retain_grad"))
+
+    graph.register_prehook(check)
+    result._backward_hooks = _NoHooks()
     result.grad_fn._register_hook_dict(result)  # type: ignore[union-attr]
 
 

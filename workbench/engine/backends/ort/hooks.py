@@ -36,7 +36,6 @@ from workbench.engine.backends.ort.mends import (
     batch_norm,
     borrowed_outputs,
     gradient_stops,
-    graph,
     indexed_assignment,
     labels,
     length,
@@ -121,7 +120,6 @@ AFTER_GRADIENTS: list[Rewrite] = [
     slow_operators.route_slow_operators,
     labels.refuse_stray_labels,
     borrowed_outputs.mend_borrowed_outputs,
-    graph.drop_unused_constants,
 ]
 """On the graph from which the session is made: with gradients for training, without for evaluation."""
 

@@ -69,7 +69,7 @@ class Fallback(_FallbackManager):
 
 @contextmanager
 def _without_remarks(setup: Setup) -> Iterator[None]:
-    """At the default level, hide the gradient builder's warnings. They list nodes that rightly get no gradient."""
+    """At the default level, hide the set-up's warnings: of nodes that rightly get no gradient, and unused constants."""
     with ExitStack() as stack:
         if setup.switches["log_level"] == "WARNING":
             onnxruntime.set_default_logger_severity(int(Severity.ERROR))
@@ -144,6 +144,10 @@ class _Configured:
         self._graph_transition_manager.__class__ = _Transition
         self._graph_transition_manager.setup = self.setup
 
+    def _initialize_graph_builder(self, *args: Any, **kwargs: Any) -> None:
+        with _without_remarks(self.setup):
+            self._stock._initialize_graph_builder(*args, **kwargs)
+
     def _build_graph(self, config: Any) -> None:
         try:
             with _without_remarks(self.setup):
@@ -173,7 +177,7 @@ class _Configured:
     def _create_execution_agent(self) -> None:
         self._write_plan_file()
         earlier_profiles = self._profiles()
-        with setting_up(self.setup), self._listing_plans():
+        with setting_up(self.setup), self._listing_plans(), _without_remarks(self.setup):
             callbacks.raising_kept(self._stock._create_execution_agent)()
         saved_graphs.collect(self.setup)
         if self._device.type == "cuda":

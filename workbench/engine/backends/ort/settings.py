@@ -62,6 +62,8 @@ def set_session_options(options: Any, setup: Setup) -> None:
         options.add_session_config_entry("optimization.disable_specified_optimizers", "SkipLayerNormFusion")
     # Upstream fault: LogLevel.FATAL is 5, one more than a session accepts.
     options.log_severity_level = min(options.log_severity_level, 4)
+    if switches["log_level"] == "WARNING":  # A session's warnings ask for nothing, as one for each unused constant.
+        options.log_severity_level = 3
     if setup.profile_prefix:
         setup.profile_prefix.parent.mkdir(parents=True, exist_ok=True)
         options.enable_profiling = True

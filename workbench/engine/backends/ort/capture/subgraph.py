@@ -128,6 +128,7 @@ class Subgraph:
         with _faults():
             outputs = self._session(**arguments)
         taken = {tensor.data_ptr() for tensor in (*arguments.values(), *map(values.get, self.layout.weights))}  # type: ignore[union-attr]
+        node = next((output.grad_fn for output in outputs if output.grad_fn), None)
         with torch.set_grad_enabled(self._differentiable):
             for value, output, copied, (differentiable, order) in zip(
                 self.layout.part.outputs, outputs, self._copied, self._forms, strict=True
@@ -137,8 +138,8 @@ class Subgraph:
                 output = output.clone() if copied or output.data_ptr() in taken else output
                 taken.add(output.data_ptr())
                 values[value] = output if order is None else _in_order(output, order)
-                if differentiable and value in self._continued:
-                    refuse_hooks(values[value])
+                if output.requires_grad and value in self._continued:
+                    refuse_hooks(values[value], node)
         return self.layout.shapes(values)
 
     def check(self, values: Values) -> None:

@@ -126,17 +126,5 @@ def insert_before(graph: onnx.GraphProto, additions: dict[int, list[onnx.NodePro
             graph.node.insert(index, node)
 
 
-def drop_unused_constants(model: onnx.ModelProto, setup: Setup) -> None:
-    """Those that the replaced nodes read. The session would print a warning for each."""
-    graph = model.graph
-    used = {name for node in graph.node for name in _inputs_of(node)} | {v.name for v in (*graph.input, *graph.output)}
-    for index in reversed(range(len(graph.node))):
-        if graph.node[index].op_type == "Constant" and graph.node[index].output[0] not in used:
-            del graph.node[index]
-    for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name not in used:
-            del graph.initializer[index]
-
-
 def _values(graph: onnx.GraphProto) -> Iterable[onnx.ValueInfoProto]:
     return (*graph.input, *graph.output, *graph.value_info)

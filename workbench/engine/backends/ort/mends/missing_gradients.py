@@ -6,15 +6,12 @@ from functools import wraps
 from typing import Any
 
 import onnx
-import onnxruntime
 from onnxruntime.training.ortmodule._graph_execution_manager import GraphExecutionManager
 
 from workbench.engine.backends.ort.context import Setup
-from workbench.engine.backends.ort.mends.graph import ALIAS, stop_kind, values_reached_by_gradient, values_with_gradient
+from workbench.engine.backends.ort.mends.graph import ALIAS, values_reached_by_gradient, values_with_gradient
 from workbench.engine.backends.ort.mends.graph_editor import ATEN_DOMAIN, Editor, attributes
 from workbench.experiment.observations import Mend
-
-_ERRORS_ONLY = 3
 
 
 def mend_partly_used_split(model: onnx.ModelProto, setup: Setup) -> Mend | None:
@@ -125,8 +122,5 @@ def _narrowed(initialize: Callable[..., None]) -> Callable[..., None]:
             for field in ("onnx_graph_input_names_require_grad", "onnx_graph_input_names_require_grad_user_defined"):
                 setattr(processed, field, [name for name in getattr(processed, field) if name in setup.needs_gradient])
         initialize(manager, processed)
-        has_stops = any(map(stop_kind, processed._post_export_processed_model.graph.node))
-        if setup and has_stops and setup.switches["log_level"] == "WARNING":  # ORT warns of each node before a stop
-            onnxruntime.set_default_logger_severity(_ERRORS_ONLY)
 
     return narrow_and_initialize

@@ -84,7 +84,7 @@ def _chunk(graph: jit_utils.GraphContext, values: Any, chunks: int, dim: int) ->
 
 def _is_measured(node: Any) -> bool:
     """Whether the model reads a size of this traced node's results, or of anything made from them."""
-    pending, seen = list(node.outputs()), set()
+    pending, seen = list(node.outputs()), set[int]()
     while pending:
         for use in pending.pop().uses():
             if use.user.kind() == "aten::size":

@@ -20,7 +20,7 @@ def drop_idle_gradients(model: onnx.ModelProto, setup: Setup) -> None:
     sources, singular = _follow(model.graph, set(given.output), edit)
     for node in edit.each("Sum"):
         total = node.output[0]
-        kind = edit.types.get(total) or edit.types.get(total.removesuffix("_grad"))
+        kind = edit.types.get(total) or edit.types.get(total.removesuffix("_grad"), 0)
         partial = [name for name in node.input if name in singular and sources[name] != sources[total]]
         for name in partial if kind else ():
             parts = (edit.op("Abs", edit.op("Cast", source, to=TensorProto.FLOAT)) for source in sorted(sources[name]))
