@@ -32,7 +32,7 @@ lint: $(DEV)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The bridge on the oldest and the newest supported PyTorch. Each needs several GB of disk.
+# The ort backend on the oldest and the newest supported PyTorch. Each needs several GB of disk.
 TORCH_RANGE ?= 2.9 2.16
 test-torch-range:
 	set -e; for version in $(TORCH_RANGE); do \

@@ -144,5 +144,5 @@ def left_to_the_cpu(graph: onnx.GraphProto) -> list[str]:
 
 
 def widened(graph: onnx.GraphProto) -> list[str]:
-    """Return the operators that the bridge made run in float32."""
+    """Return the operators that the backend made run in float32."""
     return sorted({node.op_type for node in graph.node if any("_float32" in name for name in node.output)})

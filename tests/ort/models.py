@@ -1,4 +1,4 @@
-"""Small models, and a comparison with eager, for the bridge's tests."""
+"""Small models, and a comparison with eager, for the ort backend's tests."""
 
 import copy
 from collections import Counter

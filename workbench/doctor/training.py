@@ -1,4 +1,4 @@
-"""Trains in other processes, since a broken installation can abort: the bridge's self-test, and a comparison."""
+"""Trains in other processes, since a broken installation can abort: ORT's self-test, and a comparison."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What the bridge and the profilers observe about a running model."""
+"""What the backends and the profilers observe about a running model."""
 
 from typing import Literal
 

@@ -45,7 +45,7 @@ def graph_files(wrapped: "torch.nn.Module") -> dict[Stage, Path]:
 
 
 def report(wrapped: "torch.nn.Module") -> OrtReport:
-    """Return what the bridge saw while it set `wrapped` up for training."""
+    """Return what the backend saw while it set `wrapped` up for training."""
     from workbench.engine.backends.ort import inspection
 
     return inspection.report(wrapped)

@@ -1,4 +1,4 @@
-"""The points at which the bridge steps into ORTModule's set-up, in the order in which they come.
+"""The points at which the backend steps into ORTModule's set-up, in the order in which they come.
 
 To add a step, add it to a list here. This module is imported after ORT, so steps may import ORT's names.
 """

@@ -19,7 +19,7 @@ _NOISE = (
     "is accelerating your model",
     "collides with ORTModule's attribute name",
     "Fast path enabled",
-    "does not create a deep copy of this model",  # the bridge puts back whatever the export changes
+    "does not create a deep copy of this model",  # the backend puts back whatever the export changes
     "This model cannot be deep copied",
 )
 

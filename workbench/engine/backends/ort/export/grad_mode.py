@@ -133,7 +133,7 @@ class _Detaching(TorchFunctionMode):
 
 @contextmanager
 def warning_at_caller() -> Iterator[None]:
-    """The tracer blames the innermost Python line for what it freezes. Within a block, blame the bridge's caller."""
+    """The tracer blames the innermost Python line for what it freezes. Within a block, blame the backend's caller."""
     with warnings.catch_warnings(record=True) as caught:
         yield
     for warning in caught:
