@@ -11,7 +11,7 @@ EXTRA := $(shell [ -z "$(CUDA)" ] || echo ,cuda)
 APP := $(VENV)/.installed-app$(EXTRA)$(TORCH)
 DEV := $(VENV)/.installed-dev$(EXTRA)$(TORCH)
 
-.PHONY: run notebook test test-fast lint test-torch-range
+.PHONY: run notebook test test-fast test-gpu lint test-torch-range
 
 run: $(APP)
 	$(BIN)/ort-workbench ui $(ARGS)
@@ -25,6 +25,10 @@ test-fast: TESTS := @tests/fast.txt
 test test-fast: $(DEV)
 	scripts/find-browser $(VENV)
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -ra $(TESTS) $(ARGS)
+
+# It installs nothing, since a machine with a GPU may have no network. Without $(VENV), it uses PYTHON or python3.
+test-gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON),python3) scripts/test-gpu $(ARGS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .

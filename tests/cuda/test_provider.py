@@ -1,4 +1,4 @@
-"""What can be checked of the CUDA path without a GPU, and, marked `gpu`, what cannot."""
+"""What can be checked of the CUDA path without a GPU."""
 
 import ctypes
 
@@ -6,18 +6,13 @@ import onnxruntime
 import pytest
 import torch
 
-from tests.ort.models import Transformer, executed, tokens
-from workbench.doctor import run_checks
-from workbench.engine.backends import ort
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.cuda import allocator, provider
 from workbench.engine.backends.ort.kernels import callbacks
 from workbench.engine.worker.memory import HostMemory
 from workbench.errors import InputError
-from workbench.experiment.switches import unavailable_reason
 
 HAS_GPU = torch.cuda.is_available()
-needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
 
 
 @pytest.mark.skipif(HAS_GPU, reason="needs a machine without a GPU")
@@ -102,36 +97,3 @@ def test_a_call_gets_each_input_on_the_device_where_it_was_traced():
 @pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch, but no GPU")
 def test_torch_exports_the_function_that_frees():
     assert allocator.free_address()
-
-
-@pytest.mark.gpu
-@needs_gpu
-def test_the_self_test_passes_on_the_gpu():
-    assert [check for check in run_checks("cuda").checks if not check.ok] == []
-
-
-@pytest.mark.gpu
-@needs_gpu
-@pytest.mark.parametrize(
-    "switches",
-    [
-        {},
-        {"conv_algo_search": "EXHAUSTIVE"},
-        {"use_external_gpu_allocator": False},
-        {"enable_tuning": True, "max_tuning_duration_ms": 10},
-        {"aten_sdpa_fallback": True},
-        {"enable_triton": True},
-    ],
-    ids=lambda switches: "+".join(switches) or "default",
-)
-def test_gpu_switches_train_like_eager(switches, tmp_path):
-    for name in switches:
-        if reason := unavailable_reason(name, "cuda"):
-            pytest.skip(reason)
-    module, batch = Transformer().cuda(), [tensor.cuda() for tensor in tokens()]
-    expected = torch.autograd.grad(module(*batch), list(module.parameters()))
-    wrapped = ort.wrap(module, switches, graph_dir=tmp_path)
-    wrapped(*batch).backward()
-    torch.testing.assert_close([weight.grad for weight in module.parameters()], list(expected), rtol=1e-3, atol=1e-4)
-    assert ort.report(wrapped).session["providers"].startswith(provider.name())
-    assert executed(wrapped)["ShrunkenGather"] > 0
