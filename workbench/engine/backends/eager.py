@@ -72,7 +72,7 @@ class Eager(Backend):
         return len(self._capture.rewrites) if self._capture else 0
 
     def describe(self) -> OrtReport | None:
-        return self._capture and OrtReport(**self._capture.summary())
+        return OrtReport(**self._capture.summary()) if self._capture else None
 
     def idle_reason(self) -> str | None:
         if not (report := self.describe()) or report.rewrites:

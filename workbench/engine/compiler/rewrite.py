@@ -161,10 +161,10 @@ class _Padding:
     """
 
     def __init__(self, plan: Plan) -> None:
-        returned = output_of(plan.graph).args[0]
+        returned: Any = output_of(plan.graph).args[0]
         self._axes = {
             at: 2 if len(form(node).shape) == 4 else 1 for at, node in enumerate(returned) if node in plan.unpadded
-        }  # type: ignore[arg-type]
+        }
         self.source: Any = next(iter(next(iter(plan.unpadded.values())).rows))
         self._seen: list[Tensor] = []
         self._was_unread = self._was_read = False

@@ -128,7 +128,7 @@ def attention_backward(
             scores = torch.matmul(own, v.float().mT).mul_(kept)
             scores.addcmul_(signed.abs(), scores.sum(-1, keepdim=True), value=-1)
             if 3 in wanted:
-                index = group.index(of_mask)
+                index = group.part_of(of_mask)
                 of_mask[index] += scores.sum_to_size(of_mask[index].shape)
             parts = (scores @ k.float()).mul_(scale), (scores.mT @ q.float()).mul_(scale), kept.mT @ own
         for tokens, whole, part in zip((queries, keys, keys), found, parts, strict=False):
@@ -166,7 +166,7 @@ class _Group(NamedTuple):
     saved: slice
     """Its place in what forward keeps for backward."""
 
-    def index(self, mask: Tensor) -> tuple[Any, ...]:
+    def part_of(self, mask: Tensor) -> tuple[Any, ...]:
         parts = self.queries.sequences, slice(None), self.queries.along(), self.keys.along()
         batch, heads, rows, columns = (
             p if size > 1 else slice(None) for p, size in zip(parts, mask.shape, strict=True)
@@ -207,7 +207,7 @@ class _Batch:
         if self._pattern == CAUSAL:
             return torch.full((len(own), len(seen)), -torch.inf, dtype=dtype).triu_(len(seen) - len(own) + 1), False
         if self._mask is not None:
-            part = self._mask[group.index(self._mask)]
+            part = self._mask[group.part_of(self._mask)]
         else:
             part = (torch.tensor(own)[:, None] >= torch.tensor(seen)) | (not self._causal)
         return (part.to(dtype) if part.is_floating_point() else part.to(dtype).log()).contiguous(), False
@@ -220,11 +220,11 @@ class _Batch:
             return varlen(query, key, value, *starts, *longest, scale=self._scale, window_size=window)
         # The mask hides the keys that were left out, so any token may stand in for them.
         ranks = [(flags.flatten().cumsum(0) - 1).clamp(min=0).view(flags.shape) for flags in self._flags]
-        padded = [
+        q, k, v = [
             tensor[at].transpose(1, 2) for tensor, at in zip((query, key, value), (*ranks, ranks[1]), strict=True)
         ]
         mask = self._mask if self._mask is None else self._mask.bool()
-        result = functional.scaled_dot_product_attention(*padded, mask, is_causal=self._causal, scale=self._scale)
+        result = functional.scaled_dot_product_attention(q, k, v, mask, is_causal=self._causal, scale=self._scale)
         return result.transpose(1, 2).flatten(0, 1).index_select(0, positions_of(self._flags[0].flatten(), len(query)))
 
 

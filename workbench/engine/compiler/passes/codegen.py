@@ -128,7 +128,7 @@ class _Writer:
     def _outline(self, nodes: list[fx.Node], levels: Sequence[_Level], kind: type[_Block], shared: Any) -> None:
         body, taken, given = _body(nodes, levels)
         self.root.add_module(name := f"block_{nodes[0].name}", kind(body, shared))
-        results = fx.Proxy(self.graph.create_node("call_module", name, tuple(map(self.fill, taken))), self.tracer)
+        results: Any = fx.Proxy(self.graph.create_node("call_module", name, tuple(map(self.fill, taken))), self.tracer)
         self.nodes |= {node: results[index].node for index, node in enumerate(given)}
 
 

@@ -20,7 +20,7 @@ def use_fast_dropout(graph: Graph) -> bool:
     found = False
     for site, node in enumerate(graph.nodes):
         # Whoever has replaced PyTorch's dropout, as a parity check does, expects it to be called.
-        if node.target is functional.dropout and _on_cpu(node) and inspect.isbuiltin(torch._VF.dropout):  # type: ignore[attr-defined]
+        if node.target is functional.dropout and _on_cpu(node) and inspect.isbuiltin(torch._VF.dropout):
             call = named_arguments(node)
             if type(call["p"]) is float and 0 < call["p"] < 1 and call["training"] is True and not call["inplace"]:
                 node.target, node.args, node.kwargs, found = cpu.dropout, (call["input"], call["p"], site), {}, True

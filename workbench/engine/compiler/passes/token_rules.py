@@ -110,7 +110,7 @@ def _gather(op: Any, axes: Axes) -> Reads | None:
 
 
 def _reorder(op: Any, axes: Axes) -> Reads | None:
-    source, *dims = (*op.args, *op.kwargs.values())
+    source, dims = op.args[0], [*op.args[1:], *op.kwargs.values()]
     order = list(range(rank := len(shape(source))))
     if name_of(op) == "permute":
         order = [dim % rank for dim in found_in(dims, int)]

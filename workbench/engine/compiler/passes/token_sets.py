@@ -216,7 +216,7 @@ class Input(NamedTuple):
 
 def graph_for(graph: Graph, nodes: Sequence[Node]) -> Graph:
     """A graph with the same inputs that returns these nodes."""
-    part, copies = Graph(), {}
+    part, copies = Graph(), dict[Node, Node]()
     for node in dict.fromkeys((*inputs_of(graph), *(ancestors(graph, nodes) or ()))):
         copies[node] = part.node_copy(node, copies.__getitem__)
     part.output([copies[node] for node in nodes]).meta["origin"] = origin(inputs_of(graph)[0])

@@ -3,7 +3,7 @@
 import inspect
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.fx.node import map_aggregate
@@ -28,7 +28,7 @@ def digest(layout: Layout, *facts: object) -> str | None:
     places = {value: place for place, value in enumerate(layout.values())}
     storages = {value.storage: place for value, place in places.items()}
 
-    def name(item: Any) -> object:
+    def name(item: Any) -> Any:
         if isinstance(item, Value):
             return "value", places[item]
         if type(item) in (*_PLAIN, *_TORCH_CONSTANTS):
@@ -41,7 +41,7 @@ def digest(layout: Layout, *facts: object) -> str | None:
         ops = [
             (
                 (_function(op.function), layout.modules.get(op.module, op.module), op.grad_enabled, op.autocast),
-                map_aggregate((op.args, op.kwargs, op.results), name),
+                map_aggregate(cast(Any, (op.args, op.kwargs, op.results)), name),
             )
             for op in layout.part.ops
         ]

@@ -124,7 +124,8 @@ class Graph:
 def read(graph: fx.Graph, keep_checkpoints: bool) -> Graph:
     """With `keep_checkpoints`, a reentrant checkpoint becomes one operator, which PyTorch runs and recomputes."""
     meaning: dict[fx.Node, Any] = {}
-    ops, constants = [], {}
+    ops: list[Op] = []
+    constants: Values = {}
 
     def values(arguments: Any) -> Any:
         return fx.map_arg(arguments, meaning.__getitem__)

@@ -25,7 +25,7 @@ from workbench.engine.backends.ort.mends.graph_editor import Editor, attributes
 from workbench.engine.compiler.ops import attention, linear_cross_entropy
 
 
-def _as_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def _as_kernel(function: Any) -> Callable[..., Any]:
     """The registered operator, with the name and signature of its function."""
 
     def run(*args: Any) -> Any:
@@ -38,7 +38,7 @@ def _as_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 _ATTENTION, _LOSS = "workbench.attention", "workbench.output_loss"
 NAMES = {attention.packed_attention: _ATTENTION, linear_cross_entropy.linear_cross_entropy: _LOSS}
-_KERNELS = {
+_KERNELS: dict[str, Any] = {
     _ATTENTION: (*map(_as_kernel, (attention.attention, attention.attention_backward)), 1),
     _LOSS: (*map(_as_kernel, (linear_cross_entropy.output_loss, linear_cross_entropy.output_loss_backward)), 3),
 }
