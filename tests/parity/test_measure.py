@@ -10,6 +10,7 @@ from torch.nn import functional
 from workbench.engine.parity.calls import Call
 from workbench.engine.parity.dropout import DropoutOff
 from workbench.engine.parity.outcome import sketch
+from workbench.engine.parity.periodic import Checked
 from workbench.engine.parity.reference import Reference, coarse_eps
 from workbench.engine.parity.state import Snapshot
 from workbench.experiment.tolerance import excess
@@ -131,3 +132,20 @@ def test_dropout_is_off_only_within_the_block():
     with DropoutOff(layer) as dropout:
         assert (layer(x).tolist(), dropout.found) == (x.tolist(), True)
     assert layer(x).min() == 0
+
+
+def test_a_sparse_gradient_has_the_sketch_of_its_dense_form():
+    table = nn.Embedding(5000, 48, sparse=True)
+    table(torch.tensor([3, 4999, 3, 2000])).sin().sum().backward()
+    sparse, dense = sketch(table.weight.grad, 2), sketch(table.weight.grad.to_dense(), 2)
+    assert (sparse.distance(dense), sparse.norm) == (pytest.approx(0, abs=1e-9), pytest.approx(dense.norm))
+
+
+def test_check_every_turns_off_the_dropout_that_a_layer_holds():
+    class Stacked(nn.LSTM):
+        def forward(self, x):
+            return super().forward(x)[0].sum()
+
+    module = Stacked(3, 3, num_layers=2, dropout=0.5)
+    assert Checked(module, module, module, lambda x: module(x), 1, "")(torch.randn(4, 2, 3)).requires_grad
+    assert module.dropout == 0.5

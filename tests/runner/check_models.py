@@ -172,6 +172,27 @@ def late_penalty_with_dropout():
     return Regressor(twist), pairs()
 
 
+def penalty_in_a_window():
+    return Regressor(lambda model, x: model.first(x).sin() * (2 if 50 <= model.calls < 150 else 1)), pairs()
+
+
+def late_dropout():
+    return Regressor(lambda model, x: functional.dropout(model.first(x), 0.3 if model.calls > 4 else 0.0)), pairs()
+
+
+def baseline_in_a_dict():
+    def twist(model, x):
+        hidden = model.first(x).sin()
+        model.stats["mean"] = 0.5 * model.stats["mean"] + hidden.detach().mean()
+        return hidden - model.stats["mean"]
+
+    return Regressor(twist, stats={"mean": torch.zeros(())}), pairs(30) + pairs(1, rows=3)
+
+
+def overflows_at_first():
+    return Regressor(), [(x, 300 * y) for x, y in pairs()]
+
+
 SEEN = 0
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+import workbench
 from tests.runner.helpers import MODELS, place_of, said
 
 PLANTED = MODELS.with_name("check_models.py")
@@ -77,7 +78,11 @@ def test_a_frozen_line_that_can_go_the_other_way_earns_no_match(check, model, li
 
 @pytest.mark.parametrize(
     ("model", "step", "line"),
-    [("late_penalty_with_dropout", 100, "calls += 1"), ("every_thousandth_step_by_a_global", None, "SEEN += 1")],
+    [
+        ("late_penalty_with_dropout", 100, "calls += 1"),
+        ("penalty_in_a_window", 49, "calls += 1"),
+        ("every_thousandth_step_by_a_global", 999, "SEEN += 1"),
+    ],
 )
 def test_a_frozen_counter_that_will_matter_is_a_mismatch_now(check, model, step, line):
     parity = parity_of(check(f"{PLANTED}:{model}"))
@@ -90,6 +95,23 @@ def test_a_harmless_frozen_line_still_matches(check, model):
     parity = parity_of(check(f"{PLANTED}:{model}"))
     assert parity.verdict == "match"
     assert "random" not in parity.reason and "modeling_opt" not in parity.reason
+
+
+def test_dropout_that_begins_late_is_turned_off_too(compare):
+    parity = parity_of(compare(f"{PLANTED}:late_dropout", "eager:fast_dropout=true"))
+    assert (parity.verdict, parity.dropout_off) == ("match", True)
+
+
+def test_state_that_eager_cannot_catch_up_with_is_no_mismatch(compare, monkeypatch):
+    monkeypatch.setattr("workbench.runner.survey.LEAST_STEPS", 14)
+    assert (
+        parity_of(compare(f"{PLANTED}:baseline_in_a_dict", "eager:skip_unused_tokens=true", lr=0.05)).verdict == "match"
+    )
+
+
+def test_steps_that_overflow_in_fp16_are_passed_over(check):
+    parity = parity_of(check(f"{PLANTED}:overflows_at_first", "eager:skip_unused_tokens=true", precision="fp16"))
+    assert (parity.verdict, 0 < parity.steps < 8) == ("match", True)
 
 
 def test_a_guarded_variant_follows_a_global_counter(check):
@@ -178,6 +200,7 @@ def test_variants_that_do_not_fit_together_run_in_turn(compare, monkeypatch):
     assert [variant.parity.verdict for variant in result.variants] == ["match"] * 3
     assert result.variants[2].speedup is not None
     assert "ran in turn" in said(result)
+    assert workbench.refine(result.record.id, progress=False).ok
 
 
 def test_a_weight_update_that_the_trace_drops_is_a_mismatch(check):

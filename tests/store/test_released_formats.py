@@ -47,8 +47,22 @@ def test_no_stored_value_is_lost(home, version):
 
 def test_format_2_gives_the_figures_and_verdicts_that_its_release_gave(home):
     shutil.copytree(Path(__file__).with_name("format2"), home)
-    released = json.loads((home / "as_released.json").read_text(), parse_float=lambda text: pytest.approx(float(text)))
+    text = (home / "as_released.json").read_text()
+    released = json.loads(text, parse_float=lambda number: pytest.approx(float(number), rel=1e-5))
     assert lost(released, workbench.load("latest").to_dict()["variants"]) == []
+
+
+def test_a_check_that_rounding_left_open_stays_so(home):
+    shutil.copytree(Path(__file__).with_name("format2"), home)
+    file = Store().folder(Store().ids()[0]).record
+    old = json.loads(file.read_text())
+    check = old["variants"][2]["check"]
+    check["rounding"] = [
+        deviation | {"gradient_errors": {"layers.4.bias": 0.2 * step["gradient_norms"]["layers.4.bias"]}}
+        for deviation, step in zip(check["deviations"], check["steps"], strict=True)
+    ]
+    file.write_text(json.dumps(old))
+    assert workbench.load("latest").variants[2].parity.verdict == "unchecked"
 
 
 def test_it_is_listed_and_gives_its_figures_and_reports(stored, tmp_path):

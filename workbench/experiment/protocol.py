@@ -56,6 +56,11 @@ class Compared:
     other_batches: bool
     other_draws: bool
     """Whether the two sides left torch's generator in different states."""
+    had_dropout: bool
+    has_drifted: bool
+    """Whether eager's Python state may differ from the variant's, after steps that it only passed through."""
+    overflowed: bool
+    """Whether the loss scale of fp16 made a gradient infinite, so that the optimizer skips the step."""
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,12 @@ Comparisons, `check_every` and the check of a guarded subgraph all judge by it. 
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import median
 from typing import Literal, NamedTuple
 
-from workbench.experiment.check import Gap, Gaps
+from workbench.experiment.check import CHANGE_IN_FORWARD, Gap, Gaps
 
 MARGIN = 2
 """Another kernel may round worse than eager's, by this factor."""
@@ -73,3 +75,17 @@ def judged(gaps: Gaps) -> list[Judged]:
 def excess(gaps: Gaps) -> list[Judged]:
     """What makes this another training than eager's. Empty if it is the same."""
     return [value for value in judged(gaps) if value.is_beyond and value.kind != "unsaved buffer"]
+
+
+def could_hide(steps: Iterable[Gaps]) -> dict[str, float]:
+    """For each parameter, the share of its gradient by which a fault could have hidden in over half of the steps.
+
+    That is its error and eager's rounding error together or, if less, its tolerance.
+    """
+    shares: dict[str, list[float]] = {}
+    for gaps in steps:
+        for value in judged(gaps):
+            if value.kind == "gradient" and not value.name.endswith(CHANGE_IN_FORWARD):
+                seen = value.error + gaps.gradients[value.name].rounding
+                shares.setdefault(value.name, []).append(value.share(min(seen, value.tolerance)))
+    return {name: median(values) for name, values in shares.items()}

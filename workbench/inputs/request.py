@@ -228,7 +228,7 @@ def typed_paths(asked: WorkloadSpec, resolved: WorkloadSpec) -> dict[str, str]:
 def with_more_time(experiment: Experiment, budget: float | None) -> Experiment:
     """What `refine` runs: a stored experiment, with the seconds to add as its budget."""
     try:
-        more = {"steps": None, "budget_s": experiment.budget_s if budget is None else budget}
+        more = {"steps": None, "time_limit_s": None, "budget_s": experiment.budget_s if budget is None else budget}
         return Experiment.model_validate(experiment.model_dump() | more)
     except ValidationError as error:
         raise InputError(_explain(error)) from None

@@ -86,11 +86,12 @@ def _conclude_at_the_limit(run: Run) -> None:
     for index in [index for index in run.live if run.measured(index).status == "cancelled"]:
         measured = run.measured(index)
         is_checked = run.experiment.is_reference(run.variant(index)) or (measured.check and measured.check.complete)
-        if is_checked and any(series.turns for series in measured.series):
+        has_trained = len(measured.curve.losses) >= (run.experiment.steps or 0)
+        if is_checked and has_trained and any(series.turns for series in measured.series):
             run.finish(index)
         else:
             run.update_variant(
-                index, message=f"{limit} ended the comparison before this variant was timed and checked."
+                index, message=f"{limit} ended the comparison before this variant was trained and checked."
             )
     run.note(f"{limit} ended this comparison early. A longer one gives narrower intervals and more evidence.")
     run.update(state="cancelled" if any(each.status == "cancelled" for each in run.record.variants) else "complete")

@@ -119,7 +119,7 @@ class Timer:
             share_s = left_s / max(1, count - self._taken)
             with contextlib.closing(LiveSeries(run)) as fresh:
                 for series in self._launched(fresh):
-                    least = plan.least_rounds(self._step_s, sum(run.launch_s[index] for index in run.live))
+                    least = plan.least_rounds(self._step_s, sum(run.launch_s.get(index, 0.0) for index in run.live))
                     self._take_rounds(series, share_s * self._part(series), least=least)
                     for index in series.workers:
                         with run.failing(index):

@@ -16,20 +16,13 @@ class Worker(Process):
 
     def __init__(self, server: Parent, job: Job, cancel: Cancel, on_close: Callable[["Worker"], None]) -> None:
         super().__init__(server, on_close)
-        self.cancel, self._timeout_s = cancel, job.experiment.timeout_s
-        super().send("work", job)
+        self.cancel, self.job = cancel, job
+        self.send("work", job)
 
     def call(self, method: str, *arguments: object, extra_s: float = 0.0) -> Any:
         """Run a method of the worker's role and wait for its result."""
-        self.send(method, *arguments)
-        return self.receive(extra_s)
-
-    def send(self, method: str, *arguments: object) -> None:
-        """With `receive`, lets several workers compute at once, where none of them is timed."""
         self._signal(signal.SIGCONT)
-        super().send(method, *arguments)
-
-    def receive(self, extra_s: float = 0.0) -> Any:
-        answer = self.wait(self.cancel, self._timeout_s + extra_s)
+        self.send(method, *arguments)
+        answer = self.wait(self.cancel, self.job.experiment.timeout_s + extra_s)
         self._signal(signal.SIGSTOP)
         return answer

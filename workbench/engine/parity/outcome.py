@@ -13,6 +13,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 BUCKETS = 1024
 _CHUNK = 64 * BUCKETS
+_SHIFT = 40503
+"""Each chunk takes its signs from another place in one table."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,8 @@ class Sketch:
 def sketch(tensor: Tensor, scale: float = 1.0) -> Sketch:
     """Of `tensor / scale`."""
     with _disable_current_modes():
+        if tensor.is_sparse and tensor.sparse_dim() == 1 and (found := _of_rows(tensor.detach().coalesce(), scale)):
+            return found
         values = tensor.detach().to_dense()
         values = values if values.device.type == "cuda" else values.cpu()
         flat = (torch.view_as_real(values.resolve_conj()) if values.is_complex() else values).reshape(-1)
@@ -50,10 +54,20 @@ def sketch(tensor: Tensor, scale: float = 1.0) -> Sketch:
     return Sketch(tuple(tensor.shape), norm / scale, sums[: len(flat)] / scale, places)
 
 
+def _of_rows(tensor: Tensor, scale: float) -> Sketch | None:
+    """The same for a sparse embedding's gradient, without the memory of a dense one. `None` unless it is finite."""
+    values, width = tensor.values().double().flatten(), math.prod(tensor.shape[1:])
+    places = (tensor.indices()[0, :, None] * width + torch.arange(width, device=tensor.device)).flatten()
+    signed = values * _signs(tensor.device)[places // _CHUNK * _SHIFT % _CHUNK + places % _CHUNK]
+    sums = values.new_zeros(BUCKETS).index_add_(0, places % BUCKETS, signed)[: tensor.numel()].cpu().numpy()
+    norm = float(values.norm())
+    return Sketch(tuple(tensor.shape), norm / scale, sums / scale) if math.isfinite(norm) else None
+
+
 def _summed(chunks: Iterable[Tensor], device: torch.device) -> tuple[float, NDArray[np.float64]]:
     sums, squares = (torch.zeros(size, dtype=torch.float64, device=device) for size in (BUCKETS, ()))
     for number, chunk in enumerate(chunks):
-        start = number * 40503 % _CHUNK  # Each chunk gets other signs.
+        start = number * _SHIFT % _CHUNK
         signed = chunk.double() * _signs(device)[start : start + len(chunk)]
         squares += signed.square().sum()
         sums += torch.nn.functional.pad(signed, (0, -len(chunk) % BUCKETS)).view(-1, BUCKETS).sum(0)

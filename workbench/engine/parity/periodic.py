@@ -60,18 +60,16 @@ class Checked:
                 roots, moved[run is self._eager] = call.roots, [number.name for number in start.moved()]
                 return replace(call.outcome, buffers=sketches(module.named_buffers()))
 
-        def plain() -> Outcome:
-            with DropoutOff(module):
-                return outcome(self._eager)
+        def without_dropout(run: Run) -> Outcome:
+            with DropoutOff(module):  # Each time, since going back to the start turns some kinds of it on again.
+                return outcome(run)
 
-        with DropoutOff(module) as dropout:
-            with start.watch():
-                eager = outcome(self._eager)
-            ours = outcome(self._spare) if dropout.found or self._always_spare else None
-        ours = ours or outcome(self._run)
+        with DropoutOff(module) as dropout, start.watch():
+            eager = outcome(self._eager)
+        ours = without_dropout(self._spare) if dropout.found or self._always_spare else outcome(self._run)
         # A backend may leave outputs out, as `loss_as_submodule` does.
         eager = replace(eager, outputs={name: value for name, value in eager.outputs.items() if name in ours.outputs})
-        gaps = Reference(_coarse_eps(module)).gaps(ours, eager, plain)
+        gaps = Reference(_coarse_eps(module)).gaps(ours, eager, lambda: without_dropout(self._eager))
         words = {"gradient": "the gradient of", "output": "the output", "buffer": "the buffer"}
         return [
             *(f"{words[value.kind]} {value.name}".rstrip() + f" is off{off_by(value)}" for value in excess(gaps)),

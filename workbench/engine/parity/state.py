@@ -64,12 +64,14 @@ class Snapshot:
     """
 
     def __init__(self, root: nn.Module, weights: Iterable[Tensor] = ()) -> None:
+        self._root, self._buffer_tables = root, {id(module._buffers) for module in root.modules()}
         self.numbers: list[Number] = []
         self._generators = Generators()
         self._undo: list[Callable[[], object]] = []
         self._tensors: dict[Tensor, Tensor] = {}
         self._memory = {weight: weight.data for weight in root.parameters()}
         self._seen: set[int] = set()
+        self._containers: list[tuple[Any, Any]] = []
         for name, module in root.named_modules():
             self._enter(name, vars(module), 0)
         for kind in dict.fromkeys(base for module in root.modules() for base in type(module).__mro__):
@@ -108,6 +110,19 @@ class Snapshot:
         """The numbers that have changed since."""
         return [number for number in self.numbers if _differ(number.read(), number.value)]
 
+    def has_moved_indirectly(self) -> bool:
+        """Whether anything but a count has changed in a container or an object, or a float in a global."""
+        direct = {
+            f"{name}.{key}".lstrip(".")
+            for name, module in self._root.named_modules()
+            for key in (*vars(module), *module._buffers)
+        }
+        return any(type(number.value) is float and number.name not in direct for number in self.moved()) or any(
+            len(now) != len(then)
+            or any(a is not b and type(a) is not int for a, b in zip(_members(now), _members(then), strict=True))
+            for now, then in self._containers
+        )
+
     def __enter__(self) -> Self:
         return self
 
@@ -141,7 +156,9 @@ class Snapshot:
                 self._slot(f"{name}.{key}", read(), read, write, depth, undo=True)
 
     def _enter_container(self, name: str, holder: Any, depth: int) -> None:
-        self._undo.append(partial(_refill, holder, copy.copy(holder)))
+        self._undo.append(partial(_refill, holder, contents := copy.copy(holder)))
+        if depth and id(holder) not in self._buffer_tables:
+            self._containers.append((holder, contents))
         if isinstance(holder, list):
             self.numbers.append(Number(name, len(holder), holder.__len__, partial(_resize, holder), True))
         for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
@@ -188,12 +205,13 @@ def _resize(items: list[Any], length: int) -> None:
     items[:] = items[:length] + (items[-1:] or [0.0]) * (length - len(items))
 
 
-def _refill(holder: Any, contents: Any) -> None:
-    def members(each: Any) -> Iterator[Any]:
-        yield from each
-        yield from each.values() if isinstance(each, dict) else ()
+def _members(holder: Any) -> Iterator[Any]:
+    yield from holder
+    yield from holder.values() if isinstance(holder, dict) else ()
 
-    if len(holder) != len(contents) or not all(map(operator.is_, members(holder), members(contents))):
+
+def _refill(holder: Any, contents: Any) -> None:
+    if len(holder) != len(contents) or not all(map(operator.is_, _members(holder), _members(contents))):
         holder.clear()
         holder.extend(contents) if isinstance(holder, list | deque) else holder.update(contents)
 

@@ -1,5 +1,6 @@
 """The resident memory of this process, as Linux counts it."""
 
+import contextlib
 import ctypes
 import mmap
 import re
@@ -27,13 +28,10 @@ def shared_bytes() -> int:
         return 0
 
 
-def reset_peak() -> bool:
+def reset_peak() -> None:
     """Start `VmHWM` again from the present size. Some sandboxes do not allow it."""
-    try:
+    with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
-    except OSError:
-        return False
-    return True
 
 
 def library_pages() -> Pages:

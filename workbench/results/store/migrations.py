@@ -5,12 +5,17 @@ from statistics import median
 from typing import Any
 
 from workbench.experiment.check import LOSS, Gap, Gaps
-from workbench.experiment.tolerance import MARGIN, excess, limits
+from workbench.experiment.tolerance import MARGIN, TOO_LOOSE, could_hide, excess, limits
 
 _Json = dict[str, Any]
 _FORMAT_1_LEAST_STEPS = 4
 _KINK_SIZE = 0.2
 _FEW_ENTRIES = 16
+_UNCHANGED = ("failure", "slopes", "eager_slopes", "eager_losses", "causes", "module")
+_TOO_LOOSE = (
+    "Nothing differed by more than rounding, but rounding is so large here that a real fault of over 10% could hide in "
+    "it. A larger batch or a higher precision usually helps."
+)
 
 
 def migrate(data: _Json) -> _Json:
@@ -67,12 +72,11 @@ def _check(old: _Json, on_cuda: bool) -> _Json:
         if eager[d["step"]]["drew_random_numbers"]
     ]
     failed = [deviation for deviation, gaps in attempts.values() if excess(gaps)]
-    return {
-        name: old[name]
-        for name in ("failure", "slopes", "eager_slopes", "eager_losses", "causes", "module")
-        if name in old
-    } | {
-        "complete": old.get("complete", False) or (is_first_format and bool(failed)),
+    kept = {name: old[name] for name in _UNCHANGED if name in old}
+    kept["complete"] = old.get("complete", False) or (is_first_format and bool(failed))
+    if kept["complete"] and not failed and _is_too_loose([gaps for _, gaps in attempts.values()], is_first_format):
+        kept |= {"complete": False, "failure": _TOO_LOOSE}
+    return kept | {
         "steps": steps,
         "had_dropout": any(step["had_dropout"] for step in eager.values()),
         "had_noise": any(step.get("had_noise") or step["drew_random_numbers"] for step in eager.values()),
@@ -82,6 +86,16 @@ def _check(old: _Json, on_cuda: bool) -> _Json:
         "freezes": {"harmless": old.get("frozen", ())},
         "compares_curves": not is_first_format,
     }
+
+
+def _is_too_loose(steps: list[Gaps], by_tolerance: bool) -> bool:
+    """One such gradient was enough. Format 1 went by the tolerance, however small the error was."""
+    if by_tolerance:
+        steps = [
+            s.model_copy(update={"gradients": {n: g._replace(error=math.inf) for n, g in s.gradients.items()}})
+            for s in steps
+        ]
+    return max(could_hide(steps).values(), default=0.0) > TOO_LOOSE
 
 
 class _OldBounds:

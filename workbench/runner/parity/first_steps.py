@@ -32,9 +32,7 @@ def recording_for(run: Run, index: int) -> Recording | None:
     scouted = run.scouted
     if scouted is None or scouted.is_random or not _is_checked(run, index) or not _may_probe(run):
         return None
-    return (
-        reference.new_recording(run, _plan(run).steps, False) if run.experiment.precision in ("fp32", "bf16") else None
-    )
+    return reference.new_recording(run, _plan(run).steps, False)
 
 
 def take_probes(run: Run, index: int, worker: Worker) -> Evidence:
@@ -70,7 +68,7 @@ def _check(run: Run, index: int, evidence: Evidence | None, training: LiveSeries
             run.reuse(index, kept, "parity")
         return
     if reference.compare(run, index, evidence or reference.record(run, index, *plan), with_freezes=True):
-        if scouted.had_dropout and 0 in scouted.saved and not check_of(run, index).freezes.shown:
+        if check_of(run, index).had_dropout and 0 in scouted.saved and not check_of(run, index).freezes.shown:
             _check_slopes(run, index, training)
         keep(run, index, complete=True)
     if judge(run.record, index).verdict != "unchecked" or check_of(run, index).freezes.undecided:
@@ -78,6 +76,7 @@ def _check(run: Run, index: int, evidence: Evidence | None, training: LiveSeries
 
 
 def _check_slopes(run: Run, index: int, training: LiveSeries | None) -> None:
+    exact = Recording(run.scratch, frozenset(), is_own_worker=True)
     if training and _may_probe(run) and index in training.workers and run.has_room_for(1):
         try:
             slopes = training.workers[index].call("slopes", run.scratch, extra_s=40 * reference.step_s(run))
@@ -85,12 +84,12 @@ def _check_slopes(run: Run, index: int, training: LiveSeries | None) -> None:
             training.close()  # Timing starts its workers again.
             raise
     else:
-        with run.spawn(index, "checking parity") as worker:
+        with run.spawn(index, "checking parity", recording=exact) as worker:
             worker.call("attach")
             slopes = worker.call("slopes", run.scratch, extra_s=run.first_step_extra_s)
     keep(run, index, slopes=slopes)
     if not (slopes[-1].varies and slopes[-1].error <= limits(check_of(run, index).half_precision).slope):
-        with run.spawn_reference() as eager:
+        with run.spawn_reference(recording=exact) as eager:
             eager.call("attach")
             keep(run, index, eager_slopes=eager.call("slopes", run.scratch, extra_s=40 * reference.step_s(run)))
 
@@ -100,8 +99,11 @@ def _is_checked(run: Run, index: int) -> bool:
 
 
 def _may_probe(run: Run) -> bool:
-    """Not in a training run that the user wants for its own sake: a model may hold state that a probe cannot undo."""
-    return run.experiment.steps is None and run.weights_dir is None
+    """Not in a training run that the user wants for its own sake: a model may hold state that a probe cannot undo.
+
+    Nor with TF32 or a growing loss scale, which the check does without.
+    """
+    return run.experiment.steps is None and run.weights_dir is None and run.experiment.precision in ("fp32", "bf16")
 
 
 def _plan(run: Run) -> _Plan:

@@ -29,8 +29,9 @@ class Evidence:
 
     steps: tuple[Recorded, ...]
     notes: tuple[TraceNote, ...]
-    failure: str = ""
+    failure: str
     """Why any step is missing."""
+    dropout_off: bool
 
 
 def check_of(run: Run, index: int) -> Check:
@@ -62,7 +63,7 @@ def evidence_of(run: Run, worker: Worker, probes: Sequence[int]) -> Evidence:
     for step in probes:
         worker.call("probe", step, run.scratch)
     (steps, failure), report = worker.call("recorded"), worker.call("report")
-    return Evidence(steps, report.trace_notes if report else (), failure)
+    return Evidence(steps, report.trace_notes if report else (), failure, worker.job.patches_torch)
 
 
 def record(run: Run, index: int, steps: Collection[int], probes: Sequence[int] = ()) -> Evidence:
@@ -80,9 +81,14 @@ def compare(run: Run, index: int, evidence: Evidence, with_freezes: bool = False
     try:
         with run.spawn_reference(role="check") as eager:
             wrong = _first_difference(run, index, eager, evidence)
+            if wrong and wrong[1].had_dropout and not evidence.dropout_off:  # It begins only after the first steps.
+                eager.close()
+                return compare(run, index, _again_without_dropout(run, index, evidence), with_freezes)
             if wrong is None:
-                if evidence.failure or not evidence.steps:
-                    raise WorkerError("failed", evidence.failure or "No step was recorded.")
+                if evidence.failure or not check_of(run, index).steps:
+                    raise WorkerError(
+                        "failed", evidence.failure or "No step could be compared, as when fp16 always overflows."
+                    )
                 if with_freezes and evidence.notes:
                     most = max(6, int(EXPERIMENTS_S / step_s(run)))
                     last = evidence.steps[-1].trained
@@ -97,6 +103,14 @@ def compare(run: Run, index: int, evidence: Evidence, with_freezes: bool = False
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def _again_without_dropout(run: Run, index: int, evidence: Evidence) -> Evidence:
+    assert run.scouted is not None
+    run.scouted = dataclasses.replace(run.scouted, had_dropout=True)
+    keep(run, index, had_dropout=True)
+    steps, probes = ([each.step for each in evidence.steps if each.is_probe == kind] for kind in (False, True))
+    return record(run, index, steps, probes)
+
+
 def _first_difference(run: Run, index: int, eager: Worker, evidence: Evidence) -> tuple[Recorded, Compared] | None:
     position = 0
     for recorded in evidence.steps:
@@ -105,6 +119,9 @@ def _first_difference(run: Run, index: int, eager: Worker, evidence: Evidence) -
         position = recorded.trained + (not recorded.is_probe)
         # It may take ten passes, which must not count as one slow step.
         found: Compared = eager.call("compare", recorded, run.scratch, extra_s=20 * step_s(run))
+        # A trace has no Python state that could have gone another way.
+        if found.overflowed or (found.has_drifted and not evidence.notes and excess(found.step.gaps)):
+            continue
         others = tuple(step for step in check_of(run, index).steps if step.step != recorded.step)
         keep(run, index, steps=(*others, found.step), other_batches=found.other_batches)
         if found.other_batches or excess(found.step.gaps):

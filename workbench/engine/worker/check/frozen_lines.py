@@ -4,8 +4,9 @@ Eager repeats a step with each frozen value pushed to its extremes. A line is ha
 on data is never taken for harmless: its other way may give the same result on this batch, and not on the next.
 """
 
+import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -40,11 +41,12 @@ def follow_up(step: Repeatable, notes: Sequence[TraceNote], number: int, most_pa
         if not any(is_about(note, own_name(counter)) for note in notes):
             continue
         pace = after - counter.value
-        far = (_LONGEST_LIST if counter.is_length else _FAR) * pace
-        matters = trials.matter(*(partial(setting, counter, value) for value in (far, far - pace)))
+        for ahead in _telling_steps(step, counter, pace):
+            if (matters := trials.matter_later(counter, pace, ahead)) is not False:
+                break
         if matters and type(after) is int:
-            ahead = _first_difference(trials, counter, pace)
-            return Freezes(shown=(frozen_number(counter, notes),), first_step=ahead and number + ahead)
+            first = _first_difference(trials, counter, pace, ahead)
+            return Freezes(shown=(frozen_number(counter, notes),), first_step=first and number + first)
         idle += [own_name(counter)] * (matters is False)
 
     undecided, harmless = [], []
@@ -71,24 +73,54 @@ class _Trials:
     def __init__(self, step: Repeatable, most_passes: int) -> None:
         self._step, self._left = step, most_passes
 
-    def matter(self, *conditions: Condition) -> bool | None:
-        """Whether any of these changes the loss or a gradient. `None` if that could not be found out."""
+    def matter(self, *conditions: Condition, ignored: str = "") -> bool | None:
+        """Whether any of these changes the loss, a gradient, a weight or a buffer. `None` if that stays unknown."""
+        before = self._step.outcome
         for condition in conditions:
             self._left -= 1
             if self._left < 0 or (outcome := self._step.under(condition)) is None:
                 return None
-            if any(value.kind != "buffer" for value in excess(self._step.gaps(outcome, self._step.outcome))):
+            changed = {value.name for value in excess(self._step.gaps(outcome, before))} - {ignored}
+            if changed or outcome.gradients.keys() - before.gradients.keys():
                 return True
         return False
 
+    def matter_later(self, counter: Number, pace: float, ahead: int) -> bool | None:
+        return self.matter(partial(setting, counter, counter.value + ahead * pace), ignored=own_name(counter))
 
-def _first_difference(trials: _Trials, counter: Number, pace: int) -> int | None:
-    """After how many more steps the counter first matters, by doubling and then halving."""
-    low, high = 0, None
-    while high is None or high - low > 1:
-        ahead = max(1, 2 * low) if high is None else (low + high) // 2
-        if ahead > _FAR or (matters := trials.matter(partial(setting, counter, counter.value + ahead * pace))) is None:
-            return None
+
+def _telling_steps(step: Repeatable, counter: Number, pace: float) -> list[int]:
+    """After how many more steps the counter is very large, or meets a number that the model compares it with."""
+    far, met = (_LONGEST_LIST if counter.is_length else _FAR) * pace, {0}
+    if type(counter.value) is int and not counter.is_length:
+        step.under(partial(setting, counter, _watched(far, met)))
+    ends = {base + number + shift for base in (0, far) for number in met for shift in (-pace, 0, pace)}
+    return sorted({ahead for end in ends if (ahead := round((end - counter.value) / pace)) > 0}) or [1]
+
+
+def _watched(value: float, met: set[Any]) -> int:
+    """An integer that notes what it, or anything computed from it, is compared with or divided by."""
+
+    def noting(name: str) -> Callable[[int, Any], Any]:
+        def method(own: int, other: Any) -> Any:
+            if isinstance(other, int | float) and math.isfinite(other):
+                met.add(int(other))
+            return kind(result) if type(result := getattr(int, name)(own, other)) is int else result
+
+        return method
+
+    names = [f"__{name}__" for name in ("add", "sub", "mod", "floordiv", "eq", "ne", "lt", "le", "gt", "ge")]
+    kind = type("Watched", (int,), {name: noting(name) for name in names} | {"__hash__": int.__hash__})
+    return kind(value)
+
+
+def _first_difference(trials: _Trials, counter: Number, pace: int, known: int) -> int | None:
+    """After how many more steps the counter first matters, where it does after `known`. By doubling, then halving."""
+    low, high = 0, known
+    while high - low > 1:
+        ahead = min(max(1, 2 * low), (low + high) // 2)
+        if (matters := trials.matter_later(counter, pace, ahead)) is None:
+            return known if known < _LONGEST_LIST else None
         low, high = (low, ahead) if matters else (ahead, high)
     return high
 

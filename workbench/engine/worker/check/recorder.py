@@ -45,6 +45,7 @@ class Result:
     batch_digest: str
     generators: tuple[Generators, Generators]
     """Before and after."""
+    loss_scale: float
 
 
 class Pass:
@@ -65,7 +66,7 @@ class Pass:
         outputs = {LOSS: sketch(torch.tensor(loss, dtype=torch.float64))}
         outcome = Outcome(outputs, gradients, sketches(training.module.named_buffers()))
         unused = frozenset(name for name, weight in trained.items() if weight.grad is None)
-        return Result(loss, outcome, unused, self._digest, (self._generators, Generators()))
+        return Result(loss, outcome, unused, self._digest, (self._generators, Generators()), scale)
 
 
 class Recorder:
@@ -104,8 +105,13 @@ class Recorder:
     def probe(self, step: int, trained: int, folder: Path) -> None:
         """Forward and backward on the batches that the scout put aside. The training is left as it was."""
         training = self._training
-        batches = load_batches(training, folder, step)
-        with Snapshot(training.parts, [training.parameters[name] for name in self._changed]):
+        start = None
+        with self._guarded():
+            batches = load_batches(training, folder, step)
+            start = Snapshot(training.parts, [training.parameters[name] for name in self._changed])
+        if start is None:
+            return
+        with start:
             begun = self.begin(step, trained, batches, is_probe=True)
             losses = training.accumulate(batches)
             if begun:

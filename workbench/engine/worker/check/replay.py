@@ -1,11 +1,13 @@
 """The `check` role: plain PyTorch, which repeats a variant's recorded steps from the variant's weights."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch.amp import GradScaler
 
 from workbench.engine.parity.dropout import DropoutOff
 from workbench.engine.parity.outcome import Outcome, Sketch, zeros_like
@@ -29,7 +31,9 @@ class Replay:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._is_behind = False
+        self._is_behind = self._had_dropout = False
+        self._has_drifted = False
+        """Whether passes on older weights have changed state that cannot be taken over from the variant."""
         self._first: tuple[Snapshot, Values] | None = None
 
     def build(self) -> None:
@@ -42,16 +46,19 @@ class Replay:
 
     def pass_through(self, count: int) -> None:
         """Run forward on steps that were not recorded, for whatever the model's code keeps count of."""
+        before = Snapshot(self._training.parts)
         with DropoutOff(self._training.parts):
             for _ in range(count):
                 for batch in self._training.next_batches():
                     self._training.forward(batch)
         self._is_behind = True
+        self._has_drifted |= before.has_moved_indirectly()
 
     def compare(self, recorded: Recorded, batch_folder: Path) -> Compared:
         training, theirs = self._training, load_result(recorded)
         self._batches = self._go_to(recorded, batch_folder)
         theirs.generators[0].restore()
+        training.scaler = GradScaler(training.device.type, theirs.loss_scale, enabled=training.scaler.is_enabled())
         start, values = Snapshot(training.parts), Values()
         with start.watch(), converting(values):
             ours = self._compute()
@@ -81,7 +88,10 @@ class Replay:
             needless_gradients=tuple(sorted(ours.unused - theirs.unused)),
         )
         drew = not ours.generators[0].same_in_torch(ours.generators[1])
-        return Compared(step, not is_same, drew and not ours.generators[1].same_in_torch(theirs.generators[1]))
+        other_draws = drew and not ours.generators[1].same_in_torch(theirs.generators[1])
+        gradients = (gradient for side in (ours, theirs) for gradient in side.outcome.gradients.values())
+        overflowed = theirs.loss_scale > 1 and math.isfinite(theirs.loss) and any(g.not_finite for g in gradients)
+        return Compared(step, not is_same, other_draws, self._had_dropout, self._has_drifted, overflowed)
 
     def causes(self, notes: Sequence[TraceNote]) -> tuple[str, ...]:
         """Of the mismatch in the step that was compared last."""
@@ -137,9 +147,10 @@ class Replay:
         """Every rank gets the first one's result, so that all decide alike on further passes."""
         training, batches = self._training, [batch.clone() for batch in self._batches]
         training.optimizer.zero_grad()
-        with DropoutOff(training.parts):
+        with DropoutOff(training.parts) as dropout:
             self._pass = Pass(training, batches)
             result = self._pass.result(training.accumulate(batches))
+        self._had_dropout |= dropout.found
         return training.from_all_ranks(result)[0]
 
     def _with_changes(self, outcome: Outcome, names: set[str]) -> Outcome:

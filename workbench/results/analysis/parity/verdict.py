@@ -10,7 +10,7 @@ from workbench.experiment.check import CHANGE_IN_FORWARD, Check, CheckedStep, Fr
 from workbench.experiment.observations import TraceNote
 from workbench.experiment.record import Record
 from workbench.experiment.spec import MAX_VARIANTS
-from workbench.experiment.tolerance import TOO_LOOSE, Judged, excess, judged
+from workbench.experiment.tolerance import TOO_LOOSE, Judged, could_hide, excess, judged
 from workbench.results.analysis.parity.curves import Curves, compare_curves
 from workbench.results.analysis.parity.slopes import slope_outcome
 from workbench.results.analysis.schema import Difference, Parity
@@ -134,20 +134,6 @@ def _what_differed(check: Check, step: CheckedStep) -> str:
     return text
 
 
-def _hidden(steps: Iterable[CheckedStep]) -> dict[str, float]:
-    """For each parameter, the share of its gradient by which a fault could have hidden in over half of the steps.
-
-    That is its error and eager's rounding error together or, if less, its tolerance.
-    """
-    shares: dict[str, list[float]] = {}
-    for step in steps:
-        for value in judged(step.gaps):
-            if value.kind == "gradient" and not value.name.endswith(CHANGE_IN_FORWARD):
-                seen = value.error + step.gaps.gradients[value.name].rounding
-                shares.setdefault(value.name, []).append(value.share(min(seen, value.tolerance)))
-    return {name: median(values) for name, values in shares.items()}
-
-
 def _without_excess(check: Check) -> dict[str, object]:
     random = "dropout" if check.had_dropout else "noise"
     outcome = slope_outcome(check)
@@ -159,7 +145,7 @@ def _without_excess(check: Check) -> dict[str, object]:
             else "it gives the same loss whatever the seed, and eager does not"
         )
         return {"verdict": "mismatch", "first_step": 0, "reason": f"With its own {random}, as it is timed, {fault}."}
-    hidden = _hidden(check.steps)
+    hidden = could_hide(step.gaps for step in check.steps)
     loose, most = [name for name in hidden if hidden[name] > TOO_LOOSE], max(hidden.values(), default=0.0)
     if loose and len(loose) >= len(hidden) / 2:
         return {
