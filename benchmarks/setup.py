@@ -101,7 +101,8 @@ def main() -> bool:
                     measure = set_up_s, folder, variant, Path(home, f"store{number}"), clock
                     seconds[variant].append(in_new_process(*measure))
                     warm = f", and {in_new_process(*measure):.1f} s with its export stored" if shape == DEEP else ""
-                    print(f"{shape.layers} layers, {count / 1e6:,.0f}M, {variant}: {seconds[variant][-1]:.1f} s{warm}")
+                    size = f"{shape.layers} layers, {count / 1e6:,.0f}M weights"
+                    print(f"{size}, {variant}: {seconds[variant][-1]:.1f} s{warm}", flush=True)
         for variant, (small, large) in seconds.items():
             ratio = large / small
             met.append(conclude(f"{name}, {variant}: {ratio:.2f}x the set-up, against {most}x", ratio <= most))
