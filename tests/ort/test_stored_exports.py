@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from tests.ort.against_eager import assert_same_training, mend_names, randn, step
-from tests.ort.models import WIDTH, Formula, Transformer, executed, rows, tokens
+from tests.ort.models import VOCABULARY, WIDTH, Formula, Transformer, executed, rows, tokens
 from workbench.engine.backends import ort
 from workbench.engine.backends.base import Folders
 from workbench.engine.backends.ort.backend import Ort
@@ -83,6 +83,26 @@ def test_a_subgraph_follows_the_density_of_its_labels(work):
     work(Transformer(), (ids, ids), capture="guarded")
     assert "ShrunkenGather" not in executed(work.wrapped)
     assert work(Transformer(), (ids.flip(0), labels), capture="guarded") == {"trace": 1}
+
+
+class Attending(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(VOCABULARY, WIDTH), nn.Linear(WIDTH, 5000)
+
+    def forward(self, ids, labels):
+        heads = self.embedding(ids).unflatten(2, (2, -1)).transpose(1, 2)
+        attended = nn.functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+        logits = self.head(attended.transpose(1, 2).flatten(2))
+        return nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+
+
+def test_with_the_fused_operators_another_batch_of_the_same_form_finds_the_translation(work):
+    ids, labels = tokens()
+    assert work(Attending(), (ids, labels), recipe="fast") == ALL_WORK
+    assert {"chunked_loss", "fused_attention"} & set(ort.report(work.wrapped).rewrites)
+    assert work(Attending(), (ids, labels), recipe="fast") == {}
+    assert work(Attending(), (ids.flip(0), labels), recipe="fast") == {"trace": 1}
 
 
 def rolled_by(shift):

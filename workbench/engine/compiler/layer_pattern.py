@@ -155,7 +155,8 @@ class Pattern:
 
     def _moved(self, guard: Guard, move: "_Moved") -> Guard | None:
         """A guard takes the value that it expects from its source. A tensor gets its own as it becomes an input."""
-        check, name = guard.create_fn, guard.create_fn_name()
+        check: Any = guard.create_fn
+        name = guard.create_fn_name()
         if name == "DUPLICATE_INPUT":
             first, second = (move[source] for source in _sources(guard))
             if self.output.resolve_source_value(first) is not self.output.resolve_source_value(second):

@@ -47,12 +47,15 @@ _KERNELS: dict[str, Any] = {
 
 class _Node(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, export: Callable[..., Any], results: list[Tensor], *inputs: Tensor) -> Any:
+    def forward(ctx: Any, call: calls.Call, ranks: list[int], results: list[Tensor], *inputs: Tensor) -> Any:
         return results.pop()
 
     @staticmethod
-    def symbolic(g: Any, export: Callable[..., Any], results: Any, *inputs: Any) -> Any:
-        return export(g, inputs)
+    def symbolic(g: Any, call: calls.Call, ranks: list[int], results: Any, *inputs: Any) -> Any:
+        setup = current_setup()
+        assert setup is not None
+        kind = torch._C.TensorType.get().with_dtype(call.output_types[0])
+        return calls.export(g, setup, call, inputs, ranks).setType(kind.with_sizes([None] * len(call.output_shapes[0])))
 
 
 def traced(function: Callable[..., Tensor], args: Sequence[Any]) -> Tensor:
@@ -65,17 +68,8 @@ def traced(function: Callable[..., Tensor], args: Sequence[Any]) -> Tensor:
     with trace_paused(), torch.no_grad():
         [result] = run(*(tensor.detach() for tensor in tensors))
         shape = tuple(result.shape)
-    setup, ranks = current_setup(), [tensor.dim() for tensor in tensors]
-    assert setup is not None
     described = calls.Call(NAMES[function], run, tuple(tensor.dtype for tensor in tensors), (result.dtype,), (shape,))
-
-    def export(g: Any, values: Sequence[Any]) -> Any:
-        output = calls.export(g, setup, described, values, ranks)
-        return output.setType(
-            torch._C.TensorType.get().with_dtype(described.output_types[0]).with_sizes([None] * len(shape))
-        )
-
-    return plain_apply(_Node, export, [result], *tensors)
+    return plain_apply(_Node, described, [tensor.dim() for tensor in tensors], [result], *tensors)
 
 
 def _run(function: Callable[..., Tensor], template: Sequence[Any], *tensors: Tensor) -> list[Tensor]:
