@@ -223,7 +223,7 @@ def obstacle(name: str, contender: str, device: str) -> str:
 def train_apart(name: str, contender: str, size: str, device: str, timeout_s: float | None) -> dict[str, Any] | str:
     """The figures, or why there are none."""
     if timeout_s is not None and timeout_s <= 0:
-        return "out of time"
+        return "FAILED: out of time"
     with tempfile.TemporaryDirectory() as folder:  # Each compilation starts cold.
         environment = os.environ | {"HF_HUB_OFFLINE": "1", "TORCHINDUCTOR_CACHE_DIR": folder}
         environment.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
@@ -231,7 +231,7 @@ def train_apart(name: str, contender: str, size: str, device: str, timeout_s: fl
         try:
             done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout_s)
         except subprocess.TimeoutExpired:
-            return "out of time"
+            return "FAILED: out of time"
     if done.returncode:
         print(f"{contender} failed on {name}:\n{done.stderr[-4000:]}", file=sys.stderr)
         return f"FAILED with status {done.returncode}"
@@ -260,7 +260,7 @@ def summarise(name: str, runs: dict[str, list[dict[str, Any]]], missing: dict[st
         print(f"| `{contender}` | {step_ms:,.1f} | {speed} | {memory} | {last['setup_s']:.0f} | {last['loss']:.4f} |")
     print(*(f"\n- `{contender}`: {reason}" for contender, reason in missing.items()), sep="")
     fast = [contender for contender in FAST if contender in runs]
-    targets = {"Nothing failed": not any(reason.startswith("FAILED") for reason in missing.values())}
+    targets = {"All that can run here finished": not any(reason.startswith("FAILED") for reason in missing.values())}
     if judged and eager and fast:
         best = max(fast, key=lambda contender: speedup(runs[contender], eager)[0])
         own = runs[best]

@@ -50,8 +50,8 @@ class Estimate:
     def margin(self, confidence: float) -> float:
         """Half the interval's width."""
         if len(self.means) == 1:  # One series says nothing of the bias, which is taken to be typical.
-            within = student_bound(self._degrees, confidence) * math.sqrt(self.noise / self._counts[0])
-            return math.hypot(within, NormalDist().inv_cdf((1 + confidence) / 2) * TYPICAL_BIAS)
+            noise = student_bound(self._degrees, confidence) * math.sqrt(self.noise / self._counts[0])
+            return math.hypot(noise, NormalDist().inv_cdf((1 + confidence) / 2) * TYPICAL_BIAS)
         if not self.pooled or self._degrees < _LEAST_NOISE_DEGREES:
             within = [values.var(ddof=1) / len(values) for values in self.rounds if len(values) > 1]
             return student_margin(self.means, float(np.mean(within)) if within else 0.0, confidence)
