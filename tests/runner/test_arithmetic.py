@@ -41,7 +41,7 @@ def test_what_checkpointing_repeats_is_counted_apart(reentrant):
 
 
 def test_the_rate_is_that_of_the_fastest_product(monkeypatch):
-    times_ms = iter([5, 1, 2, 2, 40, 30, 30, 30])
+    times_ms = iter([5, 1, 2, 2, 2, 2, 40, *[30] * 5])
     clock = type("Clock", (), {"start": lambda _: None, "stop": lambda _: [next(times_ms)]})()
     monkeypatch.setattr(arithmetic, "clock_for", lambda _: clock)
     assert arithmetic.product_rate(CPU, torch.float32) == 2 * 256**3 * 1000
