@@ -116,9 +116,9 @@ def test_a_wrapped_module_can_be_copied_and_exports_where_stdout_is_no_file():
     batch = tokens()
     with contextlib.redirect_stdout(io.StringIO()):
         loss = wrapped(*batch)
-    twin = copy.deepcopy(wrapped)
-    torch.testing.assert_close(twin(*batch), loss)
-    assert ort.report(twin).session == ort.report(wrapped).session
+    copied = copy.deepcopy(wrapped)
+    torch.testing.assert_close(copied(*batch), loss)
+    assert ort.report(copied).session == ort.report(wrapped).session
 
 
 @pytest.mark.parametrize(

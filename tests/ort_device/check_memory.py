@@ -60,10 +60,10 @@ def through_a_file(tensor):
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, through_a_file, lambda x: pickle.loads(pickle.dumps(x))])
 def test_copies_stay_on_the_device_and_are_independent(duplicate):
     original = torch.arange(6.0).to("ort").view(2, 3).t()
-    twin = duplicate(original)
+    copied = duplicate(original)
     original.zero_()
-    assert twin.device == original.device
-    assert (twin + 1).tolist() == [[1, 4], [2, 5], [3, 6]]
+    assert copied.device == original.device
+    assert (copied + 1).tolist() == [[1, 4], [2, 5], [3, 6]]
 
 
 def test_a_file_from_the_cpu_loads_straight_onto_the_device():

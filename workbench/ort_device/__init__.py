@@ -4,7 +4,7 @@ Importing this package is cheap and registers nothing: torch and ORT load in `en
 """
 
 from workbench.errors import InputError
-from workbench.ort_device.counting import reset_usage, usage
+from workbench.ort_device.call_counts import reset_usage, usage
 
 __all__ = ["enable", "reset_usage", "usage"]
 

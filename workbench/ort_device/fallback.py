@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from workbench.ort_device import counting, tensors
+from workbench.ort_device import call_counts, tensors
 
 
 def run(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call `operator` on the twins of its arguments, and return its results on the device."""
+    """Call `operator` on the aliases of its arguments, and return its results on the device."""
     call = _Call()
     name, tensor_places, outputs = _describe(operator)
     cpu_args = [call.to_cpu(value) for value in args]
@@ -20,7 +20,7 @@ def run(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     began = time.perf_counter()
     results = operator(*cpu_args, **cpu_kwargs)
-    counting.count_fallback(name, time.perf_counter() - began)
+    call_counts.count_fallback(name, time.perf_counter() - began)
 
     if operator._schema.is_mutable:
         call.follow_resizing()
@@ -54,29 +54,31 @@ class _Call:
     def to_cpu(self, value: Any, is_output: bool = False) -> Any:
         if isinstance(value, Tensor):
             if not tensors.is_on_device(value):
-                twin = value
+                alias = value
             elif is_output and not value.numel():
-                twin = torch.empty(value.shape, dtype=value.dtype, device=tensors.CPU)  # one that the kernel can resize
+                alias = torch.empty(
+                    value.shape, dtype=value.dtype, device=tensors.CPU
+                )  # one that the kernel can resize
             else:
-                twin = tensors.twin_of(value)
-            self._pairs.append((value, twin))
-            return twin
+                alias = tensors.alias_of(value)
+            self._pairs.append((value, alias))
+            return alias
         if isinstance(value, list | tuple):
             return [self.to_cpu(item, is_output) for item in value]
         return tensors.CPU if isinstance(value, torch.device) else value
 
     def follow_resizing(self) -> None:
-        for tensor, twin in self._pairs:
-            if tensor.shape != twin.shape or tensor.stride() != twin.stride():
-                tensors.place(tensor, self._storage_for(twin), twin.storage_offset(), twin.shape, twin.stride())
+        for tensor, alias in self._pairs:
+            if tensor.shape != alias.shape or tensor.stride() != alias.stride():
+                tensors.place(tensor, self._storage_for(alias), alias.storage_offset(), alias.shape, alias.stride())
 
     def to_device(self, result: Any) -> Any:
         if isinstance(result, list | tuple):
             return type(result)(self.to_device(item) for item in result)
         if not isinstance(result, Tensor):
             return result
-        for tensor, twin in self._pairs:
-            if result is twin:
+        for tensor, alias in self._pairs:
+            if result is alias:
                 return tensor
         if result.layout != torch.strided:
             raise NotImplementedError(f"The ort device holds only dense tensors, not {result.layout}.")
@@ -85,6 +87,6 @@ class _Call:
     def _storage_for(self, result: Tensor) -> tensors.Storage:
         memory = result.untyped_storage()
         for tensor, _ in self._pairs:
-            if getattr(tensor.untyped_storage(), "twin", None) is memory:
+            if getattr(tensor.untyped_storage(), "alias", None) is memory:
                 return tensors.storage_of(tensor)
         return tensors.adopt(memory)

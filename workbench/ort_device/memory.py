@@ -36,7 +36,7 @@ def _set_storage(
     if (needed := layout.untyped_storage().nbytes()) > storage.nbytes():
         smaller, storage = storage, tensors.allocate(needed)
         if smaller.nbytes():
-            storage.twin[: smaller.nbytes()].copy_(smaller.twin)
+            storage.alias[: smaller.nbytes()].copy_(smaller.alias)
     return tensors.place(tensor, storage, offset, shape, layout.stride())
 
 
@@ -61,7 +61,7 @@ def _to_copy(tensor: Any, **options: Any) -> Tensor:
     if not isinstance(tensor, Tensor):  # a Python number that torch had wrapped
         return torch.tensor(tensor, dtype=options.get("dtype"), device=options.get("device"))
     if tensors.is_on_device(tensor) and (options.get("device") or tensor.device).type != tensor.device.type:
-        return aten._to_copy.default(tensors.twin_of(tensor), **options)
+        return aten._to_copy.default(tensors.alias_of(tensor), **options)
     if tensors.is_on_device(tensor):
         return fallback.run(aten._to_copy.default, tensor, **options)
     dtype, memory_format = options.get("dtype"), options.get("memory_format") or torch.preserve_format
@@ -80,7 +80,7 @@ def can_swap_data(tensor: Tensor, other: Tensor) -> bool:
 
 
 def _on_cpu(tensor: Tensor) -> Tensor:
-    return tensors.twin_of(tensor) if tensors.is_on_device(tensor) else tensor
+    return tensors.alias_of(tensor) if tensors.is_on_device(tensor) else tensor
 
 
 _VIEWS = (aten.view, aten.as_strided, aten._reshape_alias, aten.unfold, aten.view_as_real, aten.view_as_complex)
@@ -97,5 +97,5 @@ OPERATORS: dict[Any, Callable[..., Any]] = {
     aten.set_.source_Tensor: _set_tensor,
     aten.copy_.default: _copy,
     aten._to_copy.default: _to_copy,
-    aten._local_scalar_dense.default: lambda tensor: tensors.twin_of(tensor).item(),
+    aten._local_scalar_dense.default: lambda tensor: tensors.alias_of(tensor).item(),
 }

@@ -72,7 +72,7 @@ def _operators_with_cpu_kernels() -> list[Any]:
     registered = torch._C._dispatch_get_registrations_for_dispatch_key
     names = {name for name in registered("CPU") if name.startswith("aten::")} - set(registered("PrivateUse1"))
     operators = []
-    # Not `convolution` itself: the tracer looks inside it for `_convolution`, and would take the twins for constants.
+    # Not `convolution` itself: the tracer looks inside it for `_convolution`, and would take the aliases for constants.
     for name in sorted(names | {"aten::_convolution", "aten::convolution_backward"}):
         packet, _, overload = name.removeprefix("aten::").partition(".")
         operators.append(getattr(getattr(torch.ops.aten, packet), overload or "default"))

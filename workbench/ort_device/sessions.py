@@ -14,7 +14,7 @@ import torch
 from onnxruntime.capi.onnxruntime_pybind11_state import OrtValue, OrtValueVector
 from torch import Tensor
 
-from workbench.ort_device import counting, tensors
+from workbench.ort_device import call_counts, tensors
 
 _NAMES = ("a", "b", "c", "d")
 _FATAL = 4  # What ORT refuses goes to PyTorch, whose message is the one that users know.
@@ -33,7 +33,7 @@ def run(nodes: str, inputs: Sequence[Tensor | float], into: Tensor | None = None
 
     began = time.perf_counter()
     session.run_with_ortvaluevector(_RUN_OPTIONS, _NAMES[: len(inputs)], feeds, ["y"], fetches, [tensors.ORT_DEVICE])
-    counting.count_ort(time.perf_counter() - began)
+    call_counts.count_ort(time.perf_counter() - began)
     return tensors.from_value(fetches[0]) if into is None else into
 
 

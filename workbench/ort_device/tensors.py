@@ -1,7 +1,7 @@
 """What an `ort` tensor is: an ordinary strided tensor whose storage is the memory of an ORT value.
 
 The value hangs on the storage, not on the tensor, so views share it and it is freed with the last of them. Since
-ORT's CPU provider uses host memory, each tensor also has a twin on the CPU, at the same address. Nothing here copies.
+ORT's CPU provider uses host memory, each tensor also has an alias on the CPU, at the same address. Nothing here copies.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
         """torch keeps this object, and so the value, alive while any tensor uses the memory. It allows no subclass."""
 
         value: OrtValue
-        twin: torch.UntypedStorage
+        alias: torch.UntypedStorage
 
 else:
     Storage = torch.UntypedStorage
@@ -45,7 +45,7 @@ def allocate(size: int) -> Storage:
 def copy_of(source: torch.UntypedStorage) -> Storage:
     """Return a storage on the device with the bytes of one on the CPU."""
     storage = allocate(source.nbytes())
-    storage.twin.copy_(source)
+    storage.alias.copy_(source)
     return storage
 
 
@@ -57,16 +57,16 @@ def is_on_device(value: Any) -> bool:
     return isinstance(value, Tensor) and value.device == DEVICE
 
 
-def twin_of(tensor: Tensor) -> Tensor:
+def alias_of(tensor: Tensor) -> Tensor:
     """Return a CPU tensor over the same memory."""
     storage = storage_of(tensor)
     try:
-        memory: Any = storage.twin
+        memory: Any = storage.alias
     except AttributeError:  # torch's C++ borrows a bare address, as when it pickles a tensor
         memory = torch._C._construct_storage_from_data_pointer(storage.data_ptr(), CPU, storage.nbytes())
-    twin = torch.empty(0, dtype=tensor.dtype, device=CPU)
-    twin.set_(memory, tensor.storage_offset(), tensor.shape, tensor.stride())
-    return _with_flags_of(tensor, twin)
+    alias = torch.empty(0, dtype=tensor.dtype, device=CPU)
+    alias.set_(memory, tensor.storage_offset(), tensor.shape, tensor.stride())
+    return _with_flags_of(tensor, alias)
 
 
 def place(
@@ -95,24 +95,24 @@ def adopt(memory: torch.UntypedStorage) -> Storage:
 
 def from_value(value: OrtValue) -> Tensor:
     """Return the tensor that `value` backs."""
-    twin = torch._C._from_dlpack(value.to_dlpack())
-    if twin.dtype == torch.uint8 and value.element_type() == _ONNX_BOOL:  # ORT's DLPack predates the bool type
-        twin = twin.view(torch.bool)
-    return laid_out_like(twin, _storage(value, twin.untyped_storage()))
+    alias = torch._C._from_dlpack(value.to_dlpack())
+    if alias.dtype == torch.uint8 and value.element_type() == _ONNX_BOOL:  # ORT's DLPack predates the bool type
+        alias = alias.view(torch.bool)
+    return laid_out_like(alias, _storage(value, alias.untyped_storage()))
 
 
 def to_value(tensor: Tensor) -> OrtValue:
     """Return a value with the type and shape of a contiguous tensor, over its memory."""
-    twin = twin_of(tensor) if is_on_device(tensor) else tensor.detach()
-    is_bool = twin.dtype == torch.bool
-    return OrtValue.from_dlpack(to_dlpack(twin.view(torch.uint8) if is_bool else twin), is_bool)
+    alias = alias_of(tensor) if is_on_device(tensor) else tensor.detach()
+    is_bool = alias.dtype == torch.bool
+    return OrtValue.from_dlpack(to_dlpack(alias.view(torch.uint8) if is_bool else alias), is_bool)
 
 
-def _storage(value: OrtValue, twin: torch.UntypedStorage) -> Storage:
-    storage: Any = torch._C._construct_storage_from_data_pointer(twin.data_ptr(), DEVICE, twin.nbytes())
-    storage.value, storage.twin = value, twin
+def _storage(value: OrtValue, alias: torch.UntypedStorage) -> Storage:
+    storage: Any = torch._C._construct_storage_from_data_pointer(alias.data_ptr(), DEVICE, alias.nbytes())
+    storage.value, storage.alias = value, alias
     # For `deepcopy`. torch's own method needs an allocator, which only C++ can register.
-    storage.clone = partial(copy_of, twin)
+    storage.clone = partial(copy_of, alias)
     return storage
 
 

@@ -2,8 +2,8 @@
 
 from workbench.experiment.switches.availability import describe, unavailable_reason
 from workbench.experiment.switches.check import check_switches
-from workbench.experiment.switches.exporting import Exported, export_env, export_json, export_wrap_call
-from workbench.experiment.switches.importing import Imported, read_switches
+from workbench.experiment.switches.export_forms import Exported, export_env, export_json, export_wrap_call
+from workbench.experiment.switches.pasted_forms import Imported, read_switches
 from workbench.experiment.switches.plans import plan_id
 from workbench.experiment.switches.precedence import Effective, implied_by, resolve
 from workbench.experiment.switches.switch import BACKENDS, Switch, value_text

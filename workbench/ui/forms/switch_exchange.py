@@ -5,7 +5,7 @@ from functools import reduce
 
 from workbench.errors import InputError
 from workbench.experiment.switches import SWITCHES, Exported, export_env, export_json, switches_of
-from workbench.experiment.switches.importing import read_switches
+from workbench.experiment.switches.pasted_forms import read_switches
 from workbench.results.analysis.enable_line import enable_line, read_enable_line
 from workbench.ui.forms.draft import Draft, DraftVariant
 from workbench.ui.forms.scoreboard import Scoreboard

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch.fx.node import map_aggregate
 
-from workbench.engine.backends.ort.capture.checking import FaultError
 from workbench.engine.backends.ort.capture.ops import Op, Value, Values
 from workbench.engine.backends.ort.capture.partition import Part, plan
 from workbench.engine.backends.ort.capture.subgraph import Subgraph
+from workbench.engine.backends.ort.capture.subgraph_check import FaultError
 
 MOST_PROBES = 200
 """The exports that one graph may spend on this. After them, a subgraph that fails stays in PyTorch whole."""

@@ -8,11 +8,11 @@ import torch
 
 from workbench.engine.backends.ort.capture import rules
 from workbench.engine.backends.ort.capture.bisection import Bisection
-from workbench.engine.backends.ort.capture.checking import FaultError
 from workbench.engine.backends.ort.capture.ops import Graph, Op, Value, Values, filled
 from workbench.engine.backends.ort.capture.partition import Part, plan
 from workbench.engine.backends.ort.capture.share import not_counting
 from workbench.engine.backends.ort.capture.subgraph import FOR_CHECKS, Subgraph
+from workbench.engine.backends.ort.capture.subgraph_check import FaultError
 from workbench.engine.backends.ort.capture.traceable import Layout
 from workbench.engine.compiler.flops import place
 from workbench.engine.compiler.graph import found_in, read_sizes

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import onnx
 from onnx.compose import add_prefix_graph
 
-from workbench.engine.backends.ort.capture.checking import FaultError
 from workbench.engine.backends.ort.capture.ops import Values
 from workbench.engine.backends.ort.capture.subgraph import Subgraph
+from workbench.engine.backends.ort.capture.subgraph_check import FaultError
 from workbench.engine.backends.ort.capture.traceable import Layout
 from workbench.experiment.observations import STAGES, Stage
 

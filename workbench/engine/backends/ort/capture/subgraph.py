@@ -14,9 +14,9 @@ from torch._subclasses import FakeTensorMode
 
 from workbench.engine.backends.ort.backward import refuse_hooks
 from workbench.engine.backends.ort.capture import identity, rules
-from workbench.engine.backends.ort.capture.checking import FaultError, compare
 from workbench.engine.backends.ort.capture.ops import Value, Values
 from workbench.engine.backends.ort.capture.share import Counting
+from workbench.engine.backends.ort.capture.subgraph_check import FaultError, compare
 from workbench.engine.backends.ort.capture.traceable import Layout, Traceable
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.wrapped import build
