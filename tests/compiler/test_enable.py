@@ -13,7 +13,7 @@ import workbench
 from tests.compiler import token_models as made
 from tests.ort.against_eager import quick_exports as quick_exports
 from workbench.engine.compiler.ops import cpu
-from workbench.errors import MismatchError
+from workbench.errors import MismatchError, NotAcceleratedWarning
 
 
 @pytest.mark.parametrize("backend", ["eager", "ort"])
@@ -80,3 +80,18 @@ for backend in ("eager", "compile"):
 assert "onnxruntime" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_it_warns_once_if_next_to_nothing_is_accelerated():
+    class Hidden(nn.Linear):
+        forward = torch.compiler.disable(nn.Linear.forward)
+
+    for module, backend, words in (
+        (Hidden(3, 2), "ort", "ORT ran 0%"),
+        (nn.Linear(3, 2).eval(), "eager", "model.train"),
+    ):
+        workbench.enable(module, backend, recipe="fast")
+        with pytest.warns(NotAcceleratedWarning, match=words) as caught:
+            for _ in range(7):
+                module(torch.ones(4, 3)).sum().backward()
+        assert [each.category for each in caught].count(NotAcceleratedWarning) == 1

@@ -77,5 +77,7 @@ class Eager(Backend):
     def idle_reason(self) -> str | None:
         if not (report := self.describe()) or report.rewrites:
             return None
+        if not self.module.training:
+            return "It is in evaluation mode, as `from_pretrained` leaves it. Call `model.train()`."
         faults = "".join(f" A rewritten graph was given up, since {fault}." for fault in report.shortcut_faults[:1])
         return f"None of the switches found anything to change in its graph.{faults}"

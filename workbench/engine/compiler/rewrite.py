@@ -177,10 +177,9 @@ class _Padding:
 
     def watch(self, batch: token_sets.Batch, outputs: Sequence[Tensor]) -> None:
         for at, axis in () if self._was_read else self._axes.items():
-            if outputs[at].requires_grad:
-                outputs[at].register_hook(
-                    partial(self._note, ~self.source.if_trusted(batch), axis, self.source.trusted)
-                )
+            if node := outputs[at].grad_fn:  # ORT refuses a hook on a tensor that its own graph goes on from.
+                padding = ~self.source.if_trusted(batch)
+                node.register_prehook(partial(self._note, padding, axis, self.source.trusted, outputs[at].output_nr))
 
     def blanked(self, batch: token_sets.Batch, outputs: Sequence[Any]) -> list[Any]:
         padding, found = ~self.source.if_trusted(batch), list(outputs)
@@ -189,8 +188,8 @@ class _Padding:
             found[at] = rows.masked_fill(padding[(..., *[None] * (rows.dim() - 2))], 0)
         return found
 
-    def _note(self, padding: Tensor, axis: int, was_skipped: bool, gradient: Tensor | None) -> None:
-        if gradient is None:
+    def _note(self, padding: Tensor, axis: int, was_skipped: bool, at: int, gradients: Sequence[Any]) -> None:
+        if (gradient := gradients[at]) is None:
             return
         sizes = gradient.detach().movedim(axis, 1).flatten(2).abs().amax(2)
         # A step that overflows, or has no labels, sends NaN everywhere. One without any gradient shows nothing.

@@ -50,7 +50,7 @@ class Route:
             # Such as DPO's pass without the adapters, and generation.
             is_aside = (trains and not torch.is_grad_enabled()) or kwargs.get("past_key_values") is not None
             self.calls += not is_aside
-            with (autocast or nullcontext)(), feeding_a_loss():
+            with (autocast or nullcontext)():
                 output = self.model(*args, **kwargs) if is_aside else call(*args, **kwargs | self._always)
             return convert_to_fp32(output) if autocast else output
 
@@ -65,7 +65,7 @@ class _WithPart(nn.Module):
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         part, loaded = self._route
-        with _redirected(part, loaded, vars(part).get("forward")):
+        with _redirected(part, loaded, vars(part).get("forward")), feeding_a_loss():
             return self.model(*args, **kwargs)
 
 

@@ -14,6 +14,7 @@ from transformers.integrations.neftune import activate_neftune
 from transformers.trainer_callback import CallbackHandler
 
 from workbench.engine.frameworks.trainer_route import Route
+from workbench.engine.frameworks.trainer_settings import hindrances
 from workbench.engine.workloads.batch import Batch, describe_value
 from workbench.engine.workloads.own_objects import check_batch_size
 from workbench.engine.workloads.stream import endless
@@ -39,7 +40,7 @@ def begin_from_trainer(own: OwnTrainer, spec: WorkloadSpec) -> Callable[[], Work
         trainer,
         endless(loader, has_target=False),
         description=f"{type(trainer.model).__name__}, from your {type(trainer).__name__}",
-        notes=own.notes,
+        notes=(*own.notes, *hindrances(trainer, "eager", {"recipe": "fast"})),
         optimizer=own.optimizer,
     )
 
