@@ -49,10 +49,12 @@ $(APP): pyproject.toml constraints.txt
 	rm -f $(VENV)/.installed-*
 	touch $@
 
-# timm gets a folder of its own, for one test: transformers imports its torchvision whenever it can, which would slow
-# every other test, and break them where torchvision was built for another torch.
+# timm and DeepSpeed get folders of their own, for one test each. transformers imports torchvision and DeepSpeed whenever
+# it can, which would slow every other test, and break them where torchvision was built for another torch.
+APART := $(BIN)/pip install -q --no-deps --upgrade --constraint constraints.txt --target
 $(DEV): pyproject.toml constraints.txt
 	scripts/install $(VENV) "$(TORCH)" -q -e ".[dev$(EXTRA)]"
-	$(BIN)/pip install -q --no-deps --upgrade --constraint constraints.txt --target $(VENV)/timm timm torchvision
+	$(APART) $(VENV)/timm timm torchvision
+	$(APART) $(VENV)/deepspeed deepspeed einops hjson msgpack py-cpuinfo
 	rm -f $(VENV)/.installed-*
 	touch $@ $(APP)

@@ -8,22 +8,22 @@ from pathlib import Path
 import pytest
 from transformers import BertForMaskedLM
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("deepspeed"), reason="needs the extra `deepspeed`")
-
-
-def train(folder, backend):
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "DS_ACCELERATOR": "cpu"}
-    environment["PATH"] += os.pathsep + str(Path(sys.executable).parent)  # DeepSpeed runs ninja.
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
-    script = ["-m", "tests.integrations.deepspeed_rank", str(folder), backend]
-    subprocess.run([*torchrun, *script], cwd=Path(__file__).parents[2], env=environment, check=True)
-    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
+ROOT = Path(__file__).parents[2]
 
 
 def test_zero_1_follows_the_plain_trainer_and_its_checkpoint_loads(tmp_path):
-    for plain, ort in zip(train(tmp_path / "plain", "eager"), train(tmp_path / "ort", "ort"), strict=True):
-        assert (ort["optimizer"], ort["used_ort"], plain["used_ort"]) == ("DeepSpeedZeroOptimizer", True, False)
+    """In processes of its own, which alone see the folder where `make test` puts DeepSpeed."""
+    folder = Path(sys.prefix, "deepspeed")
+    if not (folder.is_dir() or importlib.util.find_spec("deepspeed") or os.environ.get("CI")):
+        pytest.skip("needs the extra `deepspeed`")
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "DS_ACCELERATOR": "cpu", "PYTHONPATH": f"{ROOT}:{folder}"}
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    subprocess.run([*torchrun, "-m", "tests.integrations.deepspeed_rank", tmp_path], env=environment, check=True)
+    for rank in range(2):
+        plain, ort = json.loads((tmp_path / f"{rank}.json").read_text())
+        assert (ort["optimizer"], plain["ort_share"]) == ("DeepSpeedZeroOptimizer", None)
+        assert ort["ort_share"] == pytest.approx(1)
         assert ort["losses"] == pytest.approx(plain["losses"], rel=1e-4)
     _, report = BertForMaskedLM.from_pretrained(tmp_path / "ort" / "checkpoint-4", output_loading_info=True)
     assert not any(report.values())
