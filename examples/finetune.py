@@ -2,7 +2,8 @@
 
     python examples/finetune.py --model distilbert/distilbert-base-uncased --train_file texts.txt --output_dir out --ort
 
-An encoder such as DistilBERT learns to fill in masked words; an encoder-decoder such as T5 learns to finish each line.
+A causal model such as GPT-2 learns to predict the next word, an encoder such as DistilBERT to fill in masked words, and
+an encoder-decoder such as T5 to finish each line.
 This is an ordinary Trainer script but for the two classes that it imports from the workbench.
 """
 
@@ -10,7 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from transformers import (
+    MODEL_FOR_MASKED_LM_MAPPING,
     AutoConfig,
+    AutoModelForCausalLM,
     AutoModelForMaskedLM,
     AutoModelForSeq2SeqLM,
     AutoTokenizer,
@@ -41,7 +44,8 @@ def main() -> None:
 
     config = AutoConfig.from_pretrained(inputs.model)
     if not inputs.dropout:
-        rates = [name for name, value in config.to_dict().items() if "dropout" in name and isinstance(value, float)]
+        numbers = [name for name, value in config.to_dict().items() if isinstance(value, float)]
+        rates = [name for name in numbers if "dropout" in name or name.endswith("pdrop")]
         config.update(dict.fromkeys(rates, 0.0))
     tokenizer = AutoTokenizer.from_pretrained(inputs.model)
     cut = {"truncation": True, "max_length": inputs.seq_len}
@@ -51,10 +55,16 @@ def main() -> None:
         halves = [(words[: len(words) // 2], words[len(words) // 2 :]) for words in lines]
         dataset = [tokenizer(" ".join(start), text_target=" ".join(end), **cut) for start, end in halves]
         collator = DataCollatorForSeq2Seq(tokenizer, model)
-    else:
+    elif type(config) in MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
         model = AutoModelForMaskedLM.from_pretrained(inputs.model, config=config)
         dataset = [tokenizer(" ".join(words), **cut) for words in lines]
         collator = DataCollatorForLanguageModeling(tokenizer)
+    else:
+        model = AutoModelForCausalLM.from_pretrained(inputs.model, config=config)
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        rows = (tokenizer(" ".join(words), **cut) for words in lines)
+        dataset = [{**row, "labels": row["input_ids"]} for row in rows]
+        collator = DataCollatorForSeq2Seq(tokenizer)  # It pads the labels with -100, and so keeps those of real ends.
 
     trainer = ORTTrainer(model, arguments, data_collator=collator, train_dataset=dataset, processing_class=tokenizer)
     trainer.train(resume_from_checkpoint=arguments.resume_from_checkpoint)
