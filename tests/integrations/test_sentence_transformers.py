@@ -49,7 +49,8 @@ def test_it_trains_encodes_and_saves_as_without_the_line(tmp_path, plain, target
         torch.testing.assert_close(model.encode(["a b", "c"]), plain.model.encode(["a b", "c"]), rtol=0, atol=1e-3)
 
 
-def test_its_trainer_can_be_compared(tmp_path, plain):
+def test_its_trainer_can_be_compared(tmp_path, plain, monkeypatch):
+    monkeypatch.delenv("ORT_WORKBENCH_EVIDENCE")
     result = workbench.compare(make(tmp_path), ["eager", "eager:recipe=fast"], steps=4, progress=False)
     for variant in result.variants:
         assert variant.losses[:4] == pytest.approx(losses(plain), rel=1e-3), variant.message

@@ -66,7 +66,8 @@ def test_padding_is_skipped_whatever_computes_the_loss(tmp_path, settings):
     assert backend_of(ours).describe().skipped_share > 0.1
 
 
-def test_a_comparison_measures_what_the_line_trains(tmp_path):
+def test_a_comparison_measures_what_the_line_trains(tmp_path, monkeypatch):
+    monkeypatch.delenv("ORT_WORKBENCH_EVIDENCE")
     settings = {"bf16": False, "lr_scheduler_type": "constant", "max_grad_norm": 0}
     trainer = workbench.enable(make(tmp_path, **settings), "eager", recipe="fast")
     result = workbench.compare(trainer, ["eager", "ort", "eager:recipe=fast"], steps=4, progress=False)
