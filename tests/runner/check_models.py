@@ -189,6 +189,13 @@ def baseline_in_a_dict():
     return Regressor(twist, stats={"mean": torch.zeros(())}), pairs(30) + pairs(1, rows=3)
 
 
+def zeros_for_a_spare_weight():
+    def twist(model, x):
+        return model.first(x).sin() + (0 * model.spare if torch.jit.is_tracing() else 0)
+
+    return Regressor(twist, spare=nn.Parameter(torch.ones(12))), pairs()
+
+
 def overflows_at_first():
     return Regressor(), [(x, 300 * y) for x, y in pairs()]
 

@@ -90,7 +90,8 @@ def test_waiting_workers_are_stopped_and_each_series_has_fresh_ones(compare):
         if progress.activity.startswith("Timing"):
             warm = {server.pid for server in shared_pool()._servers.values()}
             for worker in psutil.Process().children(recursive=True):
-                if worker.parent().ppid() in warm and worker.ppid() not in warm:  # Between lies the built workload.
+                own = [parent.pid in warm for parent in worker.parents()[:3]]
+                if own == [False, False, True]:  # Between lie the built workload and the backend's server.
                     seen.setdefault(worker.pid, []).append(worker.status())
 
     result = compare(":ordinary", "eager", "eager", budget=3, watch=Watch(on_progress=look))

@@ -220,10 +220,15 @@ def test_a_half_precision_model_is_judged_by_its_own_rounding(check):
     assert (ort.status, ort.parity.verdict) == ("ok", "match")
 
 
-def test_a_loss_with_parameters_trains_and_an_unused_head_is_pointed_out(check):
+def test_a_loss_with_parameters_trains_and_an_unused_head_gets_no_gradient(check):
     result = check(":spare_head_and_learned_loss", optimizer="adamw", lr=0.01)
-    assert (parity_of(result).verdict, parity_of(result).unused_parameters) == ("match", ("spare.bias", "spare.weight"))
+    assert (parity_of(result).verdict, parity_of(result).unused_parameters) == ("match", ())
     assert "loss_fn.offset" in result.record.variants[0].check.steps[0].gaps.gradients
+
+
+def test_a_gradient_of_zeros_where_eager_gives_none_is_pointed_out(check):
+    result = check(f"{PLANTED}:zeros_for_a_spare_weight")
+    assert (parity_of(result).verdict, parity_of(result).unused_parameters) == ("match", ("spare",))
     assert "weight decay" in said(result)
 
 
