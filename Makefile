@@ -55,6 +55,6 @@ APART := $(BIN)/pip install -q --no-deps --upgrade --constraint constraints.txt 
 $(DEV): pyproject.toml constraints.txt
 	scripts/install $(VENV) "$(TORCH)" -q -e ".[dev$(EXTRA)]"
 	$(APART) $(VENV)/timm timm torchvision
-	$(APART) $(VENV)/deepspeed deepspeed einops hjson msgpack py-cpuinfo
+	$(APART) $(VENV)/deepspeed/site-packages deepspeed einops hjson msgpack py-cpuinfo
 	rm -f $(VENV)/.installed-*
 	touch $@ $(APP)

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_zero_1_follows_the_plain_trainer_and_its_checkpoint_loads(tmp_path):
     """In processes of its own, which alone see the folder where `make test` puts DeepSpeed."""
-    folder = Path(sys.prefix, "deepspeed")
+    folder = Path(sys.prefix, "deepspeed", "site-packages")  # That name marks it as a library, not the user's code.
     if not (folder.is_dir() or importlib.util.find_spec("deepspeed") or os.environ.get("CI")):
         pytest.skip("needs the extra `deepspeed`")
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "DS_ACCELERATOR": "cpu", "PYTHONPATH": f"{ROOT}:{folder}"}

@@ -1,11 +1,12 @@
 """`workbench.enable`: puts the training steps of a module or a Trainer under a backend, in place."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import update_wrapper
 from multiprocessing.context import get_spawning_popen
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,9 @@ from workbench.experiment.switches.recipes import for_training
 from workbench.experiment.switches.variant import check_variant
 from workbench.inputs.objects.module_object import has_training_step
 from workbench.inputs.packing.loaded import is_a
+
+if TYPE_CHECKING:  # It imports Accelerate, which a plain module has no use for.
+    from workbench.engine.frameworks.trainer_route import Route
 
 _JUDGED_AT = 3
 """The step after which a backend is asked whether it does anything. Padding may be skipped only from the second."""
@@ -55,11 +59,15 @@ def enable(target: Any, backend: str, check_every: int | None, switches: Mapping
         vars(target)["_compiled_call_impl"] = ModuleCall(target, choice)
 
 
-class Enabled:
+class Enabled(ABC):
     """Stands in for a method of the user's object."""
 
     backend: Backend | None = None
     _steps = 0
+
+    @abstractmethod
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the method under the backend."""
 
     def count_step(self) -> None:
         self._steps += 1
@@ -128,6 +136,8 @@ class LightningStep(_Step):
 
 class TrainerStep(_Step):
     __wrapped__: Callable[..., Tensor]
+    _route: "Route"
+    _has_warned: bool
 
     def __init__(self, trainer: Any, choice: Choice) -> None:
         from workbench.engine.frameworks.trainer_settings import refuse_conflicts
@@ -156,7 +166,7 @@ class TrainerStep(_Step):
         from workbench.engine.frameworks.trainer_route import Route
         from workbench.engine.frameworks.trainer_settings import hindrances
 
-        self._route: Route = Route(trainer)
+        self._route = Route(trainer)
         self._steps, self._has_warned = 0, False
         for hindrance in hindrances(trainer, self._choice.backend, self._choice.switches):
             _warn(hindrance)

@@ -16,7 +16,7 @@ import torch
 from workbench.engine.backends import ort
 
 _ENGINE = Path(ort.__file__).parents[2]
-_OURS = _ENGINE / "backends", _ENGINE / "parity", _ENGINE / "worker", _ENGINE.with_name("integrations")
+_OURS = _ENGINE / "backends", _ENGINE / "parity", _ENGINE / "worker", _ENGINE / "frameworks"
 _FOLDERS = Path(torch.__file__).parent, Path(onnxruntime.__file__).parent, *_OURS
 MACHINERY = tuple(f"{folder}/" for folder in _FOLDERS)
 """The folders of the code that runs a model, and is no part of it."""
