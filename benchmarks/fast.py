@@ -9,17 +9,15 @@ import argparse
 import copy
 import json
 import multiprocessing
-import random
-import re
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from pydoc_data.topics import topics
 from statistics import geometric_mean, median
 from typing import Any
 
+from chats import write_chats
 from harness import comparing, conclude
 
 from workbench.inputs import catalog
@@ -37,20 +35,6 @@ VARIANTS = {
 _SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 Rows = dict[tuple[str, str], dict[str, Any]]
-
-
-def write_chats(file: Path) -> None:
-    """500 chats of real English: a question and an answer, each of one or two sentences from Python's help."""
-    chance, text = random.Random(0), (" ".join(topic.split()) for topic in topics.values())
-    sentences = [each for topic in text for each in re.split(r"(?<=\.) ", topic) if 40 < len(each) < 200]
-
-    def turn(role: str, lead: str = "") -> dict[str, str]:
-        count = chance.randint(1, 2)
-        start = chance.randrange(len(sentences) - count)
-        return {"role": role, "content": lead + " ".join(sentences[start : start + count])}
-
-    chats = ({"messages": [turn("user", "Explain this: "), turn("assistant")]} for _ in range(500))
-    file.write_text("".join(f"{json.dumps(chat)}\n" for chat in chats))
 
 
 def workload(name: str, chats: Path) -> tuple[str, dict[str, Any]]:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
-from fast import write_chats
+from chats import write_chats
 from harness import MODELS, comparing, conclude
 from main_loop import Stopwatch
 

@@ -8,33 +8,19 @@ turns, one whole step each on the same batch.
 import argparse
 import math
 import multiprocessing
-import random
-import re
 import sys
 import tempfile
 import time
 from multiprocessing.connection import Connection
-from pydoc_data.topics import topics
 from statistics import geometric_mean, median
 
+from chats import chats
 from harness import conclude
 from scipy import stats
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TARGET = 1.25
 WARM_UP = 3
-
-
-def chats(count: int) -> list[dict[str, object]]:
-    """Of 60 to 190 tokens each."""
-    rng, prose = random.Random(0), " ".join(" ".join(topics.values()).split())
-    sentences = [each for each in re.split(r"(?<=\.) ", prose) if 40 < len(each) < 200]
-
-    def turn(role: str, opening: str = "") -> dict[str, str]:
-        at = rng.randrange(len(sentences) - 2)
-        return {"role": role, "content": opening + " ".join(sentences[at : at + rng.randint(1, 2)])}
-
-    return [{"messages": [turn("user", "Explain this: "), turn("assistant")]} for _ in range(count)]
 
 
 def train(backend: str | None, options: argparse.Namespace, pipe: Connection) -> None:
