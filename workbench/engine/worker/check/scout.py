@@ -10,6 +10,7 @@ from torch import Tensor
 
 from workbench.engine import sources
 from workbench.engine.parity.dropout import DropoutOff
+from workbench.engine.worker.attributes import numbers
 from workbench.engine.worker.check.recorder import Pass, digest, save_batches
 from workbench.engine.worker.training import Training
 from workbench.engine.workloads import Batch
@@ -23,6 +24,7 @@ COMPUTED_STEPS, KEPT_STEPS, SCANNED_STEPS = 2, 4, 64
 def scout(training: Training, folder: Path, scan_s: float) -> Scouted:
     """Puts the first batches into `folder`, and the smallest and the largest of those that it can read in `scan_s`."""
     scan, seen, noise = _Scan(training), [], False
+    settings = numbers(training.parts)  # A flag may matter only on a later batch.
     with DropoutOff(training.parts) as dropout:
         for step in range(COMPUTED_STEPS):
             batches = [batch.clone() for batch in scan.next()]
@@ -53,7 +55,7 @@ def scout(training: Training, folder: Path, scan_s: float) -> Scouted:
     weights = training.parameters
     forms = [(name, weight.shape, weight.dtype, weight.requires_grad) for name, weight in weights.items()]
     return Scouted(
-        computed=_hash(forms, seen, dropout.found),
+        computed=_hash(forms, settings, seen, dropout.found),
         batches=_hash(scan.digests) if is_whole else None,
         had_dropout=dropout.found,
         had_noise=noise,
