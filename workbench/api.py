@@ -12,7 +12,7 @@ from workbench.results.store import Store
 from workbench.runner import Progress, Watch, refiner, run_experiment
 from workbench.runner.background import RunFunction
 from workbench.runner.tuning import run_sweep, tuner
-from workbench.ui.comparison import Comparison
+from workbench.ui.comparison import Comparison, brief_interrupt
 from workbench.ui.sweep import Sweep
 from workbench.ui.views.terminal_progress import live_progress
 
@@ -132,7 +132,7 @@ def sweep(
     """Run a comparison for each value of `over`: `"batch_size"`, `"seq_len"`, or a switch. Settings are `compare`'s."""
     experiment, factory = _request(model, batches, loss_fn, variants, settings)
     cap_bytes = parse_bytes(max_memory)
-    with live_progress(progress) as show:
+    with brief_interrupt(), live_progress(progress) as show:
         points, cut_short = run_sweep(
             experiment, over, list(values), Store(), Watch(on_progress=show), factory, cap_bytes
         )
@@ -185,7 +185,7 @@ def install() -> None:
 def panel(*models: Model, batches: Batches | None = None, loss_fn: Loss | None = None, **settings: Any) -> Any:
     """The workbench as notebook widgets. `models` are offered beside the built-in ones, the first one chosen.
 
-    `batches` and `loss_fn` are for the modules among them. `variants` and `compare`'s other settings fill in the form.
+    `batches` and `loss_fn` are for the modules among them. A list of variants and any settings fill in the form.
     """
     from workbench.notebook import Panel
 
@@ -218,7 +218,7 @@ def _run(
         if on_update and update.analysis and update.analysis is not told:
             on_update(Comparison(told := update.analysis))
 
-    with live_progress(progress) as show:
+    with brief_interrupt(), live_progress(progress) as show:
         result = Comparison(analyse(runner(prepared, store, Watch(on_progress=report)), store))
     if factory:
         factories.remember(result.id, factory)

@@ -30,8 +30,8 @@ def test_variants_are_renamed_moved_and_removed():
         draft.remove().remove()
 
 
-def test_the_ninth_variant_is_refused():
-    with pytest.raises(InputError, match="up to 8"):
+def test_a_variant_too_many_is_refused():
+    with pytest.raises(InputError, match="up to 16"):
         Draft.of("mlp", ["ort"] * MAX_DRAFT_VARIANTS).duplicate()
 
 
@@ -82,14 +82,12 @@ def test_ticked_plans_replace_the_level_and_keep_its_way_of_finding_them():
     assert new.switches == {"allow_spinning": False, "recompute_probe_config": "1:1", "recompute_plans": plans}
 
 
-def test_a_preset_is_put_to_the_users_own_model_or_data():
+def test_a_preset_is_put_to_the_chosen_model():
     preset = PRESETS[2]
-    for own in (Draft.of("hf:org/name", batch_size=3), Draft.of("gpt2", batch_size=3, data="mine.txt")):
+    for own in (Draft.of("hf:org/name", batch_size=3), Draft.of("gpt2", data="mine.txt"), Draft.of("vit")):
         asked = preset.put_to(own)
         assert (asked.model, asked.settings, asked.variants) == (own.model, own.settings, preset.draft.variants)
         assert preset.is_asked_by(asked) and not preset.is_asked_by(own)
-    asked = preset.put_to(Draft.of("mlp", size="tiny", batch_size=512, precision="bf16"))
-    assert (asked.model, asked.run_settings()) == ("bert", {"size": "tiny", "precision": "bf16"})
 
 
 def test_a_search_takes_a_minute_unless_told_otherwise():
@@ -116,7 +114,7 @@ def test_a_message_names_fields_instead_of_flags():
     assert in_form_words("Install it, or use --device cpu.") == "Install it, or set “Device” to cpu."
     with pytest.raises(InputError) as refusal:
         Draft.of("mlp", nproc=0).to_experiment()
-    assert in_form_words(str(refusal.value)) == "“Processes” should be greater than or equal to 1, not 0."
+    assert in_form_words(str(refusal.value)) == "“Processes” should be at least 1, not 0."
 
 
 def test_a_question_keeps_the_users_own_variants():

@@ -1,20 +1,32 @@
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import count
+
 import pytest
 
 from tests.analysis.test_decision import CALM, FAST, NO_KERNEL, broke, compared, ran  # noqa: F401
+from workbench import InputError
 from workbench.experiment.graph import GraphSummary
+from workbench.experiment.samples import Curve
 from workbench.experiment.workload import WorkloadInfo
-from workbench.runner import Progress
-from workbench.ui.forms import Draft, Editing, Run, Scoreboard
+from workbench.results.analysis import Analysis
+from workbench.runner import Progress, fingerprint, run_experiment
+from workbench.ui.comparison import Comparison
+from workbench.ui.forms import MAX_DRAFT_VARIANTS, Draft, Editing, Run, Scoreboard
 from workbench.ui.forms.follow_ups import follow_ups
 from workbench.ui.views import scores
+from workbench.ui.views.palette import badges
 
-DRAFT = Draft.of("mlp")
+DRAFT, PLAIN = Draft.of("mlp"), "eager:recipe=fast"
 
 
 @pytest.fixture
 def run(compared):  # noqa: F811
+    days = count(1)
+
     def make(variants, draft=DRAFT, **fields):
-        analysis = compared(variants, **fields)
+        day = next(days)
+        analysis = compared(variants, id=f"run {day}", created=datetime(2026, 1, day, tzinfo=UTC), **fields)
         assert analysis.variants and analysis.pairs is not None  # Derived now, while `compared` judges this one.
         return Run(draft.workload, analysis.record.experiment, analysis)
 
@@ -61,17 +73,108 @@ def test_rows_come_from_several_runs_and_a_ratio_from_one(run):
     assert Scoreboard(draft.select(1).make_baseline(), runs).rows[2].speed.note == "not timed together"
 
 
-def test_a_row_has_the_letter_that_it_has_in_the_run_in_view(run):
+def test_a_variant_keeps_its_letter_in_every_run_and_in_its_results(run):
     draft = Draft.of("mlp", ["eager", "compile", "ort", CALM])
     runs = [run({"eager": ran(100), "compile": ran(90), "ort": ran(80)})]
-    runs.append(run({"eager": ran(100), "ort": ran(80), CALM: ran(70)}))
+    board = Scoreboard(draft, runs)
+    experiment, _ = board.with_letters(board.change.to_run.to_experiment(), run_experiment)
+    second = run({"eager": ran(100), "ort": ran(80), CALM: ran(70)}).analysis
+    second = Analysis(second.record.model_copy(update={"experiment": experiment}), second.folder)
+    runs.append(Run(draft.workload, experiment, second))
 
-    def letters(*arguments):
-        return "".join(row.badge.letter for row in Scoreboard(draft, *arguments).rows)
+    def letters(draft):
+        return "".join(row.badge.letter for row in Scoreboard(draft, runs).rows)
 
-    assert (letters(), letters(runs), letters(runs, runs[0].analysis)) == ("ABCD", "ADBC", "ABCD")
-    going = Run(draft.workload, Draft.of("mlp", [CALM, "eager"]).to_experiment(), None, Progress("Timing", id="x"))
-    assert letters([*runs, going], runs[0].analysis) == "BCDA"
+    assert "".join(badge.letter for badge in badges(second)) == "ACD"
+    assert (letters(draft), letters(draft.make_baseline()), letters(draft.remove(1).add())) == ("ABCD", "DABC", "ACDE")
+    assert letters(draft.with_settings(batch_size=3).remove(1)) == "ACD"
+
+
+def test_rows_are_out_of_date_once_a_file_is_edited_and_are_not_recommended(run, tmp_path):
+    (file := tmp_path / "model.py").write_text("before")
+    runs = [run({"eager": ran(100), "ort": ran(50)}, sources=fingerprint.hash_files([str(file)]))]
+    assert Scoreboard(DRAFT, runs).advice.recommendation.variant == "ort"
+    file.write_text("after it")
+    board = Scoreboard(DRAFT, runs)
+    assert str(board.rows[1].training).startswith("out of date (model.py has changed") and not board.rows[1].speed
+    assert board.advice is None and board.more is None and board.afresh.names == ["eager", "ort"]
+    file.write_text("before")
+    assert Scoreboard(DRAFT, runs).rows[1].speed.text == "2.00×"
+
+
+def test_rows_are_out_of_date_once_a_run_finds_another_workload(run):
+    runs = [run({"eager": ran(100), FAST: ran(50)})]
+    runs.append(run({"eager": ran(100), "ort": ran(50)}, verdicts={"ort": "mismatch"}, fingerprint="edited"))
+    for order in (runs, runs[::-1]):  # The older one may have been opened later.
+        board = Scoreboard(Draft.of("mlp", ["eager", "ort", FAST]), order)
+        assert [row.training.tag for row in board.rows[1:]] == ["mismatch", "out of date"]
+        assert board.advice.recommendation.variant is None
+
+
+@pytest.mark.parametrize("state", ["complete", "cancelled"])
+def test_a_weaker_run_replaces_no_settled_verdict(run, state):
+    status = "ok" if state == "complete" else state
+    noisy = {"eager": ran(100, status=status), "ort": ran((60, 100, 150), status=status)}
+    runs = [run({"eager": ran(100), "ort": ran(80)}), run(noisy, state=state)]
+    assert runs[1].analysis.pairs[0].verdict == "inconclusive"
+    board = Scoreboard(DRAFT, runs)
+    assert (board.rows[1].speed.text, board.rows[1].speed.tag) == ("1.25×", "faster")
+    assert board.advice.recommendation.advice.startswith("Use ort. It is 1.25×")
+    assert board.more[0] is runs[0].analysis
+
+
+def test_an_open_question_of_the_newest_run_hides_no_settled_row(run):
+    runs = [run({"eager": ran(100), FAST: ran(50)}), run({"eager": ran(100), "ort": ran((60, 100, 150))})]
+    advice = Scoreboard(Draft.of("mlp", ["eager", "ort", FAST]), runs).advice
+    assert advice.recommendation.variant == FAST and "refine" in [offer.key for offer in advice.follow_ups]
+
+
+def test_a_fault_stands_until_the_row_is_measured_afresh(run):
+    def trained(steps):
+        return Curve(losses=(1.0,) * steps, step_ms=(1.0,) * steps)
+
+    short = {"eager": ran(100), "ort": ran(50, curve=trained(3))}
+    runs = [run(short, verdicts={"ort": "mismatch"}), run(short)]
+    board = Scoreboard(DRAFT, runs)
+    assert board.rows[1].training.tag == "mismatch" and board.more is None
+    assert board.advice.recommendation.variant is None and board.advice.follow_ups[0].key == "repair"
+    assert Scoreboard(DRAFT, [runs[0], replace(runs[1], renews="ort")]).rows[1].speed.text == "2.00×"
+    for steps, tag in ((30, "failed"), (2, "match")):
+        runs = [run({"eager": ran(100), "ort": broke(NO_KERNEL, curve=trained(steps))}), run(short)]
+        assert Scoreboard(DRAFT, runs).rows[1].training.tag == tag
+
+
+def test_a_full_scoreboard_refuses_what_would_need_a_row(run):
+    threads = [f"ort:intra_op_num_threads={number}" for number in range(1, MAX_DRAFT_VARIANTS - 1)]
+    draft = Draft.of("mlp", ["eager", *threads, "ort"])
+    with pytest.raises(InputError, match="needs a row of its own"):
+        Scoreboard(draft, [run({"eager": ran(100), "ort": ran(80)})]).flip("allow_spinning", False)
+    with pytest.raises(InputError, match=f"no row for {FAST}"):
+        draft.including(Draft.of("mlp", [FAST]).to_experiment().variants)
+
+
+def test_a_typed_value_owes_nothing_to_the_digits_on_its_way(run):
+    one, name = "ort:intra_op_num_threads=1", "intra_op_num_threads"
+    runs = [run({"eager": ran(100), "ort": ran(80), one: ran(90)})]
+    editing = Editing(Draft.of("mlp", ["eager", "ort", one]).select(1))
+    for text in ("1", "12"):
+        editing = editing.to(Scoreboard(editing.before(name), runs).flip(name, text), name)
+    change = Scoreboard(editing.draft, runs).change
+    assert (change.text, change.origin, len(editing.draft.variants)) == (f"{name}=12", "ort", 4)
+
+
+def test_no_advice_names_ort_where_it_cannot_run(compared, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("workbench.results.analysis.speeds._ort_obstacle", lambda device: "It has no provider.")
+    for variants in ({"eager": ran(100)}, {"eager": ran(100), "compile": ran(200)}, {"eager": ran(99), PLAIN: ran(50)}):
+        analysis = compared(variants)
+        assert "ort:" not in " ".join([analysis.recommendation.text, *(each.text for each in analysis.findings)])
+
+
+def test_a_notebook_gets_its_advice_in_python(compared):  # noqa: F811
+    shown = Comparison(compared({"eager": ran(100), "ort": ran(200)}))
+    assert shown.recommendation.paste.startswith("ort-workbench compare")
+    for text in (repr(shown), shown._repr_html_().partition("<details")[0]):
+        assert "workbench.compare(" in text and "ort-workbench" not in text
 
 
 @pytest.mark.parametrize(

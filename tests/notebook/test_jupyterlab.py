@@ -127,7 +127,8 @@ def test_a_run_plots_as_it_goes_outlives_its_cell_and_can_be_cancelled(notebook)
     drawn = curve.get_attribute("d")
     expect(curve).not_to_have_attribute("d", drawn, timeout=PATIENCE_MS)
 
-    notebook.run(0)  # Which also shows that the kernel is free.
+    notebook.run(1, "assert not workbench.panel('mlp')._runner.running")  # Another model's panel leaves it alone.
+    notebook.run(0)
     notebook.button("A mine").wait_for()
     curve.wait_for(state="attached")
     expect(notebook.button("Run comparison")).to_be_disabled()

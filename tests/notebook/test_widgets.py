@@ -13,7 +13,7 @@ from tests.views.reading import Page
 from workbench.errors import InputError
 from workbench.inputs import factories
 from workbench.inputs.request import build_experiment
-from workbench.notebook import GraphExplorer, ModelPicker, Panel, Results, Runner, VariantEditor
+from workbench.notebook import GraphExplorer, ModelPicker, Panel, Results, Runner, VariantEditor, definitions
 from workbench.results.store import Store
 from workbench.ui.comparison import Comparison, analysis_of
 from workbench.ui.forms import follow_ups
@@ -132,12 +132,12 @@ def test_the_editor_edits_the_selected_variant_only():
     assert find(editor, "recipe") and not find(editor, "gradient_checkpointing")
 
 
-def test_the_editor_holds_one_to_eight_variants():
+def test_the_editor_holds_one_to_sixteen_variants():
     editor = VariantEditor(["ort"])
     assert find(editor, "Remove").disabled
-    for _ in range(8):
+    for _ in range(16):
         find(editor, "Add").click()
-    assert len(editor.variants) == 8 and find(editor, "Add").disabled and "up to 8 variants" in words(editor)
+    assert len(editor.variants) == 16 and find(editor, "Add").disabled and "up to 16 variants" in words(editor)
 
 
 def test_switches_are_searchable_and_say_what_is_wrong():
@@ -153,9 +153,9 @@ def test_bad_input_is_said_in_the_panel_and_starts_nothing(home):
     panel = workbench.panel("mlp")
     find(panel, "Batch size").value = "many"
     find(panel, "Run comparison").click()
-    assert "“Batch size” should be a valid integer" in words(panel)
+    assert "“Batch size” should be a whole number" in words(panel)
     find(panel, "Batch size").value = "4"
-    assert "valid integer" not in words(panel)
+    assert "whole number" not in words(panel)
     find(panel, "Memory cap").value = "plenty"
     find(panel, "Tune").click()
     assert "plenty" in words(panel)
@@ -208,7 +208,7 @@ def test_a_run_returns_at_once_and_can_be_cancelled():
         assert runner.running and runner.wait(0.5) is None
         with pytest.raises(InputError, match="running already"):
             runner.start("mlp")
-        assert find(Panel(), "Cancel") and not find(runner, "Cancel the earlier run")
+        assert not find(Panel(), "Cancel") and not find(runner, "Cancel the earlier run")
         again = Runner().start("mlp", size="tiny", steps=1_000_000)  # As when its cell is run again.
         find(again, "Cancel the earlier run").click()
         find(again, "Cancel").click()
@@ -252,11 +252,62 @@ def test_a_mismatch_is_repaired_with_a_click_and_measured_further_with_another(m
     repaired = panel.wait(120)
     assert repaired["ort:recipe=safe"].parity.verdict == "match" and find(panel, "ort:recipe=safe")
     assert "mismatch" in scores(panel)["ort"] and "match" in scores(panel)["ort:recipe=safe"].split()
-    find(panel, "Measure more").click()
+    find(panel, "Measure C more").click()
     refined = panel.wait(120)
     assert factories.recall(refined.id) is branching  # For the `workbench.refine` that the panel offers to paste.
     assert refined.id == repaired.id and refined["eager"].timing.steps > repaired["eager"].timing.steps
     assert find(panel, "Run again with the repair") is None and "Reused from an earlier comparison" in words(panel)
+
+
+def test_the_panel_follows_a_model_that_is_defined_anew_and_repairs_no_other(comparison, monkeypatch):
+    import torch
+
+    cells = {"model": torch.nn.Linear(2, 2), "batches": [torch.ones(1, 2)]}
+    monkeypatch.setattr("workbench.notebook.definitions.namespace", lambda: cells)
+    panel = workbench.panel(cells["model"], ["eager", "ort"], batches=cells["batches"])
+    stored = made.mismatched(analysis_of(comparison), 1)
+    stored = made.with_experiment(stored, workload=panel._form.experiment().workload)
+    panel._show(Comparison(stored))
+    find(panel, "Run again with the repair").click()
+    assert "trained another module:Linear" in words(panel) and not find(panel, "Cancel")
+
+    panel._form.enter(panel._form.draft, stored)
+    panel._form.redraw()
+    assert "mismatch" in scores(panel)["ort"]
+    cells["model"] = torch.nn.Linear(2, 3)
+    panel._after_a_cell(None)
+    assert panel._form.model.module is cells["model"] and not find(panel, "Run again with the repair")
+    assert all("out of date" in row and "was defined anew" in row for row in scores(panel).values())
+    cells["model"] = torch.nn.Identity()
+    panel._after_a_cell(None)
+    assert panel._form.model.module.out_features == 3
+
+
+def test_a_function_is_out_of_date_when_what_it_reads_is_defined_anew(monkeypatch):
+    cells = {"__name__": "__main__"}
+    monkeypatch.setattr("workbench.notebook.definitions.namespace", lambda: cells)
+    exec("rate = 0.5\nclass Net:\n  def forward(self): return rate, self.x\ndef build(): return Net()", cells)
+    snapshot = definitions.Snapshot(cells["build"])
+    exec("rate = float('0.5')\nx = 1", cells)
+    assert not snapshot.change(cells["build"])
+    exec("rate = 0.25", cells)
+    assert snapshot.change(cells["build"]) == "`rate` was defined anew"
+
+
+def test_variants_may_follow_the_model_and_nothing_else_passes_for_one():
+    assert list(scores(workbench.panel("mlp", ["eager", "compile"]))) == ["eager", "compile"]
+    with pytest.raises(InputError, match="A list is no model"):
+        workbench.panel(["eager", "ort"], "mlp")
+
+
+def test_an_interrupt_is_shown_in_a_line():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        workbench.compare(made.MODEL, ["eager"], steps=2, progress=False, on_update=interrupt)
+    said = f"Interrupted. What was finished is stored as comparison {Store().ids()[0]}."
+    assert stopped.value._render_traceback_() == [said]
 
 
 def test_changes_run_at_once_one_after_the_other_and_make_no_widget_from_the_runs_thread(monkeypatch):

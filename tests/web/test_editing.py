@@ -4,9 +4,12 @@ import json
 
 import pytest
 
+from tests.views import comparisons as made
 from tests.web.driving import choose, download, expect, press, settled, type_hub_id, unfold, upload, variants, visit
 from workbench.experiment.switches import SWITCHES
 from workbench.inputs.request import build_experiment, parse_experiment
+from workbench.results.analysis import analyse
+from workbench.runner import fingerprint
 from workbench.ui.forms import PRESETS
 
 pytestmark = pytest.mark.browser
@@ -63,13 +66,40 @@ def test_variants_are_edited_saved_and_loaded(form, tmp_path):
         ("<b>my own</b>", {"memory_optimization_level": 1, "allow_spinning": False}),
     ]
 
-    for _ in range(5):
+    for _ in range(13):
         press(form, "Add variant")
     expect(form.get_by_role("button", name="Add variant")).to_be_disabled()
     choose(form, "Model", "mlp")
     expect(form.get_by_label("Sequence length")).to_be_disabled()
     load(form, experiment, tmp_path)
     assert saved(form) == experiment
+
+
+def test_a_refusal_names_its_file_and_replaces_the_last(form, tmp_path):
+    for name in ("first.json", "second.json"):
+        (tmp_path / name).write_text("no experiment")
+        upload(form, "Load experiment", tmp_path / name)
+        expect(form.locator("#workload-notices p")).to_contain_text([f"{name} was not loaded. It is not JSON."])
+    expect(form.locator("#workload-notices p")).to_have_count(1)
+
+
+def test_a_row_is_whole_on_a_phone_and_out_of_date_once_its_file_is_edited(app, stored, page, tmp_path):
+    (file := tmp_path / "model.py").write_text("before")
+    record = made.timed(analyse(app.store.load(stored.good), app.store), 10, 5, 8).record
+    app.store.save(record.model_copy(update={"sources": fingerprint.hash_files([str(file)])}))
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{app.url}?screen=experiment&show={stored.good}")
+    expect(page.locator("#advice")).to_contain_text("Use ort")
+    expect(page.get_by_role("button", name="Measure C more")).to_be_visible()
+    speed = row(page, 1).locator('[data-column="Against the baseline"]').bounding_box()
+    assert speed["x"] + speed["width"] < 390
+
+    file.write_text("after it")
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(row(page, 1)).to_contain_text("model.py has changed")
+    expect(page.locator("#advice")).to_have_count(0)
+    page.goto(f"{app.url}?show={stored.good}")
+    expect(page.get_by_text("This result is out of date")).to_be_visible()
 
 
 def test_no_click_loses_a_variant(form):

@@ -35,8 +35,9 @@ def test_toggle_a_switch_and_see_what_it_does(app, page):
     rows = begin(page, app.url, Model="mlp", **{"Budget (s)": "1"})
     page.get_by_role("checkbox", name="use_static_shape").click()
     expect(page.locator("#change")).to_contain_text("use_static_shape=true against ort")
-    page.get_by_role("button", name="Run this change").dblclick()
+    page.get_by_role("button", name="Run this change").press("Enter")
     expect(page.locator(".wb-run")).to_contain_text("Running")
+    expect(page.get_by_role("button", name=f"Edit {STATIC}")).to_be_focused()
     assert variants(page) == ["eager", "ort", STATIC]
 
     page.get_by_role("checkbox", name="Run each change at once").click()
@@ -50,6 +51,8 @@ def test_toggle_a_switch_and_see_what_it_does(app, page):
     )
     assert [variant.name for variant in first.experiment.variants] == ["eager", "ort", STATIC]
     assert [variant.name for variant in second.experiment.variants] == ["eager", STATIC, CALM]
+    assert [variant.letter for variant in second.experiment.variants] == [0, 2, 3]
+    expect(rows.locator(".wb-letter")).to_have_text(list("ABCD"))
     assert (first.experiment.workload.size, first.experiment.budget_s) == ("tiny", 1)
     for place, graph in ((2, re.compile(r".\d+ nodes|no change|rewired")), (3, "no change")):
         expect(rows.nth(place).locator("td")).to_contain_text(["match", "×", "×", "MiB", graph])
@@ -109,8 +112,13 @@ def test_a_queued_run_says_so_and_uploaded_data_is_there_for_a_rerun(app, page, 
     begin(page, app.url, Model="gpt2", Steps="100000")
     upload(page, "Upload data", file)
     expect(page.locator("#checks")).to_contain_text("40 texts")
-    press(page, "Run comparison")
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.get_by_label("Seed").press("Control+Enter")
     expect(page.locator(".wb-run b")).to_have_text(["Running"])
+    expect(page.locator(".wb-run").get_by_role("button", name="Cancel")).to_be_in_viewport()
+    press(page, "Run comparison")
+    expect(page.locator("#board-notices")).to_contain_text("under way already")
+    page.get_by_label("Seed").fill("1")
     press(page, "Run comparison")
     expect(page.locator(".wb-run b")).to_have_text(["Running", "Queued"])
     go_to(page, "Results")
@@ -144,6 +152,7 @@ def test_tune_checks_its_cap_and_shows_its_result(app, page):
     record = app.store.load("latest")
     assert (record.search.goal, record.search.memory_cap_bytes) == ("memory", 4 << 30)
     assert variants(page) == [variant.name for variant in record.experiment.variants]
+    expect(page.locator(".wb-current")).to_have_id(page.locator("#variants tbody tr").nth(1).get_attribute("id"))
     expect(page.locator("#advice .ow-verdict")).to_contain_text(re.compile("Use|Stay"))
     press(page, "Full results")
     expect(page.locator("#search .ow")).to_be_visible()

@@ -1,6 +1,6 @@
 """An experiment: a workload, a device, and the variants to compare on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -28,6 +28,8 @@ class Variant(Frozen):
     name: str = Field(min_length=1, max_length=4000)
     backend: Backend
     switches: dict[str, Value] = {}
+    letter: int | None = Field(None, ge=0, exclude_if=lambda letter: letter is None)
+    """The letter and colour that its row has on a scoreboard, counted from 0 for A."""
 
     @property
     def checkpoints(self) -> bool:
@@ -93,3 +95,5 @@ class Prepared:
     notes: tuple[str, ...] = ()
     fresh: bool = False
     """Whether to reuse nothing from earlier comparisons."""
+    letters: dict[str, int] = field(default_factory=dict)
+    """Those that a scoreboard has given out, for a runner that chooses its own variants."""

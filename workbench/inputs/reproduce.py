@@ -45,7 +45,7 @@ def python_call(experiment: Experiment) -> str:
     return "workbench.compare(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
 
 
-def one_line_to_run(experiment: Experiment, *, tune: bool = False) -> str:
+def one_line_to_run(experiment: Experiment, *, tune: bool = False, in_python: bool = False) -> str:
     """As a user would type it: the command, or the Python call where there is none."""
     experiment = experiment.as_typed()
     usual = {"size": "small", "budget": DEFAULT_BUDGET_S}
@@ -57,7 +57,7 @@ def one_line_to_run(experiment: Experiment, *, tune: bool = False) -> str:
             (),
             {n: v for n, v in given.items() if n not in ("budget", "steps", "min_speedup")},
         )
-    if catalog.model_kind(experiment.workload.model) == "callable":
+    if in_python or catalog.model_kind(experiment.workload.model) == "callable":
         return f"workbench.{verb}({', '.join(_python_arguments(experiment, variants, given))})"
     return " ".join(_shell_words(verb, experiment, variants, given))
 

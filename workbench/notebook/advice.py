@@ -9,6 +9,7 @@ from workbench.notebook import controls
 from workbench.results.analysis import Analysis
 from workbench.ui.forms.advice import Advice
 from workbench.ui.forms.follow_ups import FollowUp
+from workbench.ui.views import sections
 
 Follow = Callable[[Analysis, FollowUp], None]
 _MOST_FOLLOW_UPS = 4
@@ -29,8 +30,13 @@ class AdviceBox(widgets.VBox):
 
     def show_own(self, analysis: Analysis | None) -> None:
         """What this comparison alone recommends."""
-        if analysis is not self._analysis:
+        if analysis is None or analysis is not self._analysis:
             self.show(Advice.of(analysis) if analysis else None)
+
+    def withdraw(self, why: str) -> None:
+        self.show(None)
+        self._words.value = sections.notice(why, "warn")
+        controls.mark(self, "hidden", False)
 
     def show(self, advice: Advice | None) -> None:
         self._analysis = advice.analysis if advice else None
@@ -41,6 +47,7 @@ class AdviceBox(widgets.VBox):
         for button, offer in zip(self._buttons, self._offered, strict=False):
             button.description, button.tooltip = offer.label, offer.help
             controls.mark(button, "advised", offer.advised)
+        controls.mark(self, "has-button", any(offer.advised for offer in self._offered))
         controls.mark(self, "hidden", advice is None)
 
     def enable(self, enabled: bool) -> None:

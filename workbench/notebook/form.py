@@ -1,16 +1,19 @@
 """The experiment being edited and the runs made of it, shared by the widgets that show them."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ipywidgets as widgets
 
+from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
 from workbench.experiment.workload import SIZE_FIELDS
 from workbench.inputs import objects
 from workbench.inputs.request import DEFAULT_VARIANTS, Factory, build_experiment, name_variants
+from workbench.notebook import definitions
 from workbench.notebook.controls import Notice
 from workbench.results.analysis import Analysis
 from workbench.runner.background import BackgroundRun
@@ -27,6 +30,8 @@ class Entry:
     """The form's name for its model: two functions may have the same name."""
     workload: str
     source: BackgroundRun | Analysis
+    trained: definitions.Snapshot
+    renews: str = ""
 
     @property
     def now(self) -> Run:
@@ -41,10 +46,19 @@ class Form:
     def __init__(self, models: Iterable[Any] = (), variants: Iterable[str] | None = None, **settings: Any):
         self.own: dict[str, str | Factory] = {}
         """The models that were passed in, by the name that the draft knows them by."""
-        for model in objects.adopt_all(list(models), settings.pop("batches", None), settings.pop("loss_fn", None)):
+        models = list(models)
+        if len(models) > 1 and isinstance(models[-1], list | tuple) and variants is None:
+            variants = models.pop()  # As `workbench.compare` takes them.
+        for model in models:
+            if not isinstance(model, str | os.PathLike) and not callable(model) and not hasattr(model, "train"):
+                raise InputError(
+                    f"A {type(model).__name__} is no model. Give each model on its own, and then one list of variants."
+                )
+        for model in objects.adopt_all(models, settings.pop("batches", None), settings.pop("loss_fn", None)):
             stem = build_experiment(model).workload.model
             names = (stem if number == 1 else f"{stem} ({number})" for number in range(1, len(self.own) + 2))
             self.own[next(name for name in names if self.own.get(name, model) == model)] = model
+        self._variables = {name: definitions.variables_of(model) for name, model in self.own.items()}
         first = first_draft(self.own).model
         given = name_variants(DEFAULT_VARIANTS if variants is None else variants)
         # Refuses unknown settings and bad values now, in the cell that gave them.
@@ -56,8 +70,6 @@ class Form:
         self.editing = Editing(self._asked)
         self.entries: list[Entry] = []
         """Oldest first."""
-        self.shown: Analysis | None = None
-        """The comparison that stands in full below the scoreboard."""
         self.board = Scoreboard(self.draft)
         self.replaced = False
         """Whether another form has taken over, so that this one is probably off the page."""
@@ -99,14 +111,27 @@ class Form:
         draft = draft or self.draft
         return build_experiment(self.model, draft.to_experiment().variants, **self.settings(draft))
 
-    def take_over(self, other: "Form") -> None:
-        """Go on where `other` stands, if its cell was run again. A function defined anew has no figures yet."""
-        if other._asked == self._asked:
-            self.editing, other.replaced = other.editing, True
-        self.entries = [each for each in other.entries if other.model_named(each.model) == self.model_named(each.model)]
+    def is_from_the_cell_of(self, other: object) -> bool:
+        return isinstance(other, Form) and (other._asked, other._variables) == (self._asked, self._variables)
 
-    def enter(self, entry: Entry) -> None:
-        self.entries = [*self.entries, entry][-MAX_RUNS:]
+    def take_over(self, other: "Form") -> None:
+        """Go on where `other` stands, since its cell was run again."""
+        self.editing, self.entries, other.replaced = other.editing, other.entries, True
+
+    def enter(self, draft: Draft, source: BackgroundRun | Analysis, renews: str = "") -> None:
+        trained = definitions.Snapshot(self.model_named(draft.model))
+        self.entries = [*self.entries, Entry(draft.model, draft.workload, source, trained, renews)][-MAX_RUNS:]
+
+    def change_since(self, entry: Entry) -> str:
+        return entry.trained.change(self.model_named(entry.model))
+
+    def look_again(self) -> None:
+        """A cell may have defined a model anew, and an editor may have changed its file."""
+        with self.lock:
+            before = self.own
+            self.own = {name: definitions.as_defined_now(own, self._variables[name]) for name, own in before.items()}
+            if self.own != before or self._new_board().out_of_date != self.board.out_of_date:
+                self.redraw()
 
     def notice(self, given: Notice | None = None) -> Notice:
         """One that the next edit clears, since that edit may be the correction."""
@@ -166,9 +191,13 @@ class Form:
 
     def redraw_scores(self) -> None:
         with self.lock:
-            self.board = Scoreboard(self.draft, [entry.now for entry in self.entries], self.shown)
+            self.board = self._new_board()
             for redraw in self._score_listeners:
                 redraw(self.board)
+
+    def _new_board(self) -> Scoreboard:
+        runs = [replace(entry.now, renews=entry.renews, change=self.change_since(entry)) for entry in self.entries]
+        return Scoreboard(self.draft, runs)
 
     def _go(self, step: Callable[[Editing], Editing]) -> None:
         with self.lock:

@@ -7,11 +7,12 @@ import anywidget
 import ipywidgets as widgets
 import traitlets
 
-from workbench.experiment.spec import MAX_VARIANTS
-from workbench.ui.forms import MAX_DRAFT_VARIANTS
 from workbench.ui.views import sections
 from workbench.ui.views.markup import asset
 from workbench.ui.views.palette import Badge
+
+_LETTERS = 104
+"""More than the variants of all the runs that a panel remembers."""
 
 
 def own_file(name: str) -> str:
@@ -25,7 +26,7 @@ class Page(anywidget.AnyWidget):
     _css = sections.CSS + own_file("panel.css")
     _css += "".join(
         f'.owp-variant-{badge.index} {{ --ow-c: {badge.colour}; --owp-letter: "{badge.letter}"; }}'
-        for badge in (Badge(index, "") for index in range(MAX_VARIANTS + MAX_DRAFT_VARIANTS))
+        for badge in (Badge(index, "") for index in range(_LETTERS))
     )
     _wants_visits = traitlets.Bool(False).tag(sync=True)
 

@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from IPython.core.getipython import get_ipython
+
+from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
-from workbench.inputs import factories
+from workbench.inputs import catalog, factories
 from workbench.inputs.request import Factory
-from workbench.notebook import controls, jobs
+from workbench.notebook import controls, definitions, jobs
 from workbench.notebook.advice import AdviceBox
 from workbench.notebook.editor import VariantEditor
 from workbench.notebook.form import Entry, Form
@@ -21,22 +24,24 @@ from workbench.results.analysis import Analysis
 from workbench.runner import Progress, background, run_experiment
 from workbench.ui.comparison import Comparison, analysis_of
 from workbench.ui.forms import PRESETS, Draft, Scoreboard, tune_form, warm_start
-from workbench.ui.forms.follow_ups import FollowUp, continued
+from workbench.ui.forms.follow_ups import FollowUp, continued, run_afresh
+from workbench.ui.forms.measurements import changed_file
 from workbench.ui.views.scores import Measured
 
 
 class Panel(controls.Part):
     """Pick a model, flip switches, and see what each does. The settings are those of `workbench.compare`.
 
-    If this kernel has a run going, as when the cell is run again, the panel takes it up.
+    If its cell is run again while a run goes on, the new panel takes that run up.
     """
 
     def __init__(self, *models: Any, variants: Iterable[str] | None = None, **settings: Any) -> None:
         self._form = form = Form(models, variants, **settings)
-        going = jobs.going()[:1]
-        if going and isinstance(going[0].owner, Form):
-            form.take_over(going[0].owner)
-            going[0].owner = form
+        going = [job for job in jobs.going() if form.is_from_the_cell_of(job.owner)][:1]
+        for job in going:
+            assert isinstance(job.owner, Form)
+            form.take_over(job.owner)
+            job.owner = form
         self.result: Comparison | None = None
         """The comparison on show."""
         self._change_is_next = False
@@ -45,7 +50,7 @@ class Panel(controls.Part):
         self._notice, live_plots = form.notice(), Plots()
         self._runner = Runner(self._finished, _on_news=self._news, _plots=live_plots)
         form.notice(self._runner._notice)
-        self._starters = Starters(self._guarded(self.run), self._guarded(self._run_change))
+        self._starters = Starters(*map(self._guarded, (self.run, self._run_change, self._more, self._afresh)))
         self._search = Search(self._guarded(self.tune), self._notice.say)
         self._advice = AdviceBox(self._guarded(self._follow_up))
         self._results = Results(_follow=self._guarded(self._follow_up))
@@ -72,6 +77,9 @@ class Panel(controls.Part):
             self._results,
         )
         self._page.on_visit(self._stored.refresh)  # The command line or the app may have stored a comparison.
+        self._page.on_visit(form.look_again)
+        if shell := get_ipython():
+            shell.events.register("post_run_cell", self._after_a_cell)
         self._page.keep_current(*controls.family(self._starters, self._search, self._advice, self._stored))
         for job in going:
             self._runner._follow(job)
@@ -80,10 +88,12 @@ class Panel(controls.Part):
 
     def run(self) -> None:
         """Start the experiment in the form, and return at once."""
+        self._form.look_again()
         self._launch(self._form.experiment(), self._form.draft)
 
     def tune(self) -> None:
         """Start a search for the switches that suit the model in the form, and return at once."""
+        self._form.look_again()
         search = self._search
         draft, runner = tune_form.search(self._form.draft, search.goal.value, search.cap.value, search.budget.value)
         self._launch(self._form.experiment(draft), draft, runner)
@@ -95,11 +105,20 @@ class Panel(controls.Part):
         """Block until the run has ended or `timeout` seconds have passed, and return its comparison."""
         return self._runner.wait(timeout)
 
+    def close(self) -> None:
+        if self.comm and (shell := get_ipython()):
+            shell.events.unregister("post_run_cell", self._after_a_cell)
+        super().close()
+
+    def _after_a_cell(self, _result: object) -> None:
+        self._form.look_again()
+
     def _guarded(self, action: Callable[..., None]) -> Callable[..., None]:
         """What a control does. Its refusal is said in one place, which may be far from that control."""
 
         def guarded(*arguments: Any) -> None:
             with self._form.lock, self._notice.catching():
+                self._form.look_again()
                 action(*arguments)
             if self._notice.value:
                 self._page.reveal("answers")
@@ -112,17 +131,19 @@ class Panel(controls.Part):
         draft: Draft,
         runner: background.RunFunction = run_experiment,
         model: Factory | None = None,
+        renews: str = "",
     ) -> None:
         """`draft` says what the run's workload is."""
         form = self._form
         with form.lock:
+            experiment, runner = form.board.with_letters(experiment, runner)
             self._notice.say("Checking the model and the data…", "")  # A Hub can take seconds.
             try:
                 job = self._runner._new_job(experiment, model or form.model_named(draft.model), runner, owner=form)
             finally:
                 self._notice.say()
-            if model is None or model == form.model_named(draft.model):
-                form.enter(Entry(draft.model, draft.workload, job.run))
+            if model is None or definitions.are_same(model, form.model_named(draft.model)):
+                form.enter(draft, job.run, renews)
             self._runner._follow(job)
         self._page.reveal("answers")
 
@@ -139,10 +160,25 @@ class Panel(controls.Part):
             self._launch(self._form.experiment(change.to_run), change.to_run)
             self._form.amend(change.draft)
 
+    def _more(self) -> None:
+        if more := self._form.board.more:
+            self._follow_up(*more)
+
+    def _afresh(self) -> None:
+        if rows := self._form.board.afresh:
+            self._launch(self._form.experiment(rows), rows, run_afresh, renews=self._form.draft.current.text)
+
     def _follow_up(self, analysis: Analysis, offer: FollowUp) -> None:
+        if why := self._out_of_date(analysis):
+            raise InputError(why)
         runner, draft = offer.runner(), self._continued(analysis, offer.experiment)
-        # More steps need the very function that was measured, which a cell may have defined anew since.
+        # More steps are for the very objects that were measured, even if they are not the panel's.
         measured = factories.recall(analysis.record.id) if offer.adds_to_it else None
+        if not (measured or self._is_of(draft, analysis)):
+            raise InputError(
+                f"That comparison trained another {analysis.record.experiment.workload.name} than this panel has. "
+                "Make a panel for that one, or press “Run comparison” to measure this one."
+            )
         self._launch(offer.experiment, draft, runner, measured)
         if not offer.adds_to_it:
             self._form.set(draft)
@@ -151,11 +187,22 @@ class Panel(controls.Part):
         if self.result:
             analysis = analysis_of(self.result)
             draft = self._continued(analysis, analysis.record.experiment)
-            model = self._form.model_named(draft.model)
-            if isinstance(model, str) or model == factories.recall(self.result.id):
-                self._form.enter(Entry(draft.model, draft.workload, analysis))
+            if self._is_of(draft, analysis) and not self._entry_of(analysis):
+                self._form.enter(draft, analysis)
             self._form.set(draft)
             self._page.reveal("variants")
+
+    def _is_of(self, draft: Draft, analysis: Analysis) -> bool:
+        """Whether it trained the draft's model. Objects have only their class's name, which many share."""
+        if catalog.model_kind(analysis.record.experiment.workload.model) != "callable" or self._entry_of(analysis):
+            return True
+        return definitions.are_same(factories.recall(analysis.record.id), self._form.model_named(draft.model))
+
+    def _out_of_date(self, analysis: Analysis) -> str:
+        entry = self._entry_of(analysis)
+        why = self._form.board.out_of_date.get(analysis.record.id) or changed_file(analysis.record)
+        why = why or (self._form.change_since(entry) if entry else "")
+        return why and f"This result is out of date. {why} since it was measured. Run the comparison again."
 
     def _continued(self, source: Analysis, experiment: Experiment) -> Draft:
         entry = self._entry_of(source)
@@ -180,14 +227,16 @@ class Panel(controls.Part):
                 self._show(comparison)
                 entry = self._entry_of(analysis)
                 if analysis.record.search and entry and entry.workload == self._form.draft.workload:
-                    self._form.set(self._form.draft.including(analysis.record.experiment.variants))
+                    draft = self._form.draft  # The selection stays where it is, since someone may be typing.
+                    with self._notice.catching():
+                        self._form.set(draft.including(analysis.record.experiment.variants).select(draft.selected))
             self._form.redraw()
             if go_on and comparison and analysis.record.state != "cancelled":
                 self._guarded(self._flipped)()
 
     def _show(self, comparison: Comparison, tab: str | None = None, graphs: tuple[str, ...] = ()) -> None:
         with self._form.lock:
-            self.result, self._form.shown = comparison, analysis_of(comparison)
+            self.result = comparison
             self._results._show(analysis_of(comparison), tab, graphs)
             self._stored.select(comparison.id)
             self._form.redraw_scores()
@@ -204,7 +253,10 @@ class Panel(controls.Part):
         self._advice.show(None if running else board.advice)
         self._results._advice.enable(not running)
         is_latest = bool(latest and self.result and latest.record.id == self.result.id)
-        self._results._advice.show_own(analysis_of(self.result) if self.result and not is_latest else None)
+        if self.result and (why := self._out_of_date(analysis_of(self.result))):
+            self._results._advice.withdraw(why)
+        else:
+            self._results._advice.show_own(analysis_of(self.result) if self.result and not is_latest else None)
         self._stored.offer_editing(bool(self.result) and not is_latest)
 
     def _redraw(self, draft: Draft) -> None:

@@ -16,7 +16,7 @@ from workbench.notebook.jobs import Job
 from workbench.notebook.plots import Plots
 from workbench.runner import Progress, background, run_experiment
 from workbench.runner.background import BackgroundRun
-from workbench.ui.comparison import Comparison
+from workbench.ui.comparison import Comparison, brief_interrupt
 from workbench.ui.forms import in_form_words
 from workbench.ui.views import plots, sections
 from workbench.ui.views.so_far import PLOTS_EVERY_S, TEXT_EVERY_S, so_far
@@ -80,7 +80,7 @@ class Runner(controls.Part):
 
     def wait(self, timeout: float | None = None) -> Comparison | None:
         """Block until the run has ended or `timeout` seconds have passed, and return `result`."""
-        with self._turn:
+        with brief_interrupt("The run goes on."), self._turn:
             self._turn.wait_for(lambda: not self._unfinished, timeout)
         return self.result
 

@@ -8,20 +8,28 @@ import ipywidgets as widgets
 from workbench.notebook import controls
 from workbench.ui.forms import Scoreboard, tune_form
 
+Action = Callable[[], None]
+
 
 class Starters(widgets.VBox):
-    def __init__(self, run: Callable[[], None], run_change: Callable[[], None]) -> None:
+    def __init__(self, run: Action, run_change: Action, more: Action, afresh: Action) -> None:
         self._run = controls.button("Run comparison", run, "primary", "once")
         self._change = controls.button("Run this change", run_change, "primary", "once")
         self._what = controls.text("")
         at_once = widgets.Checkbox(description="Run each change at once", indent=False)
         self.at_once = controls.styled(at_once, "toggle")
-        super().__init__([controls.row(controls.row(self._change, self._run), self.at_once, kind="apart"), self._what])
+        self._more, self._afresh = controls.button("", more, "once"), controls.button("", afresh, "once")
+        buttons = controls.row(self._change, self._run, self._more, self._afresh)
+        super().__init__([controls.row(buttons, self.at_once, kind="apart"), self._what])
         controls.styled(self, "starters")
 
     def show(self, board: Scoreboard, running: bool, queued: bool) -> None:
         change = board.change
         self._run.disabled = self._change.disabled = running
+        letter = board.badges[board.draft.selected].letter
+        for button, how, offered in ((self._more, "more", board.more), (self._afresh, "afresh", board.afresh)):
+            button.description, button.disabled = f"Measure {letter} {how}", running
+            controls.mark(button, "hidden", not offered)
         controls.mark(self._change, "hidden", not change)
         controls.mark(self._run, "primary", not change)
         what = f"The change is <code>{escape(change.text)}</code>, against {escape(change.origin)}." if change else ""

@@ -14,6 +14,7 @@ class VariantProgress:
     losses: tuple[float, ...] = ()
     """The loss curve so far, from step 0."""
     samples_per_s: float | None = None
+    letter: int | None = None
 
 
 @dataclass(frozen=True)

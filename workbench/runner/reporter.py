@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from workbench.experiment.letters import letters_of
 from workbench.experiment.record import Record
 from workbench.results.analysis import Analysis
 from workbench.runner.progress import Progress, VariantProgress
@@ -17,7 +18,9 @@ class Reporter:
         self._on_progress = on_progress
         self._began, self._reported = time.monotonic(), 0.0
         self._end: float | None = None
-        self._progress = Progress("", tuple(VariantProgress(v.name) for v in record.experiment.variants), record.id)
+        asked = record.experiment.variants
+        variants = (VariantProgress(v.name, letter=at) for v, at in zip(asked, letters_of(asked), strict=True))
+        self._progress = Progress("", tuple(variants), record.id)
 
     def announce(self, activity: str) -> None:
         self._report(activity=activity)

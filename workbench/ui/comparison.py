@@ -1,5 +1,7 @@
 """The result that `workbench.compare`, `tune` and `load` return."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -85,13 +87,13 @@ class Comparison:
 
         writer_for(str(path))
         if not as_is and lacks_evidence(self._analysis.record):
-            with live_progress() as show:
+            with brief_interrupt(), live_progress() as show:
                 self._analysis = with_evidence(self._analysis, Watch(on_progress=show))
         return write_report(self._analysis, Path(path))
 
     def __repr__(self) -> str:
         shown = (f"- {found.text}" for found in self.findings if not found.folded)
-        lines = [f"Comparison {self.id}: {self._analysis.headline}", self.recommendation.text, *shown]
+        lines = [f"Comparison {self.id}: {self._analysis.headline}", self.recommendation.in_python().text, *shown]
         return printable("\n".join(filter(None, [*lines, reuse(self._analysis)])))
 
     def _repr_html_(self) -> str:
@@ -110,6 +112,17 @@ def with_evidence(analysis: Analysis, watch: Watch) -> Analysis:
         note = f"Some evidence, such as the time by operator, is missing. {error}"
         noted = record.model_copy(update={"notes": tuple(dict.fromkeys((*record.notes, note)))})
         return Analysis(noted, analysis.folder, analysis.label)
+
+
+@contextlib.contextmanager
+def brief_interrupt(outcome: str = "") -> Iterator[None]:
+    """IPython shows an interrupt in a line, since its traceback would say only where the workbench was waiting."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        said = " ".join(filter(None, ["Interrupted.", *getattr(interrupt, "__notes__", ()), outcome]))
+        interrupt._render_traceback_ = lambda: [said]  # type: ignore[attr-defined]
+        raise
 
 
 def analysis_of(comparison: Comparison) -> Analysis:

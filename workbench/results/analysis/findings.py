@@ -38,7 +38,7 @@ def findings(
         *reasons.limit(record, variants),
         *why[1:],
     ]
-    found = [each for each in most_important_first if not speeds.was_tried(each.suggests, record.experiment.variants)]
+    found = [e for e in most_important_first if not e.suggests or speeds.is_worth_trying(e.suggests, record.experiment)]
     shown = [each for each in found if not each.folded][:MOST_SHOWN]
     found = [each.model_copy(update={"folded": each not in shown}) for each in found]
     return sorted(found, key=lambda finding: get_args(FindingKind).index(finding.kind))

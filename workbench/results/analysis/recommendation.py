@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic import Field
 
@@ -158,8 +159,8 @@ class _Decision:
             why = f"Without it, {first.name} cannot run this model."
         return Recommendation(
             advice=f"Run again with the repair, `recipe=safe`. {why}",
-            paste=one_line_to_run(repair.repaired_experiment(self.record, self.variants)),
             next_step="repair",
+            **_lines(repair.repaired_experiment(self.record, self.variants)),
         )
 
     def _check_first(self) -> Recommendation | None:
@@ -233,7 +234,7 @@ class _Decision:
             # A backend that could not run the model will not run it with the recipe either.
             broken_backends = {v.backend for v in faulty} - {v.backend for v, _ in self.rivals}
             untried = [text for text in _FAST if text.partition(":")[0] not in broken_backends]
-            untried = [text for text in untried if not speeds.was_tried(text, (*asked, *self.tried))]
+            untried = [text for text in untried if speeds.is_worth_trying(text, self.experiment, self.tried)]
             if untried:
                 added = name_variants([*asked[: MAX_VARIANTS - len(untried)], *untried])
                 advice += f" {words.listing(untried)} may do better, by skipping work that cannot change the loss."
@@ -257,8 +258,9 @@ class _Decision:
             advice = "Run it beside eager, to see what it changes."
             return _run("Run it beside eager", advice, experiment.model_copy(update={"variants": added}))
         if all(map(self._is_plain, self.variants)):
-            added = name_variants([experiment.variants[0], *_FAST])
-            advice = "Add the fast recipe, to see what it gains with ORT and without."
+            fast = [text for text in _FAST if speeds.is_worth_trying(text, experiment)]
+            added = name_variants([experiment.variants[0], *fast])
+            advice = f"Add the fast recipe, to see what it gains{' with ORT and without' * (len(fast) > 1)}."
             return _run("Try the fast recipe", advice, experiment.model_copy(update={"variants": added}))
         return self._refine("Too few steps were timed for a verdict.", max(self.experiment.budget_s, DEFAULT_BUDGET_S))
 
@@ -267,11 +269,11 @@ class _Decision:
         if self.check_broke:  # Only a new run checks it again.
             return _run("Run again for longer", advice, with_more_time(self.experiment, seconds))
         if not (record.fingerprint and record.stored):  # Nothing can be added to it.
-            return Recommendation(advice=advice, paste=one_line_to_run(with_more_time(self.experiment, seconds)))
-        paste = f"ort-workbench refine {record.id} --budget {seconds:g}"
-        if catalog.model_kind(self.experiment.workload.model) == "callable":
-            paste = f"workbench.refine({record.id!r}, budget={seconds:g})"
-        return Recommendation(advice=advice, paste=paste, next_step="refine")
+            return Recommendation(advice=advice, **_lines(with_more_time(self.experiment, seconds)))
+        call = f"workbench.refine({record.id!r}, budget={seconds:g})"
+        in_memory = catalog.model_kind(self.experiment.workload.model) == "callable"
+        paste = call if in_memory else f"ort-workbench refine {record.id} --budget {seconds:g}"
+        return Recommendation(advice=advice, paste=paste, call=call, next_step="refine")
 
     def _fits(self, variant: VariantResult) -> bool:
         cap = self.record.search.memory_cap_bytes if self.record.search else None
@@ -298,8 +300,12 @@ def _use(record: Record, variant: VariantResult, advice: str, check_every: int |
 
 
 def _run(label: str, advice: str, experiment: Experiment, *, tune: bool = False) -> Recommendation:
-    paste = one_line_to_run(experiment, tune=tune)
-    return RunNext(advice=advice, paste=paste, label=label, experiment=experiment, tune=tune)
+    return RunNext(advice=advice, label=label, experiment=experiment, tune=tune, **_lines(experiment, tune))
+
+
+def _lines(experiment: Experiment, tune: bool = False) -> dict[str, Any]:
+    call = one_line_to_run(experiment, tune=tune, in_python=True)
+    return {"paste": one_line_to_run(experiment, tune=tune), "call": call}
 
 
 def _check_broke(record: Record, index: int) -> bool:

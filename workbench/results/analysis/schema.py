@@ -181,6 +181,8 @@ class Recommendation(Frozen):
     advice: str = Field(exclude=True)
     paste: str = ""
     """A line for the training script, or the command to run."""
+    call: str = Field(default="", exclude=True)
+    """Where `paste` may be a command: the same in Python."""
     next_step: Literal["repair", "refine"] | None = None
     """What `paste` does, where the app and the panel have a button for it."""
 
@@ -189,6 +191,9 @@ class Recommendation(Frozen):
     def text(self) -> str:
         """The warning and the advice, ending in the line to paste."""
         return " ".join(filter(None, [self.warning, self.advice, self.paste and f"`{self.paste}`"]))
+
+    def in_python(self) -> Self:
+        return self.model_copy(update={"paste": self.call or self.paste})
 
     def for_others(self) -> Self:
         """For a report, whose reader does not have the store that `refine` adds to."""

@@ -1,9 +1,10 @@
 """Speed-ups in words, the same in every sentence, table and plot."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
-from workbench import words
-from workbench.experiment.spec import Variant
+from workbench import doctor, words
+from workbench.experiment.spec import Experiment, Variant
 from workbench.experiment.switches import parse_variant, value_text
 from workbench.results.analysis.schema import Pair, Speedup, VariantResult, Verdict
 
@@ -81,10 +82,19 @@ def lacking(variants: Sequence[Variant], index: int) -> tuple[int, str] | None:
     return nearest, ",".join(added)
 
 
-def was_tried(text: str, variants: Sequence[Variant]) -> bool:
-    """Whether one of the variants has this one's backend and switches, whatever came of it."""
-    backend, switches = parse_variant(text) if text else ("", {})
-    return any(other.backend == backend and switches.items() <= other.switches.items() for other in variants)
+def is_worth_trying(text: str, experiment: Experiment, tried: Sequence[Variant] = ()) -> bool:
+    """Whether a variant can run on the device, and none so far has its backend and switches, whatever came of it."""
+    backend, switches = parse_variant(text)
+    alike = [other for other in (*experiment.variants, *tried) if other.backend == backend]
+    if not alike:
+        return backend != "ort" or not _ort_obstacle(experiment.device)
+    return not any(switches.items() <= other.switches.items() for other in alike)
+
+
+@lru_cache(maxsize=32)
+def _ort_obstacle(device: str) -> str:
+    """Advice is followed on this machine."""
+    return doctor.ort_obstacle(device)
 
 
 def _caveat(sides: Sequence[VariantResult]) -> str:

@@ -1,6 +1,6 @@
 """Searches for the best switches, and sweeps one setting over a range."""
 
 from workbench.runner.tuning.sweeps import run_sweep
-from workbench.runner.tuning.tune import tuner
+from workbench.runner.tuning.tune import rerun, tuner
 
-__all__ = ["run_sweep", "tuner"]
+__all__ = ["rerun", "run_sweep", "tuner"]

@@ -1,17 +1,19 @@
 """Searches, then confirms the winner in a fresh comparison, so that luck does not win."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Mapping
 
 from workbench import doctor
 from workbench.errors import InputError
+from workbench.experiment.letters import with_letters
 from workbench.experiment.record import Record
 from workbench.experiment.search import Search
-from workbench.experiment.spec import DEFAULT_BUDGET_S, Prepared, Variant
-from workbench.inputs.request import parse_bytes
+from workbench.experiment.spec import DEFAULT_BUDGET_S, Experiment, Prepared, Variant
+from workbench.inputs.request import parse_bytes, with_more_time
 from workbench.results.analysis.parity import judge
 from workbench.results.store import Store
-from workbench.runner import Watch
+from workbench.runner import Watch, run_experiment
+from workbench.runner.background import RunFunction
 from workbench.runner.lifecycle import open_run, recording
 from workbench.runner.passes import check, measure, training_run, with_room
 from workbench.runner.run import Run
@@ -21,7 +23,7 @@ BASELINES = (Variant(name="eager", backend="eager"), Variant(name="ort", backend
 _WITHOUT_ORT = (BASELINES[0], Variant(name="compile", backend="compile"))
 
 
-def tuner(goal: str = "speed", max_memory: int | str | None = None) -> Callable[[Prepared, Store, Watch], Record]:
+def tuner(goal: str = "speed", max_memory: int | str | None = None) -> RunFunction:
     """A runner like `run_experiment`, which chooses the variants itself. The budget bounds the search's moves."""
     if goal not in ("speed", "memory"):
         raise InputError(f"The goal is speed or memory, not {goal!r}.")
@@ -29,7 +31,7 @@ def tuner(goal: str = "speed", max_memory: int | str | None = None) -> Callable[
 
     def tune(prepared: Prepared, store: Store, watch: Watch) -> Record:
         obstacle = doctor.ort_obstacle(device := prepared.experiment.device)
-        baselines = _WITHOUT_ORT if obstacle else BASELINES
+        baselines = with_letters(_WITHOUT_ORT if obstacle else BASELINES, prepared.letters)
         experiment = prepared.experiment.model_copy(update={"variants": baselines, "steps": None})
         with open_run(dataclasses.replace(prepared, experiment=experiment), store, watch) as run, recording(run):
             run.update(search=(asked := search.model_copy(update={"budget_s": experiment.budget_s})))
@@ -38,39 +40,47 @@ def tuner(goal: str = "speed", max_memory: int | str | None = None) -> Callable[
             elif "rocm" in run.record.environment.versions:
                 run.note(doctor.ROCM_IS_UNTESTED)
             if run.build():
-                with_room(run, lambda run: _tune(run, asked))
+                with_room(run, lambda run: _tune(run, asked, prepared.letters))
         return run.record
 
     return tune
 
 
-def _tune(run: Run, search: Search) -> None:
+def rerun(record: Record) -> tuple[Experiment, RunFunction]:
+    """A search is made again, and not just the comparison of its finalists."""
+    if (search := record.search) is None:
+        return record.experiment, run_experiment
+    return with_more_time(record.experiment, search.budget_s), tuner(search.goal, search.memory_cap_bytes)
+
+
+def _tune(run: Run, search: Search, letters: Mapping[str, int]) -> None:
     experiment = run.experiment
     with training_run(run) as training:
         check(run, training)  # The confirming comparison finds most of this in the cache.
     can_trace = ORT in run.live and judge(run.record, ORT).verdict != "mismatch"
-    _confirm(run, Searcher(run, search).search(can_trace))
+    _confirm(run, Searcher(run, search).search(can_trace), letters)
     finalists = [index for index in run.live if index >= len(BASELINES)]
     found_one = any(judge(run.record, index).verdict == "match" for index in finalists)
     if can_trace and not found_one and judge(run.record, ORT).verdict == "mismatch":  # It showed only in a longer run.
         run.restart(experiment)
-        _confirm(run, Searcher(run, search).search(False))
+        _confirm(run, Searcher(run, search).search(False), letters)
 
 
-def _confirm(run: Run, groups: list[list[Variant]]) -> None:
+def _confirm(run: Run, groups: list[list[Variant]], letters: Mapping[str, int]) -> None:
     """The best of each group meet the baselines. One that is disqualified gives way to the next of its group."""
     experiment = run.experiment.model_copy(update={"budget_s": min(run.experiment.budget_s, DEFAULT_BUDGET_S)})
     baselines = experiment.variants[: len(BASELINES)]
-    groups = [[variant for variant in group if variant not in baselines] for group in groups]
+    dropped = [variant.name for variant in baselines]
     while True:
-        run.restart(experiment.model_copy(update={"variants": (*baselines, *(g[0] for g in groups if g))}))
+        groups = [[variant for variant in group if variant.name not in dropped] for group in groups]
+        variants = with_letters((*baselines, *(group[0] for group in groups if group)), letters)
+        run.restart(experiment.model_copy(update={"variants": variants}))
         with training_run(run) as training:
             check(run, training)
             finalists = range(len(BASELINES), len(run.experiment.variants))
-            if not (dropped := [run.variant(index) for index in finalists if _disqualified(run, index)]):
+            if not (dropped := [run.variant(index).name for index in finalists if _disqualified(run, index)]):
                 measure(run, training)
                 return
-        groups = [[variant for variant in group if variant not in dropped] for group in groups]
 
 
 def _disqualified(run: Run, finalist: int) -> bool:

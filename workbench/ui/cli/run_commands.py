@@ -176,7 +176,9 @@ def run(
     from workbench.inputs.request import MAX_EXPERIMENT_BYTES, parse_experiment, prepare, with_gate
     from workbench.results.store import Store
     from workbench.runner import run_experiment
+    from workbench.runner.tuning import rerun
 
+    runner: RunFunction = run_experiment
     if experiment.endswith(".json") or os.path.isfile(experiment):
         try:
             with open(experiment, "rb") as file:
@@ -184,9 +186,9 @@ def run(
         except OSError as error:
             raise InputError(f"Cannot read {experiment}: {error.strerror}.") from error
     else:
-        saved = Store().load(experiment).experiment
+        saved, runner = rerun(Store().load(experiment))
     saved = with_gate(saved, min_speedup, max_memory)
-    _run(run_experiment, prepare(saved, save_weights=save_weights, fresh=fresh), as_json, strict)
+    _run(runner, prepare(saved, save_weights=save_weights, fresh=fresh), as_json, strict)
 
 
 @app.command()

@@ -8,7 +8,7 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.experiment.base import Value
-from workbench.experiment.spec import Experiment, Variant
+from workbench.experiment.spec import MAX_VARIANTS, Experiment, Variant
 from workbench.experiment.switches import format_variant, parse_variant, unavailable_reason, value_text
 from workbench.experiment.switches.table import switches_of
 from workbench.experiment.switches.variant import check_variant
@@ -20,7 +20,8 @@ from workbench.ui.forms.devices import device_for, ort_problem
 from workbench.ui.forms.fields import FIELDS, applicable
 from workbench.ui.forms.switches import SwitchState, switch_states, with_value
 
-MAX_DRAFT_VARIANTS = 8
+MAX_DRAFT_VARIANTS = MAX_VARIANTS
+FULL = f"An experiment holds up to {MAX_DRAFT_VARIANTS} variants. Remove one first."
 MAX_NAME = 200
 _DURATIONS = {"budget", "steps", "timeout", "time_limit"}
 
@@ -85,11 +86,6 @@ class Draft:
 
     @classmethod
     def from_experiment(cls, experiment: Experiment) -> "Draft":
-        if len(experiment.variants) > MAX_DRAFT_VARIANTS:
-            raise InputError(
-                f"The editor holds {MAX_DRAFT_VARIANTS} variants, and this experiment has {len(experiment.variants)}. "
-                "Run it with `ort-workbench run`."
-            )
         variants = tuple(_editable(variant) for variant in experiment.variants)
         return cls(experiment.workload.model, variants, all_settings(as_asked(experiment)), len(variants) - 1)
 
@@ -181,10 +177,12 @@ class Draft:
         return max(simpler, key=lambda other: len(other.switches), default=None)
 
     def including(self, variants: Iterable[Variant]) -> "Draft":
-        """With those of an experiment's variants that it lacks, as far as there is room."""
+        """With those of an experiment's variants that it lacks."""
         draft = self
         for variant in map(_editable, variants):
-            if len(draft.variants) < MAX_DRAFT_VARIANTS and not any(map(variant.runs_like, draft.variants)):
+            if not any(map(variant.runs_like, draft.variants)):
+                if len(draft.variants) >= MAX_DRAFT_VARIANTS:
+                    raise InputError(f"There is no row for {variant.text}. {FULL}")
                 draft = draft.add(variant)
         return draft
 
@@ -206,7 +204,7 @@ class Draft:
     def add(self, variant: DraftVariant | None = None) -> "Draft":
         """Append a variant, by default a plain `ort`, and select it."""
         if len(self.variants) >= MAX_DRAFT_VARIANTS:
-            raise InputError(f"An experiment holds up to {MAX_DRAFT_VARIANTS} variants. Remove one first.")
+            raise InputError(FULL)
         return replace(self, variants=(*self.variants, variant or DraftVariant()), selected=len(self.variants))
 
     def duplicate(self) -> "Draft":

@@ -60,6 +60,13 @@ _COMMAND_LINE_WORDS = re.compile(
     rf"|(?P<verb>\b(?:[Uu]se|[Gg]ive|[Pp]ass|[Tt]ry) )?--(?P<flag>[a-z-]+)(?P<value> (?:\d+|{_CHOICES})\b)?"
     r"|^(?P<argument>\w+): it "
 )
+_PLAIN_WORDS = {
+    r"a valid integer(, (unable to parse string as an integer|got a number with a fractional part))?": "a whole number",
+    r"a valid number(, unable to parse string as a number)?": "a number",
+    "greater than or equal to": "at least",
+    "less than or equal to": "at most",
+}
+"""For pydantic's."""
 
 
 def in_form_words(message: str) -> str:
@@ -74,6 +81,8 @@ def in_form_words(message: str) -> str:
             return f"{label} "
         return f"{'Set' if verb[0].isupper() else 'set'} {label} to{value}" if verb and value else verb + label + value
 
+    for theirs, ours in _PLAIN_WORDS.items():
+        message = re.sub(f"(?<=should be ){theirs}", ours, message)
     return _COMMAND_LINE_WORDS.sub(reworded, message)
 
 

@@ -1,16 +1,17 @@
 """The runs that a result offers with one click."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from workbench.experiment.record import Record
-from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Experiment
+from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, Experiment, Prepared
 from workbench.inputs.request import name_variants, with_more_time
 from workbench.results.analysis import Analysis, repair
 from workbench.results.analysis.recommendation import RunNext
 from workbench.results.analysis.schema import Recommendation
-from workbench.runner import explainer, lacks_evidence, refiner, run_experiment
+from workbench.results.store import Store
+from workbench.runner import Watch, explainer, lacks_evidence, refiner, run_experiment
 from workbench.runner.background import RunFunction
 from workbench.runner.tuning import tuner
 from workbench.ui.forms import tune_form
@@ -42,14 +43,11 @@ def follow_ups(analysis: Analysis, advised: Recommendation | None = None) -> lis
     if analysis.record.state == "running":
         return []
     next_run = _advised_run(advised or analysis.recommendation) or _suggested_run(analysis)
-    return [found for found in (_repair(analysis), next_run, _measure_more(analysis), _explain(analysis)) if found]
+    return [found for found in (_repair(analysis), next_run, measure_more(analysis), _explain(analysis)) if found]
 
 
-def rerun(record: Record) -> tuple[Experiment, RunFunction]:
-    """A search is made again, and not just the comparison of its finalists."""
-    if (search := record.search) is None:
-        return record.experiment, run_experiment
-    return with_more_time(record.experiment, search.budget_s), tuner(search.goal, search.memory_cap_bytes)
+def run_afresh(prepared: Prepared, store: Store, watch: Watch) -> Record:
+    return run_experiment(replace(prepared, fresh=True), store, watch)
 
 
 def _advised_run(advised: Recommendation) -> FollowUp | None:
@@ -83,11 +81,11 @@ def _repair(analysis: Analysis) -> FollowUp | None:
     )
 
 
-def _measure_more(analysis: Analysis) -> FollowUp | None:
+def measure_more(analysis: Analysis) -> FollowUp | None:
     record = analysis.record
     compared = analysis.pairs or any(variant.provisional_ratio for variant in analysis.variants)
     checked = all(measured.check.complete for measured in record.variants if measured.check and measured.series)
-    if not (compared and checked and record.fingerprint and record.stored):
+    if not (compared and checked and record.state != "running" and record.fingerprint and record.stored):
         return None
     needed_s = max((pair.budget_to_settle_s or 0 for pair in analysis.pairs), default=0)
     seconds = max(record.experiment.budget_s, min(needed_s, MOST_ADDED_S))
@@ -116,10 +114,6 @@ def continued(edited: Draft, source: Experiment, workload: str | None, experimen
     `workload` is `Draft.workload` of the draft that started `source`, if that is known. It differs from the record's
     where the record spells out what the form left open, such as a file's whole path.
     """
-    draft, before = _stored(experiment), _stored(source).workload
+    draft, before = Draft.from_stored(experiment), Draft.from_stored(source).workload
     own = workload if workload and draft.workload == before else draft.workload
     return edited.including(experiment.variants) if own == edited.workload else draft
-
-
-def _stored(experiment: Experiment) -> Draft:
-    return Draft.from_stored(experiment.model_copy(update={"variants": experiment.variants[:MAX_DRAFT_VARIANTS]}))

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from workbench.inputs import catalog
 from workbench.ui.forms.draft import Draft
 
 
@@ -14,16 +13,13 @@ class Preset:
     draft: Draft
 
     def put_to(self, draft: Draft) -> Draft:
-        """The question is asked of the user's own model or data, if there is one. The settings stay where they can, and
-        the user's own variants follow the question's.
-        """
-        asked = replace(self.draft, model=self._model_for(draft), settings=draft.settings)
+        """The model and its settings stay, and the user's own variants follow the question's."""
+        asked = replace(self.draft, model=draft.model, settings=draft.settings)
         offered = [variant for preset in PRESETS for variant in preset.draft.variants]
         for variant in draft.variants:
             if variant not in offered or (variant.origin is not None and variant not in asked.variants):
                 asked = asked.add(variant).select(asked.selected)
-        of_the_last_model = dict.fromkeys(("batch_size", "seq_len", "lr", "data"))
-        return asked if asked.model == draft.model else asked.with_settings(**of_the_last_model)
+        return asked
 
     def is_asked_by(self, draft: Draft) -> bool:
         """Of two questions that the draft begins with, the longer one is asked."""
@@ -31,12 +27,7 @@ class Preset:
         return self is max(begun, key=lambda preset: len(preset.draft.variants), default=None)
 
     def _begins(self, draft: Draft) -> bool:
-        asked = self.draft.variants
-        return (self._model_for(draft), asked) == (draft.model, draft.variants[: len(asked)])
-
-    def _model_for(self, draft: Draft) -> str:
-        own = draft.model not in catalog.BUILTINS or "data" in draft.run_settings()
-        return draft.model if own else self.draft.model
+        return self.draft.variants == draft.variants[: len(self.draft.variants)]
 
 
 PRESETS = (
@@ -47,13 +38,13 @@ PRESETS = (
     ),
     Preset(
         "What does label sparsity give?",
-        "ORT with and without skipping the 85% of tokens that have no label.",
+        "ORT with and without skipping the tokens that have no label.",
         Draft.of("bert-mlm", ["eager", "ort", "ort:enable_label_sparse_optimizer=false"]),
     ),
     Preset(
         "What does recompute trade?",
         "Memory saved and time lost, by ORT and by PyTorch's gradient checkpointing.",
-        Draft.of("bert", ["eager", "eager:gradient_checkpointing=true", "ort", "ort:memory_optimization_level=1"]),
+        Draft.of("bert-mlm", ["eager", "eager:gradient_checkpointing=true", "ort", "ort:memory_optimization_level=1"]),
     ),
     Preset(
         "ORT or torch.compile?",

@@ -1,45 +1,28 @@
 """Toggle and see: what the runs so far say of each variant in a draft, and what a flipped switch leads to."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
 from typing import Any
 
-from workbench.experiment.spec import Experiment
+from workbench.errors import InputError
+from workbench.experiment import letters
+from workbench.experiment.record import Record
+from workbench.experiment.spec import Experiment, Prepared
 from workbench.experiment.switches import value_text
 from workbench.results.analysis import Analysis
-from workbench.runner import Progress
-from workbench.runner.background import BackgroundRun
+from workbench.results.store import Store
+from workbench.runner import Watch
+from workbench.runner.background import RunFunction
 from workbench.ui.forms.advice import Advice, advise
-from workbench.ui.forms.draft import MAX_DRAFT_VARIANTS, Draft, DraftVariant
+from workbench.ui.forms.draft import FULL, MAX_DRAFT_VARIANTS, Draft, DraftVariant
+from workbench.ui.forms.follow_ups import FollowUp, measure_more
+from workbench.ui.forms.measurements import Measurements, Run, changes
 from workbench.ui.forms.relevance import idle_switches
 from workbench.ui.views import scores
 from workbench.ui.views.palette import Badge
-from workbench.ui.views.scores import Measured, Score
+from workbench.ui.views.scores import Score
 from workbench.ui.views.tables import Cell
-
-
-@dataclass(frozen=True)
-class Run:
-    """A run as it stands at one moment."""
-
-    workload: str
-    """`Draft.workload` of the draft that started it."""
-    experiment: Experiment
-    analysis: Analysis | None
-    progress: Progress | None = None
-    """Until it has ended."""
-
-    @classmethod
-    def of(cls, workload: str, run: BackgroundRun, ended: bool | None = None) -> "Run":
-        """`ended` overrules the run's own word, for a caller that has yet to deal with its end."""
-        progress = None if (run.done if ended is None else ended) else run.progress
-        analysis = progress.analysis if progress else run.result
-        return cls(workload, analysis.record.experiment if analysis else run.experiment, analysis, progress)
-
-    def places(self, variant: DraftVariant) -> list[int]:
-        return [place for place, asked in enumerate(self.experiment.variants) if variant.runs_like(asked)]
 
 
 @dataclass(frozen=True)
@@ -57,11 +40,16 @@ class Change:
 
 
 class Scoreboard:
-    def __init__(self, draft: Draft, runs: Iterable[Run] = (), shown: Analysis | None = None) -> None:
-        """`runs` come oldest first. Those of another workload are passed over. `shown` stands on the same page."""
-        self._shown = shown
-        self.draft, workload = draft, draft.workload
-        self._runs = [run for run in runs if run.workload == workload][::-1]
+    def __init__(self, draft: Draft, runs: Iterable[Run] = ()) -> None:
+        """`runs` come oldest first. Those of another workload only keep their variants' letters."""
+        self.draft, self._all, workload = draft, list(runs)[::-1], draft.workload
+        alike = [run for run in self._all if run.workload == workload]
+        judged = list(zip(alike, changes(alike), strict=True))
+        self._runs = [run for run, why in judged if not why]
+        self._outdated = [(run, why) for run, why in judged if why]
+        self._measurements = Measurements(self._runs)
+        self.out_of_date = {run.analysis.record.id: why for run, why in self._outdated if run.analysis}
+        """Why, by the comparison's id."""
 
     @cached_property
     def rows(self) -> list[Score]:
@@ -69,30 +57,54 @@ class Scoreboard:
 
     @cached_property
     def badges(self) -> list[Badge]:
-        """A variant has the letter and the colour that it has in the run in view. The others get the next free ones."""
-        going = (run.experiment for run in self._runs if run.progress and run.progress.id)
-        result = self._shown or self.latest
-        in_view = next(going, result.record.experiment if result else None)
-        asked = in_view.variants if in_view else ()
-        free, badges = count(len(asked)), []
-        for index, (variant, name) in enumerate(zip(self.draft.variants, self.draft.names, strict=True)):
-            places = [at for at, other in enumerate(asked) if variant.runs_like(other)][self._equals_before(index) :]
-            badges.append(Badge(places[0] if places else next(free), name))
-        return badges
+        named = zip(letters.keys_of(self.draft.variants), self.draft.names, strict=True)
+        return [Badge(self._letters[key], name) for key, name in named]
+
+    def with_letters(self, experiment: Experiment, runner: RunFunction) -> tuple[Experiment, RunFunction]:
+        """What to start, so that its variants have the letters of their rows wherever the result is shown."""
+        given = self._letters
+
+        def run(prepared: Prepared, store: Store, watch: Watch) -> Record:
+            return runner(replace(prepared, letters=given), store, watch)
+
+        return experiment.model_copy(update={"variants": letters.with_letters(experiment.variants, given)}), run
+
+    @cached_property
+    def results(self) -> list[Analysis]:
+        """Those that are not out of date, newest first."""
+        return [run.analysis for run in self._runs if run.analysis and not run.progress]
 
     @property
     def latest(self) -> Analysis | None:
-        """The newest result."""
-        return next((run.analysis for run in self._runs if run.analysis and not run.progress), None)
+        """The newest result. One that was cut short gives way to one that was not."""
+        return max(self.results, key=lambda result: result.record.state == "complete", default=None)
 
     @cached_property
     def advice(self) -> Advice | None:
-        """That of the newest result, unless a row from an earlier run is better."""
         if self.latest is None:
             return None
-        ended = Scoreboard(self.draft, [run for run in reversed(self._runs) if not run.progress])
-        rows = [(badge, own) for index, badge in enumerate(self.badges) if (own := ended._in_row(index))]
-        return advise(self.latest, rows, self.draft.variants[0])
+        ended = Measurements([run for run in self._runs if not run.progress])
+        return advise(self.latest, ended, list(zip(self.badges, self.draft.variants, strict=True)))
+
+    @cached_property
+    def more(self) -> tuple[Analysis, FollowUp] | None:
+        """More timing for the selected row, in the comparison that its speed comes from."""
+        variant, nth = self.draft.current, self._equals_before(self.draft.selected)
+        if (own := self._measurements.standing(variant, nth)) is None or own.has_fault:
+            return None
+        own, _ = self._measurements.together(variant, self.draft.variants[0], nth) or (own, None)
+        offer = measure_more(own.analysis)
+        return (own.analysis, offer) if offer else None
+
+    @cached_property
+    def afresh(self) -> Draft | None:
+        """The selected row, if it has been run, with those that it is compared with."""
+        draft = self.draft
+        if not any(self.rows[draft.selected].cells) or draft.current.problem(draft.device):
+            return None
+        origin = draft.origin_of(draft.selected)
+        wanted = [0, *([draft.variants.index(origin)] if origin in draft.variants else []), draft.selected]
+        return replace(draft, variants=tuple(draft.variants[place] for place in dict.fromkeys(wanted)), selected=0)
 
     @cached_property
     def idle(self) -> dict[str, str]:
@@ -112,7 +124,9 @@ class Scoreboard:
         if self._was_run(draft.current) and self._equals_before(draft.selected) == 0:
             if alike:
                 return draft.select(alike[0])
-            return change(draft.duplicate()) if len(draft.variants) < MAX_DRAFT_VARIANTS else edited
+            if len(draft.variants) >= MAX_DRAFT_VARIANTS:
+                raise InputError(f"This change needs a row of its own. {FULL}")
+            return change(draft.duplicate())
         if alike and self._was_run(edited.current) and not draft.current.label and draft.selected:
             return draft.select(alike[0]).remove(draft.selected)  # Flipped back before it was run.
         return edited
@@ -135,27 +149,39 @@ class Scoreboard:
         to_run = replace(draft, variants=(*baseline, origin, variant), selected=0)
         return Change(text, origin.label or origin.text, to_run, draft)
 
+    @cached_property
+    def _letters(self) -> dict[str, int]:
+        """A variant keeps the letter that it was run with. Those that were never run get the first free ones."""
+        given: dict[str, int] = {}
+        for asked in (run.experiment.variants for run in self._all):
+            for key, letter in zip(letters.keys_of(asked), letters.letters_of(asked), strict=True):
+                if key not in given and letter not in given.values():
+                    given[key] = letter
+        return letters.extended(given, self.draft.variants)
+
     def _row(self, index: int) -> Score:
-        draft, variant = self.draft, self.draft.variants[index]
-        origin = draft.origin_of(index)
+        draft, variant, known = self.draft, self.draft.variants[index], self._measurements
+        origin, nth = draft.origin_of(index), self._equals_before(index)
         score = Score(self.badges[index], stage=self._stage(variant))
         if origin:
             place = draft.variants.index(origin) if origin in draft.variants else None
             score = replace(score, origin=origin.text if place is None else self.badges[place])
-        found = list(self._measurements(index))
-        if (own := self._in_row(index)) is None:
-            return score
+        if (own := known.standing(variant, nth)) is None:
+            why = next((why for run, why in self._outdated if run.analysis and run.places(variant)[nth:]), "")
+            return replace(score, is_void=True, training=scores.out_of_date(why)) if why else score
 
         def speed(other: DraftVariant) -> Cell:
-            """Only variants that were timed together are compared."""
-            cells = (scores.speed(own, beside) for own in found if (beside := own.beside(other.runs_like)))
-            return next(filter(None, cells), Cell(note="" if score.stage else "not timed together"))
+            if (theirs := known.standing(other)) and theirs.has_fault:
+                return Cell(note=f"not shown: {theirs.result.name} did not train correctly")
+            pair = known.together(variant, other, nth)
+            return (scores.speed(*pair) if pair else None) or Cell(note="" if score.stage else "not timed together")
 
-        with_graph = next((own for own in found if own.graph and origin and own.beside(origin.runs_like)), own)
+        graphs = (each for each in known.of(variant, nth) if each.graph and origin and each.beside(origin.runs_like))
+        with_graph = next(graphs, own)
         before = with_graph.beside(origin.runs_like) if origin else None
         return replace(
             score,
-            has_fault=own.has_fault,
+            is_void=own.has_fault,
             training=scores.training(own),
             speed=scores.baseline(own) if index == 0 else Cell() if own.has_fault else speed(draft.variants[0]),
             origin_speed=speed(origin) if origin and not own.has_fault else Cell(),
@@ -165,20 +191,8 @@ class Scoreboard:
             graph_before=before if before and before.graph else None,
         )
 
-    def _in_row(self, index: int) -> Measured | None:
-        """The newest measurement that has something to show."""
-        found = list(self._measurements(index))
-        return next((own for own in found if own.result.step_ms or own.has_fault), found[0] if found else None)
-
-    def _measurements(self, index: int) -> Iterator[Measured]:
-        """The newest first. Of two equal variants, each has its own."""
-        equals = self._equals_before(index)
-        for run in self._runs:
-            if run.analysis and (places := run.places(self.draft.variants[index])[equals:]):
-                yield Measured(run.analysis, places[0])
-
     def _stage(self, variant: DraftVariant) -> str:
-        for run in reversed(self._runs):
+        for run in (*reversed(self._runs), *(run for run, _ in self._outdated)):
             if run.progress and (places := run.places(variant)):
                 stages = {known.name: known.stage for known in run.progress.variants}
                 return stages.get(run.experiment.variants[places[0]].name, "starting" if run.progress.id else "queued")

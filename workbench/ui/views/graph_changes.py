@@ -13,7 +13,6 @@ from workbench.ui.views.graph_choices import GraphChoice
 from workbench.ui.views.graph_picture import diff_html
 from workbench.ui.views.graph_svg import shorten
 from workbench.ui.views.graph_times import ByModule, ByNode, Times, stopwatch, why_untimed
-from workbench.ui.views.palette import Badge
 
 
 class GraphChanges:
@@ -33,7 +32,7 @@ class GraphChanges:
     def to_json(self) -> dict[str, Any]:
         """What `ui/netron/explorer.js` takes. Nodes go by `drawn_name`."""
         diff, watch = self._diff, stopwatch(self._choices, self._graphs)
-        badges = [Badge(choice.index, choice.variant) for choice in self._choices]
+        badges = [choice.badge for choice in self._choices]
         return {
             "sides": [
                 {"label": words.printable(label), "letter": badge.letter, "colour": badge.colour, "marks": marks}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from workbench.experiment.observations import STAGES, Stage
 from workbench.results.analysis import Analysis, speeds
+from workbench.ui.views.palette import Badge, badges
 
 STAGE_HELP: dict[Stage, str] = {
     "exported": "the traced forward pass",
@@ -31,6 +32,10 @@ class GraphChoice:
     @property
     def label(self) -> str:
         return f"{self.variant} · {self.stage}"
+
+    @property
+    def badge(self) -> Badge:
+        return badges(self.analysis)[self.index]
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def notebook_html(analysis: Analysis) -> str:
         "Workload and environment": sections.workload(analysis) + sections.environment(analysis),
         "Reproduce": sections.reproduce(analysis),
     }
-    verdict = sections.header(analysis) + sections.recommendation(analysis) + sections.grounds(analysis)
+    verdict = sections.header(analysis) + sections.recommendation(analysis, in_python=True) + sections.grounds(analysis)
     return render("notebook.html", css=sections.CSS, verdict=verdict, folded=folded)
 
 

@@ -54,8 +54,8 @@ class Score:
     """What a run is doing with it now."""
     origin: Badge | str | None = None
     """The variant that it came from: its row, or its name if it has none."""
-    has_fault: bool = False
-    """Whether it failed or trains something else, which `training` then explains."""
+    is_void: bool = False
+    """Whether it has no figures to rank: it failed, trains something else, or is out of date. `training` says which."""
     training: Cell = _EMPTY
     speed: Cell = _EMPTY
     origin_speed: Cell = _EMPTY
@@ -90,6 +90,10 @@ def training(own: Measured) -> Cell:
     if result.parity.verdict == "unchecked" and record.state == "running" and not (check and check.complete):
         return Cell("not checked yet", style="faint")
     return parity_cell(result)
+
+
+def out_of_date(why: str) -> Cell:
+    return Cell(tag="out of date", tone="warn", note=f"{why} since this was measured. Run it again.")
 
 
 def baseline(own: Measured) -> Cell:

@@ -9,7 +9,7 @@ from workbench.experiment.switches import Effective, implied_by, value_text
 from workbench.experiment.switches.table import ALL_SWITCHES, switches_of
 from workbench.results.analysis import Analysis, repair, soundness, speeds
 from workbench.results.analysis.schema import Speedup, VariantResult
-from workbench.ui.views.palette import Badge, fault_of
+from workbench.ui.views.palette import Badge, badges, fault_of
 from workbench.ui.views.tables import Cell, Row, Table, Tone, cells
 
 DETAILS = "More figures, and the switches"
@@ -80,7 +80,7 @@ def details_table(analysis: Analysis) -> Table:
 
 
 def _columns(analysis: Analysis) -> list[Column]:
-    return [Column.of(analysis, index, index) for index in range(len(analysis.variants))]
+    return [Column.of(analysis, badge.index, badge.number) for badge in badges(analysis)]
 
 
 def verdict_rows(columns: Sequence[Column]) -> list[Row]:

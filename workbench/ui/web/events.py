@@ -13,7 +13,6 @@ from markupsafe import Markup
 from workbench import words
 from workbench.errors import InputError
 from workbench.ui.forms import in_form_words
-from workbench.ui.views.palette import Badge
 
 Updates = dict[Any, Any]
 """New values or properties, by component. Components that are left out stay as they are."""
@@ -28,7 +27,6 @@ def coded(text: str) -> Markup:
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("workbench.ui.web"), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
 )
-_TEMPLATES.globals["badge"] = lambda index: Badge(index, "")
 _TEMPLATES.filters |= {"size": words.size, "counted": words.count, "coded": coded}
 
 

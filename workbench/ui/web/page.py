@@ -8,8 +8,10 @@ import gradio as gr
 from workbench.errors import InputError
 from workbench.experiment.spec import Experiment
 from workbench.results.analysis import Analysis, analyse
+from workbench.runner.tuning import rerun
 from workbench.ui.forms import in_form_words
-from workbench.ui.forms.follow_ups import follow_ups, rerun
+from workbench.ui.forms.follow_ups import follow_ups
+from workbench.ui.forms.measurements import changed_file
 from workbench.ui.views.so_far import TEXT_EVERY_S
 from workbench.ui.web import lookup, theme
 from workbench.ui.web.events import Updates, action, fragment, listen, notice, render, shown_if
@@ -155,12 +157,15 @@ class Page:
         except InputError as error:
             return updates | {self._message: notice(in_form_words(str(error)), "problem")}
         record = analysis.record
-        edition = hash((record.model_dump_json(), analysis.label))
+        change = changed_file(record)
+        edition = hash((record.model_dump_json(), analysis.label, change))
         renamed = self._ask_browser(rename=[key, record.id]) if record.stored and key != record.id else {}
         if edition == drawn:
             return renamed
         if record.state == "running":
             updates[self._message] = notice(_ELSEWHERE)
+        elif change:
+            updates[self._message] = notice(f"This result is out of date: {change} since. Rerun it.", "warning")
         return updates | self._results.show(analysis) | renamed | {self._drawn: edition}
 
     def _poll(self, watching: Watching | None) -> Updates:

@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 from workbench.experiment.record import VariantRecord
 from workbench.results.analysis import Analysis
 from workbench.runner import Progress
-from workbench.ui.views.palette import Badge, badges
+from workbench.ui.views.palette import Badge, badges, live_badges
 from workbench.ui.views.plots.style import frame, hover, legend_name, with_legend
 
 MAX_POINTS = 600
@@ -37,8 +37,8 @@ def loss_by_time(analysis: Analysis, dark: bool = False) -> go.Figure | None:
 
 def live_loss(progress: Progress, dark: bool = False) -> go.Figure | None:
     curves: list[_Curve] = [
-        (Badge(index, variant.name), range(len(variant.losses)), variant.losses)
-        for index, variant in enumerate(progress.variants)
+        (badge, range(len(variant.losses)), variant.losses)
+        for badge, variant in zip(live_badges(progress), progress.variants, strict=True)
     ]
     return _draw(_whole_steps(frame("Loss so far", dark, x="step", y="loss", height=300), curves), curves)
 

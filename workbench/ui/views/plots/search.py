@@ -79,7 +79,8 @@ def sweep_curve(
     places = list(range(len(points)))
     for index in range(max(len(analysis.variants) for analysis in ran)):
         found = [a.variants[index] if a and index < len(a.variants) else None for _, a in points]
-        badge = Badge(index, _common_name([variant.name for variant in found if variant]))
+        lettered = next(badges(analysis)[index] for analysis in ran if index < len(analysis.variants))
+        badge = Badge(index, _common_name([variant.name for variant in found if variant]), kept=lettered.number)
         sound = [variant if variant and not fault_of(variant) else None for variant in found]
         rates = [variant.samples_per_s if variant else None for variant in sound]
         peaks = [v.memory.peak_bytes / factor if v and v.memory.peak_bytes else None for v in sound]

@@ -8,7 +8,7 @@ from workbench.results.analysis import Analysis, speeds
 from workbench.results.analysis.reasons import least_step_ms, time_by_family
 from workbench.results.analysis.schema import Timing
 from workbench.runner import Progress
-from workbench.ui.views.palette import Badge, badges
+from workbench.ui.views.palette import Badge, badges, live_badges
 from workbench.ui.views.plots.style import (
     BAR_WIDTH,
     GREY,
@@ -161,7 +161,7 @@ def live_throughput(progress: Progress, dark: bool = False) -> go.Figure | None:
     rates = [variant.samples_per_s or 0 for variant in progress.variants]
     if not any(rates):
         return None
-    shown = [Badge(index, variant.name) for index, variant in enumerate(progress.variants)]
+    shown = live_badges(progress)
     note = "A rough figure, not yet a verdict."
     figure = rows_frame("Throughput so far", dark, shown, note=note, x="samples a second")
     for badge, rate in zip(shown, rates, strict=True):

@@ -7,7 +7,7 @@ from workbench.results.analysis.schema import Finding, Recommendation
 from workbench.runner import Progress
 from workbench.ui.views import facts, pairs_table
 from workbench.ui.views.markup import fragment
-from workbench.ui.views.palette import Badge, badges
+from workbench.ui.views.palette import Badge, badges, live_badges
 from workbench.ui.views.so_far import so_far, time_left
 from workbench.ui.views.summary_table import DETAILS, details_table, summary_table
 from workbench.ui.views.tables import Tone
@@ -43,8 +43,9 @@ def grounds(analysis: Analysis) -> str:
     return findings(problems, named) + beside + fragment("folded", rest)
 
 
-def recommendation(analysis: Analysis) -> str:
-    return advice(analysis, analysis.recommendation, badges(analysis))
+def recommendation(analysis: Analysis, in_python: bool = False) -> str:
+    found = analysis.recommendation
+    return advice(analysis, found.in_python() if in_python else found, badges(analysis))
 
 
 def advice(analysis: Analysis, found: Recommendation, named: Sequence[Badge]) -> str:
@@ -78,10 +79,7 @@ def notice(text: str, tone: Tone = "bad") -> str:
 
 
 def progress(progress: Progress) -> str:
-    rows = [
-        (Badge(index, variant.name), variant, known)
-        for index, (variant, known) in enumerate(zip(progress.variants, so_far(progress), strict=True))
-    ]
+    rows = list(zip(live_badges(progress), progress.variants, so_far(progress), strict=True))
     return fragment(
         "progress",
         progress.activity,

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import Field
@@ -14,7 +15,7 @@ from workbench.inputs.request import MAX_EXPERIMENT_BYTES, parse_experiment
 from workbench.runner import run_experiment
 from workbench.runner.background import RunFunction
 from workbench.ui.forms import FIELDS, PRESETS, TEXT_FILE, Draft, Editing, Scoreboard, tune_form
-from workbench.ui.forms.follow_ups import follow_ups
+from workbench.ui.forms.follow_ups import run_afresh
 from workbench.ui.forms.switch_exchange import imported
 from workbench.ui.web.experiment.checks import Checks
 from workbench.ui.web.experiment.form import Form, Notice, Place, Started
@@ -44,6 +45,8 @@ class Editor:
     def apply(self, form: Form, edit: Edit) -> Form:
         if edit.action == "load":
             return self._loaded(form, edit.value)
+        if not edit.typing:
+            form = form.but(editing=replace(form.editing, typing=""))
         before, form = form, form.but(notices=())
         for group in (self._edit_workload, self._edit_variants, self._edit_switches, self._run, self._edit_form):
             if changed := group(form, edit):
@@ -86,8 +89,7 @@ class Editor:
             case "preset" if edit.target.isdecimal():
                 draft = PRESETS[int(edit.target) % len(PRESETS)].put_to(draft)
             case "experiment":
-                with _uploaded(edit.value).open("rb") as content:
-                    draft = Draft.from_experiment(parse_experiment(content.read(MAX_EXPERIMENT_BYTES + 1)))
+                draft = _read_draft(_uploaded(edit.value))
                 draft = draft.with_model(self._jobs.permissions.model_typed_as(draft.model))
             case _:
                 return None
@@ -120,7 +122,7 @@ class Editor:
         name, draft = edit.target, form.draft
         match edit.action:
             case "switch":
-                draft = self._board(form).flip(name, edit.value)
+                draft = Scoreboard(form.editing.before(name), self._runs.of(form).values()).flip(name, edit.value)
             case "tick":
                 name, _, item = edit.target.partition("=")
                 state = draft.switch_states.get(name)
@@ -139,7 +141,11 @@ class Editor:
 
     def _run(self, form: Form, edit: Edit) -> Form | None:
         match edit.action:
-            case "run":
+            case "run-next" if self._board(form).change:
+                return self._run_change(form, edit)
+            case "run-next" if any(run.progress for run in self._runs.of(form).values()):
+                return form.saying(Notice(text="A run is under way. “Run comparison” queues another."))
+            case "run" | "run-next":
                 return self._start(form, edit, form.draft.to_experiment())
             case "run-change":
                 return self._run_change(form, edit)
@@ -150,16 +156,18 @@ class Editor:
                 searched, runner = tune_form.search(
                     form.draft, goal or str(tune_form.GOAL.default), cap, _number(budget)
                 )
-                return self._start(form, edit, searched.to_experiment(), runner, searches=True)
+                return self._start(form, edit, searched.to_experiment(), runner, "tune")
             case "follow-up":
-                advice = self._board(form).advice
-                advised = advice.recommendation if advice and advice.analysis.record.id == edit.target else None
-                for offered in follow_ups(self._runs.analysis(edit.target), advised):
+                advice = self._board(form).advice  # A page that is behind may offer what no longer holds.
+                for offered in advice.follow_ups if advice and advice.analysis.record.id == edit.target else ():
                     if offered.key == edit.value:
-                        runner, searches = offered.runner(), offered.key == "tune"
-                        if runner is run_experiment:
+                        if (runner := offered.runner()) is run_experiment:
                             form = form.to(form.draft.including(offered.experiment.variants))
-                        return self._start(form, edit, offered.experiment, runner, searches=searches)
+                        return self._start(form, edit, offered.experiment, runner, offered.key)
+            case "more" if more := self._board(form).more:
+                return self._start(form, edit, more[1].experiment, more[1].runner(), more[1].key)
+            case "afresh" if rows := self._board(form).afresh:
+                return self._start(form, edit, rows.to_experiment(), run_afresh, renews=form.draft.current.text)
             case "cancel":
                 self._runs.cancel(edit.target)
         return None
@@ -193,11 +201,15 @@ class Editor:
         edit: Edit,
         experiment: Experiment,
         runner: RunFunction = run_experiment,
-        searches: bool = False,
+        purpose: str = "run",
+        renews: str = "",
     ) -> Form:
-        key = f"run-{edit.id}"
-        self._runs.start(key, experiment, runner)
-        return form.with_run(Started(key=key, workload=form.draft.workload, searches=searches))
+        started = Started(key=f"run-{edit.id}", workload=form.draft.workload, purpose=purpose, renews=renews)
+        experiment, runner = self._board(form).with_letters(experiment, runner)
+        if self._runs.has_going(form, started, experiment):
+            return form.saying(Notice(text="That run is under way already."))
+        self._runs.start(started.key, experiment, runner)
+        return form.with_run(started)
 
     def _board(self, form: Form) -> Scoreboard:
         return Scoreboard(form.draft, self._runs.of(form).values())
@@ -215,6 +227,17 @@ def _number(text: str) -> str | float | None:
     except ValueError:
         return text.strip() or None
     return text if not math.isfinite(number) else int(number) if number.is_integer() else number
+
+
+def _read_draft(file: Path) -> Draft:
+    try:
+        with file.open("rb") as content:
+            return Draft.from_experiment(parse_experiment(content.read(MAX_EXPERIMENT_BYTES + 1)))
+    except InputError as error:
+        cause = "It is not JSON." if "not valid JSON" in str(error) else error
+        raise InputError(
+            f"{file.name} was not loaded. {cause} Load a file from “Save experiment”, or a JSON report."
+        ) from error
 
 
 def _uploaded(path: str) -> Path:

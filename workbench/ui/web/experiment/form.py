@@ -24,8 +24,10 @@ class Started(Frozen):
     key: str
     """The job's key until it has ended, and then the comparison's id."""
     workload: str
-    searches: bool = False
-    """Whether its variants are known only at its end."""
+    purpose: str = "run"
+    """What it is for, until it has ended: `run`, `tune`, `refine`, and so on."""
+    renews: str = ""
+    """The variant that it measures afresh."""
 
 
 class Form(Frozen):
@@ -37,7 +39,7 @@ class Form(Frozen):
     search: dict[str, str] = {field.name: "" for field in (tune_form.GOAL, tune_form.CAP, tune_form.BUDGET)}
     """The fields of Tune, as typed."""
     notices: tuple[Notice, ...] = ()
-    """They stay until the next edit."""
+    """They stay until the next edit, even one that is refused."""
 
     @classmethod
     def read(cls, text: str) -> "Form | None":
@@ -62,6 +64,8 @@ class Form(Frozen):
 
     def with_run(self, started: Started) -> Self:
         others = [run for run in self.runs if run.key != started.key]
+        renews = started.renews or next((run.renews for run in self.runs if run.key == started.key), "")
+        started = started.model_copy(update={"renews": renews})
         return self.but(runs=(*others, started)[-MAX_RUNS:])
 
     @model_validator(mode="after")

@@ -1,6 +1,7 @@
 """The runs that a form names: it starts them, and finds out how they stand."""
 
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import lru_cache
 
 from workbench.errors import InputError
@@ -31,6 +32,16 @@ class Runs:
                 self._admitted.pop(old, None)
         wait([self._admitted[key][1]], PATIENCE_S)
 
+    def has_going(self, form: Form, started: Started, experiment: Experiment) -> bool:
+        """Whether the form has just this run under way, as after a key that was pressed twice."""
+        keys = [run.key for run in form.runs if (run.purpose, run.renews) == (started.purpose, started.renews)]
+        asked = [key for key in keys if key in self._admitted and self._admitted[key][0] == experiment]
+        return not all(map(self._has_ended, asked))
+
+    def _has_ended(self, key: str) -> bool:
+        job, admitted = self._jobs.find(key), self._admitted[key][1]
+        return job.done if job else admitted.done()
+
     def cancel(self, key: str) -> None:
         def cancel_job(_: object = None) -> None:
             if job := self._jobs.find(key):
@@ -57,11 +68,11 @@ class Runs:
             except InputError as error:
                 form = form.saying(Notice(text=str(error), kind="problem"))
                 continue
-            if result and started.searches and started.workload == form.draft.workload:
-                form = form.to(form.draft.including(result.record.experiment.variants))
+            if result and result.record.search and started.purpose in ("tune", "switches"):
+                form = _with_finalists(form, result) if started.workload == form.draft.workload else form
             if result:
                 key = result.record.id if result.record.stored else started.key
-                started = Started(key=key, workload=started.workload)
+                started = Started(key=key, workload=started.workload, renews=started.renews)
             form = form.with_run(started)
         return form
 
@@ -81,7 +92,8 @@ class Runs:
                 runs[key] = Run.of(workload, job, ended=bool(job.result and not job.result.record.stored))
             elif key in self._admitted:
                 runs[key] = Run(workload, self._admitted[key][0], None, Progress("Checking the model and its data"))
-        return runs
+        renews = {started.key: started.renews for started in form.runs}
+        return {key: replace(run, renews=renews[key]) for key, run in runs.items()}
 
     def _result(self, key: str) -> Analysis | None:
         if admitted := self._admitted.get(key):
@@ -94,3 +106,11 @@ class Runs:
         if job.done and job.result is None:
             raise InputError(job.error)
         return job.result
+
+
+def _with_finalists(form: Form, search: Analysis) -> Form:
+    """The selection stays where it is, since someone may be typing."""
+    try:
+        return form.to(form.draft.including(search.record.experiment.variants).select(form.draft.selected))
+    except InputError as error:
+        return form.saying(Notice(text=str(error), kind="warning"))

@@ -59,7 +59,7 @@ class ExperimentScreen:
                 if edit.action == "save":
                     file = self._jobs.permissions.with_typed_paths(form.draft.to_experiment()).saved()
             except InputError as error:
-                form = form.saying(Notice(text=str(error), kind="problem", place=edit.place))
+                form = form.but(notices=(Notice(text=str(error), kind="problem", place=edit.place),))
         if warm_start.needs(form.draft) != needed or any(edit.action == "load" for edit in edits):
             self._jobs.warm_up(form.draft)
         form = self._runs.settle(form)

@@ -51,11 +51,20 @@ workbench.experiment = ({ element, props, server, upload, watch }) => {
     }
 
     function show({ parts, newest, askAgainMs }, edited) {
+        const focused = element.contains(document.activeElement) ? document.activeElement : null;
+        const runs = new Set(element.querySelectorAll('.wb-run'));
         for (const [id, html] of Object.entries(parts)) {
             // After an edit, even the same markup may have to put a refused value back.
             if (edited || drawn[id] !== html) {
                 workbench.patch(element.querySelector(`#${id}`), (drawn[id] = html), edited ? typedIn : document.activeElement);
             }
+        }
+        // The keyboard goes on from the selected row, where a second Enter does no harm.
+        if (focused && (!focused.isConnected || focused.disabled)) {
+            element.querySelector('.wb-current .wb-variant').focus({ preventScroll: true });
+        }
+        if (edited && [...element.querySelectorAll('.wb-run')].some((run) => !runs.has(run))) {
+            element.querySelector('#going').scrollIntoView({ block: 'nearest' });
         }
         if (newest !== tab.newest && element.checkVisibility()) {
             workbench.point((tab.newest = newest));
@@ -121,8 +130,14 @@ workbench.experiment = ({ element, props, server, upload, watch }) => {
         if (undoes && element.checkVisibility() && !isText(event.target)) {
             event.preventDefault();
             send({ action: event.shiftKey ? 'redo' : 'undo' });
+        } else if ((event.ctrlKey || event.metaKey) && event.key === 'Enter' && element.checkVisibility() && !uploads) {
+            event.preventDefault();
+            event.target.matches('[data-when-done]') && use(event.target, false);
+            send({ action: 'run-next' }, element.querySelector('#board'));
         }
     });
+    // Someone who comes back from their editor may have changed the model.
+    addEventListener('focus', () => element.checkVisibility() && exchange());
 
     // Another screen asks the form to take over a comparison by setting this component's value.
     const open = () => {
