@@ -133,7 +133,7 @@ def test_a_run_plots_as_it_goes_outlives_its_cell_and_can_be_cancelled(notebook)
     curve.wait_for(state="attached")
     expect(notebook.button("Run comparison")).to_be_disabled()
     notebook.button("Cancel").click()
-    page.locator(".ow-findings", has_text="The comparison was cancelled").wait_for()
+    page.locator(".owp .ow-findings", has_text="The comparison was cancelled").wait_for()
     expect(notebook.button("Run comparison")).to_be_enabled(timeout=PATIENCE_MS)
     expect(curve).to_have_count(0)
 
@@ -153,7 +153,31 @@ def test_a_reload_finds_the_panel_of_a_run_that_ends_meanwhile_and_a_saved_resul
     notebook.save()
     notebook.run(1, END_AT_RELOAD)
     page.reload()
-    page.locator(".ow-findings", has_text="The comparison was cancelled").wait_for()
+    page.locator(".owp .ow-findings", has_text="The comparison was cancelled").wait_for()
     expect(notebook.button("Run comparison")).to_be_enabled(timeout=PATIENCE_MS)
     expect(notebook.button("Cancel")).to_be_hidden()
     assert "Error displaying widget" not in page.locator(".jp-Notebook").text_content()
+
+
+def test_a_line_is_copied_and_the_result_and_its_plots_outlive_the_kernel(notebook):
+    page = notebook.page
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    notebook.run(0, MODEL + "panel = workbench.panel(my_model, ['eager'], steps=12)\npanel")
+    notebook.run(1, "panel.run()\nworkbench.notebook.Results(panel.wait())")
+    notebook.button("Copy").click()
+    assert page.evaluate("navigator.clipboard.readText()").startswith("workbench.compare(my_model, variants=")
+    notebook.run(1, "pass")
+    saved, plot = page.locator(".ow-saved"), page.locator(".ow-saved img").first
+    plot.wait_for(state="attached")
+    expect(saved).to_be_hidden()
+
+    notebook.save()
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    plot.wait_for()
+    expect(notebook.button("Run comparison")).to_be_hidden()
+    page.reload()
+    plot.wait_for()
+    expect(saved).to_contain_text("Step time")
+    error = page.get_by_text("Error displaying widget")
+    error.wait_for(state="attached")
+    expect(error).to_be_hidden()

@@ -225,12 +225,39 @@ def test_tune_runs_from_the_panel_and_shows_its_search(monkeypatch):
     monkeypatch.setattr("workbench.runner.tuning.moves.moves", lambda *_: [])
     monkeypatch.setattr("workbench.runner.tuning.moves.BACKENDS", ("ort",))
     panel = Panel(f"{MODELS}:slow_under_eager", steps=5)
-    find(panel, "Search time (s)").value = 1
+    find(panel, "Search time (s)").value = "1"
     find(panel, "Tune").click()
     assert find(panel, "Run comparison").disabled
     result = panel.wait(300)
-    assert result is panel.result and result.best == "ort"
+    assert result is panel.result and result.best and result["ort"].step_ms < result["eager"].step_ms
     assert "The goal was speed" in words(panel) and not find(panel, "Run comparison").disabled
+
+
+def test_a_switch_that_matters_is_added_as_a_row_and_opens_its_graph(comparison):
+    ranked, panel = made.with_each_switch(analysis_of(comparison), Store()), Panel()
+    find(panel, "Stored comparisons").value = ranked.record.id
+    find(panel, "Put it in the form").click()
+    assert find(panel, "Switch").label == "enable_mem_pattern=true" and find(panel, "See its change").disabled
+    find(panel, "Add as a row").click()
+    assert "from B" in scores(panel)["ort:enable_mem_pattern=true"] and find(panel, "Run this change")
+    find(panel, "Switch").label = "memory_optimization_level=2"
+    find(panel, "See its change").click()
+    assert find(panel, "After").label == "ort:memory_optimization_level=2 · execution" and "recomputed" in words(panel)
+
+
+def test_a_sweep_runs_from_the_panel_and_leaves_the_rows_alone(monkeypatch):
+    monkeypatch.setattr("workbench.runner.evidence.gather", lambda *_: None)
+    panel = Panel("mlp", ["eager"], size="tiny", steps=3)
+    find(panel, "Batch sizes").value = "4, two"
+    find(panel, "Sweep").click()
+    assert "takes whole numbers" in words(panel)
+    find(panel, "Batch sizes").value = "4, 2"
+    find(panel, "Sweep").click()
+    panel.wait(300)
+    assert "Largest batch that fits 4 the largest tried" in words(panel) and "Batch 2" in words(panel)
+    assert "not run yet" in scores(panel)["eager"]
+    find(panel, "Seed").value = "1"
+    assert "Largest batch" not in words(panel)
 
 
 def test_a_mismatch_is_repaired_with_a_click_and_measured_further_with_another(monkeypatch):

@@ -1,13 +1,19 @@
 import pytest
 
+from tests.analysis.records import record
+from tests.analysis.test_decision import printed
 from tests.runner.helpers import MODELS, said
 from tests.views.comparisons import timed
 from workbench import InputError
-from workbench.inputs.request import build_experiment, parse_bytes
+from workbench.experiment.switches import switches_of
+from workbench.inputs.request import build_experiment, name_variants, parse_bytes
+from workbench.results.analysis.switch_ranking import ranking
 from workbench.results.store import Store
 from workbench.runner import Cancel, Watch
-from workbench.runner.tuning import moves, run_sweep, sweeps, tuner
+from workbench.runner.tuning import moves, rerun, run_sweep, sweeps, try_each_switch, tuner
 from workbench.ui.sweep import Sweep
+from workbench.ui.views.export import report_text
+from workbench.ui.views.graph_choices import choices
 
 pytestmark = pytest.mark.usefixtures("without_profiles")
 
@@ -61,7 +67,7 @@ def test_every_backend_is_tried_and_the_best_of_pytorch_meets_the_best_runtime(c
     result = compare(":ordinary", runner=tuner(), budget=0.05)
     assert list(outcomes(result)) == ["eager:recipe=fast", "ort:recipe=fast", "compile:recipe=fast"]
     assert [variant.name for variant in result.variants] == ["eager", "ort", "eager:recipe=fast", "ort:recipe=fast"]
-    assert result.ok and result.record.search.untried == 1
+    assert result.ok and result.record.search.untried_changes == ("use_static_shape=true",)
     assert timed(result, 60, 60, 10, 20).recommendation.variant == "eager:recipe=fast"
 
 
@@ -71,6 +77,31 @@ def test_the_budget_ends_the_search_and_a_cap_is_reported(compare, monkeypatch):
     assert outcomes(result) == {"ort:recipe=fast": "over_cap"}
     assert result.record.search.untried > 5
     assert "Nothing fits in 2.00 MiB" in said(result)
+
+
+def test_each_switch_is_settled_by_its_graph_or_ranked_by_its_effect(compare, monkeypatch):
+    with_moves(monkeypatch)
+    flips = [{"enable_label_sparse_optimizer": False}, {"use_static_shape": True}, {"allow_spinning": False}]
+    monkeypatch.setattr(moves, "flips", lambda *_: (flips, {"enable_triton": "it needs a CUDA device"}))
+    result = compare(":slow_unless_it_stops_spinning", runner=try_each_switch, budget=300)
+    assert list(outcomes(result).values()) == ["measured", "duplicate", "measured", "measured"]
+    first, second = ranking(result.record.search)
+    assert (first.change, first.graph_index) == ("allow_spinning=false", None) and first.speed > 1
+    assert second.graph_change and second.graph_index in [choice.index for choice in choices(result)]
+    assert [variant.name for variant in result.variants] == ["eager", "ort", "ort:allow_spinning=false"]
+    assert "not timed: enable_label_sparse_optimizer=false." in printed(result)
+    assert all("changed alone in ort" in report_text(result, name) for name in ("r.md", "r.html"))
+    again, runner = rerun(result.record)
+    assert (again.variants[-1].name, again.budget_s, runner) == ("ort", 300, try_each_switch)
+
+
+@pytest.mark.parametrize("text", ["ort", "ort:recipe=fast", "eager:recipe=fast", "compile"])
+def test_every_switch_is_either_tried_or_left_out_for_a_reason(text):
+    (base,) = name_variants([text])
+    flips, left_out = moves.flips(record((1, 1, 1)), base)
+    tried = {name for move in flips for name in move}
+    assert tried | left_out.keys() == switches_of(base.backend).keys() and not tried & left_out.keys()
+    assert {"chunked_loss": "fast" not in text} in flips and not tried & {"log_level", "enable_triton"}
 
 
 def test_a_move_is_spelled_by_how_it_differs_from_the_recipe():

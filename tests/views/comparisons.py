@@ -7,7 +7,7 @@ from pathlib import Path
 import workbench
 from tests.stores import shared_store
 from workbench.experiment.samples import Series, Steps
-from workbench.experiment.search import Candidate, Search
+from workbench.experiment.search import GRAPHS_FROM, Candidate, Search
 from workbench.results.analysis import Analysis, analyse
 from workbench.results.store import Store
 
@@ -104,6 +104,32 @@ def tuned(analysis):
         candidate("ort:use_static_shape=true", 1, 100, "mismatch"),
     )
     return with_record(analysis, search=Search(goal="speed", memory_cap_bytes=550 * MIB, candidates=candidates))
+
+
+def with_each_switch(analysis, store):
+    """A copy in `store`, as if each switch of its second variant had been tried. One has the third's graph."""
+
+    def flip(change, ms, mib, **fields):
+        return Candidate(
+            name=f"ort:{change}", change=change, outcome="measured", step_ms=ms, peak_bytes=mib * MIB, **fields
+        )
+
+    candidates = (
+        Candidate(name="ort", outcome="measured", step_ms=10, peak_bytes=400 * MIB),
+        flip("memory_optimization_level=2", 11, 300, graph_change="The executed graph recomputes 3 nodes."),
+        flip("enable_mem_pattern=true", 5, 400),
+        Candidate(
+            name="ort:torch_fallback=true", change="torch_fallback=true", outcome="duplicate", detail="The same."
+        ),
+    )
+    search = Search(goal="speed", base="ort", candidates=candidates, untried=1, untried_changes=("capture=guarded",))
+    folder = store.folder(analysis.record.id)
+    shutil.copytree(analysis.folder.path, folder.path, dirs_exist_ok=True)
+    for position in range(2):
+        folder.variant(GRAPHS_FROM + position).mkdir()
+        shutil.copy(folder.graph(1 + position, "execution"), folder.graph(GRAPHS_FROM + position, "execution"))
+    store.save(record := with_record(analysis, search=search).record)
+    return analyse(record, store)
 
 
 def stored_without_evidence(analysis, store):

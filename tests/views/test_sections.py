@@ -13,7 +13,9 @@ from workbench.runner.progress import Progress, VariantProgress
 from workbench.ui.views import facts, sections, side_by_side
 from workbench.ui.views.graph_choices import telling_pairs
 
-OF_A_COMPARISON = sorted(set(sections.__all__) - {"CSS", "advice", "findings", "graph_diff", "notice", "progress"})
+OF_A_COMPARISON = sorted(
+    set(sections.__all__) - {"CSS", "advice", "findings", "graph_diff", "notice", "progress", "swept"}
+)
 
 
 def everything(analysis):

@@ -5,10 +5,24 @@ import json
 import pytest
 
 from tests.views import comparisons as made
-from tests.web.driving import choose, download, expect, press, settled, type_hub_id, unfold, upload, variants, visit
+from tests.web.driving import (
+    PYTHON,
+    choose,
+    download,
+    expect,
+    press,
+    running_app,
+    settled,
+    type_hub_id,
+    unfold,
+    upload,
+    variants,
+    visit,
+)
 from workbench.experiment.switches import SWITCHES
 from workbench.inputs.request import build_experiment, parse_experiment
 from workbench.results.analysis import analyse
+from workbench.results.store import Store
 from workbench.runner import fingerprint
 from workbench.ui.forms import PRESETS
 
@@ -100,6 +114,32 @@ def test_a_row_is_whole_on_a_phone_and_out_of_date_once_its_file_is_edited(app, 
     expect(page.locator("#advice")).to_have_count(0)
     page.goto(f"{app.url}?show={stored.good}")
     expect(page.get_by_text("This result is out of date")).to_be_visible()
+
+
+def test_a_switch_that_matters_is_added_as_a_row_and_opens_its_graph(app, seeded, page):
+    id = made.with_each_switch(analyse(Store(seeded.home).load(seeded.good), Store(seeded.home)), app.store).record.id
+    page.goto(f"{app.url}?screen=experiment&show={id}")
+    ranked = page.locator(".ow-ranking tbody tr")
+    expect(ranked.locator("td")).to_have_text(["2.00×", "the same", "0.91×", "25% less"])
+    expect(page.locator(".wb-found summary")).to_contain_text(["not timed (1)", "Left untried (1)"])
+    press(ranked.first, "Add as a row")
+    expect(page.locator("#change")).to_contain_text("enable_mem_pattern=true against ort")
+    press(ranked.last, "See the change")
+    expect(page.locator("#after [aria-label=Variant] :checked")).to_have_text("ort:memory_optimization_level=2")
+    expect(page.locator("#graph-pair")).to_contain_text("ort · execution → ort:memory_optimization_level=2")
+
+
+def test_the_app_works_under_a_prefix_whether_a_proxy_strips_it_or_not(seeded, browser, tmp_path):
+    prefix = "/user/me/proxy/7860"
+    with running_app([*PYTHON, "--root-path", prefix], seeded.home, tmp_path) as (_, url), browser.new_page() as page:
+        answers = []
+        page.on("response", lambda answer: answers.append((answer.url, answer.status)))
+        assert variants(visit(page, url.rstrip("/")))[0] == "eager"
+        assert not [asked for asked, status in answers if status >= 400 or not asked.startswith(url.rstrip("/"))]
+        page.route(f"{url}**", lambda route: route.continue_(url=route.request.url.replace(prefix, "", 1)))
+        visit(page, url, seeded.good)
+        press(page, "See the changes in Netron")
+        expect(page.frame_locator("#netron iframe").first.locator(".node").first).to_be_attached()
 
 
 def test_no_click_loses_a_variant(form):

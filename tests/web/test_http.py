@@ -122,5 +122,7 @@ def test_launch_arguments_are_checked(monkeypatch):
             serve("0.0.0.0", port, [])
         with pytest.raises(InputError, match="no function 'other'"):
             serve("127.0.0.1", port, [OWN_MODEL.replace("untraceable", "other")])
+        with pytest.raises(InputError, match="only the path of an address"):
+            serve("127.0.0.1", port, [], "https://hub.test/proxy")
         with pytest.raises(InputError, match=f"Port {port} is in use"):
             serve("127.0.0.1", port, [])

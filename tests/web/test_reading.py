@@ -245,7 +245,8 @@ def test_rerun_of_a_search_searches(app, stored, page):
     search = Search(goal="memory", memory_cap_bytes=4 << 30, budget_s=77)
     app.store.save(app.store.load(stored.good).model_copy(update={"search": search}))
     press(visit(page, app.url, stored.good), "Rerun")
-    assert cancel(page, app.store).search.model_copy(update={"candidates": (), "untried": 0}) == search
+    again = cancel(page, app.store).search
+    assert (again.goal, again.memory_cap_bytes, again.budget_s) == ("memory", 4 << 30, 77)
 
 
 def test_the_answer_fits_one_screen_and_its_line_is_copied(app, stored, page):

@@ -156,3 +156,20 @@ def test_tune_checks_its_cap_and_shows_its_result(app, page):
     expect(page.locator("#advice .ow-verdict")).to_contain_text(re.compile("Use|Stay"))
     press(page, "Full results")
     expect(page.locator("#search .ow")).to_be_visible()
+
+
+def test_one_click_tries_the_switches_and_another_sweeps_the_batch_size(app, page):
+    rows = begin(page, app.url, Model="mlp", Steps="3")
+    unfold(page, "Find the best switches")
+    page.get_by_label("Search time (s)").fill("0.01")
+    press(page, "Which switches matter?")
+    finish(page)
+    assert app.store.load("latest").search.base == "ort"
+    expect(page.locator(".wb-found")).to_contain_text(re.compile("Left untried.*recipe=fast", re.DOTALL))
+
+    rows.nth(1).get_by_role("button", name="Remove").click()
+    page.get_by_label("Batch sizes").fill("4 2")
+    press(page, "Sweep")
+    finish(page)
+    expect(page.locator("#swept tbody tr").first).to_contain_text(re.compile(r"Largest batch that fits\s*4"))
+    expect(page.locator("#swept tr", has_text="Batch 2")).to_contain_text([re.compile(r"\d"), "MiB"])

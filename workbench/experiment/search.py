@@ -3,9 +3,12 @@
 from typing import Literal
 
 from workbench.experiment.base import Frozen
-from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S
+from workbench.experiment.spec import DEFAULT_TUNE_BUDGET_S, MAX_VARIANTS
 
 Goal = Literal["speed", "memory"]
+EACH_SWITCH_BUDGET_S = 300.0
+GRAPHS_FROM = MAX_VARIANTS
+"""A candidate's executed graph is stored like that of a variant, at this position plus its own."""
 
 
 class Candidate(Frozen):
@@ -17,6 +20,10 @@ class Candidate(Frozen):
     detail: str = ""
     step_ms: float | None = None
     peak_bytes: int | None = None
+    change: str = ""
+    """Where each switch is tried alone: how it differs from the base, as `SWITCH=VALUE`."""
+    graph_change: str = ""
+    """Likewise: a sentence on how its executed graph differs, if it does."""
 
 
 class Search(Frozen):
@@ -27,3 +34,9 @@ class Search(Frozen):
     candidates: tuple[Candidate, ...] = ()
     untried: int = 0
     """Candidates that the budget had no room for."""
+    untried_changes: tuple[str, ...] = ()
+    """What each of them would have changed."""
+    base: str | None = None
+    """The variant in which each switch was changed alone. It is the first candidate. `tune` has none."""
+    left_out: dict[str, str] = {}
+    """With a base: why a switch was not tried, by its name."""

@@ -28,7 +28,7 @@ class Variant(Frozen):
     name: str = Field(min_length=1, max_length=4000)
     backend: Backend
     switches: dict[str, Value] = {}
-    letter: int | None = Field(None, ge=0, exclude_if=lambda letter: letter is None)
+    letter: int | None = Field(default=None, ge=0, exclude_if=lambda letter: letter is None)
     """The letter and colour that its row has on a scoreboard, counted from 0 for A."""
 
     @property

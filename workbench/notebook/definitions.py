@@ -50,7 +50,7 @@ class Snapshot:
     def __init__(self, model: Model) -> None:
         parts = _parts(model)
         self._parts = {part: _reference(value) for part, value in parts.items()}
-        module = getattr(model, "module", None)
+        module: Any = getattr(model, "module", None)
         code = [*parts.values(), *({type(each) for each in module.modules()} if hasattr(module, "modules") else ())]
         self._read = {name: _reference(namespace()[name]) for name in _variables_read(code)}
 

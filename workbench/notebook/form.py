@@ -17,7 +17,8 @@ from workbench.notebook import definitions
 from workbench.notebook.controls import Notice
 from workbench.results.analysis import Analysis
 from workbench.runner.background import BackgroundRun
-from workbench.ui.forms import Draft, Editing, Run, Scoreboard, applicable, first_draft
+from workbench.ui.forms import Draft, Editing, Run, Scoreboard, applicable, first_draft, tune_form
+from workbench.ui.forms.measurements import changed_file
 
 MAX_RUNS = 32
 
@@ -32,6 +33,7 @@ class Entry:
     source: BackgroundRun | Analysis
     trained: definitions.Snapshot
     renews: str = ""
+    sweeper: tune_form.Sweeper | None = None
 
     @property
     def now(self) -> Run:
@@ -71,6 +73,7 @@ class Form:
         self.entries: list[Entry] = []
         """Oldest first."""
         self.board = Scoreboard(self.draft)
+        self._drawn = self.board.out_of_date, True
         self.replaced = False
         """Whether another form has taken over, so that this one is probably off the page."""
         self.lock = threading.RLock()
@@ -118,9 +121,21 @@ class Form:
         """Go on where `other` stands, since its cell was run again."""
         self.editing, self.entries, other.replaced = other.editing, other.entries, True
 
-    def enter(self, draft: Draft, source: BackgroundRun | Analysis, renews: str = "") -> None:
+    def enter(
+        self, draft: Draft, source: BackgroundRun | Analysis, renews: str = "", sweeper: tune_form.Sweeper | None = None
+    ) -> None:
         trained = definitions.Snapshot(self.model_named(draft.model))
-        self.entries = [*self.entries, Entry(draft.model, draft.workload, source, trained, renews)][-MAX_RUNS:]
+        workload = tune_form.swept_workload(draft) if sweeper else draft.workload
+        self.entries = [*self.entries, Entry(draft.model, workload, source, trained, renews, sweeper)][-MAX_RUNS:]
+
+    @property
+    def swept(self) -> tune_form.Sweeper | None:
+        """The last sweep of the form's workload that has ended, unless it is out of date."""
+        workload = tune_form.swept_workload(self.draft)
+        for entry in reversed(self.entries):
+            if entry.workload == workload and not (run := entry.now).progress and run.analysis:
+                return None if self.change_since(entry) or changed_file(run.analysis.record) else entry.sweeper
+        return None
 
     def change_since(self, entry: Entry) -> str:
         return entry.trained.change(self.model_named(entry.model))
@@ -130,7 +145,7 @@ class Form:
         with self.lock:
             before = self.own
             self.own = {name: definitions.as_defined_now(own, self._variables[name]) for name, own in before.items()}
-            if self.own != before or self._new_board().out_of_date != self.board.out_of_date:
+            if self.own != before or (self._new_board().out_of_date, self.swept is None) != self._drawn:
                 self.redraw()
 
     def notice(self, given: Notice | None = None) -> Notice:
@@ -192,6 +207,7 @@ class Form:
     def redraw_scores(self) -> None:
         with self.lock:
             self.board = self._new_board()
+            self._drawn = self.board.out_of_date, self.swept is None
             for redraw in self._score_listeners:
                 redraw(self.board)
 

@@ -80,8 +80,9 @@ class GraphExplorer(controls.Part):
 
 
 def _find(name: str, offered: list[GraphChoice]) -> GraphChoice:
-    named = {f"{choice.variant}/{choice.stage}": choice for choice in offered}
+    # A variant's own graph goes before that of its trial in a search.
+    named = {f"{choice.variant}/{choice.stage}": choice for choice in reversed(offered)}
     if name not in named:
-        hint = did_you_mean(name, named) or f" Write VARIANT/STAGE, such as {next(iter(named))}."
+        hint = did_you_mean(name, named) or f" Write VARIANT/STAGE, such as {next(reversed(named))}."
         raise InputError(f"This comparison has no graph '{name}'.{hint}")
     return named[name]

@@ -14,6 +14,7 @@ from workbench.notebook import controls, definitions, jobs
 from workbench.notebook.advice import AdviceBox
 from workbench.notebook.editor import VariantEditor
 from workbench.notebook.form import Entry, Form
+from workbench.notebook.found import RankedSwitches, SweptSizes
 from workbench.notebook.picker import ModelPicker
 from workbench.notebook.plots import Plots
 from workbench.notebook.results import Results
@@ -21,6 +22,7 @@ from workbench.notebook.run_widget import Runner
 from workbench.notebook.starters import Search, Starters
 from workbench.notebook.stored_list import StoredList
 from workbench.results.analysis import Analysis
+from workbench.results.analysis.switch_ranking import Flip
 from workbench.runner import Progress, background, run_experiment
 from workbench.ui.comparison import Comparison, analysis_of
 from workbench.ui.forms import PRESETS, Draft, Scoreboard, tune_form, warm_start
@@ -50,8 +52,12 @@ class Panel(controls.Part):
         self._notice, live_plots = form.notice(), Plots()
         self._runner = Runner(self._finished, _on_news=self._news, _plots=live_plots)
         form.notice(self._runner._notice)
-        self._starters = Starters(*map(self._guarded, (self.run, self._run_change, self._more, self._afresh)))
-        self._search = Search(self._guarded(self.tune), self._notice.say)
+        self._starters = Starters(
+            *map(self._guarded, (self.run, self._run_change, self._more, self._afresh, self.try_each_switch))
+        )
+        self._search = Search(self._guarded(self.tune), self._guarded(self.sweep), self._notice.say)
+        self._ranked = RankedSwitches(self._guarded(self._add_flip), self._guarded(self._show_flip))
+        self._swept = SweptSizes()
         self._advice = AdviceBox(self._guarded(self._follow_up))
         self._results = Results(_follow=self._guarded(self._follow_up))
         self._stored = StoredList(self._show, self._guarded(self._edit_result))
@@ -64,7 +70,7 @@ class Panel(controls.Part):
         answers = controls.column(self._starters, self._notice, controls.styled(self._runner, "quiet"), kind="answers")
         bench = VariantEditor(
             _form=form,
-            _below=[answers, self._advice, self._search],
+            _below=[answers, self._advice, self._ranked, self._swept, self._search],
             _on_flip=self._guarded(self._flipped),
             _show_graphs=self._guarded(self._show_graphs),
         )
@@ -80,7 +86,8 @@ class Panel(controls.Part):
         self._page.on_visit(form.look_again)
         if shell := get_ipython():
             shell.events.register("post_run_cell", self._after_a_cell)
-        self._page.keep_current(*controls.family(self._starters, self._search, self._advice, self._stored))
+        changing = self._starters, self._search, self._advice, self._ranked, self._swept, self._stored
+        self._page.keep_current(*controls.family(*changing))
         for job in going:
             self._runner._follow(job)
         form.watch_scores(self._redraw_scores)
@@ -95,8 +102,23 @@ class Panel(controls.Part):
         """Start a search for the switches that suit the model in the form, and return at once."""
         self._form.look_again()
         search = self._search
-        draft, runner = tune_form.search(self._form.draft, search.goal.value, search.cap.value, search.budget.value)
+        draft, runner = tune_form.search(self._form.draft, search.goal.value, search.cap.value, search.budget)
         self._launch(self._form.experiment(draft), draft, runner)
+
+    def try_each_switch(self) -> None:
+        """Start to find out which switches of the selected variant matter, and return at once."""
+        self._form.look_again()
+        draft, runner = tune_form.each_switch(self._form.draft, self._search.budget)
+        self._launch(self._form.experiment(draft), draft, runner)
+
+    def sweep(self) -> None:
+        """Start to compare the variants at several batch sizes, and return at once."""
+        form, search = self._form, self._search
+        form.look_again()
+        sweeper = tune_form.Sweeper.of(
+            search.sizes.value, search.cap.value, form.model if callable(form.model) else None
+        )
+        self._launch(form.experiment(), form.draft, sweeper)
 
     def cancel(self) -> None:
         self._runner.cancel()
@@ -109,6 +131,9 @@ class Panel(controls.Part):
         if self.comm and (shell := get_ipython()):
             shell.events.unregister("post_run_cell", self._after_a_cell)
         super().close()
+
+    def _ipython_display_(self) -> None:
+        self._results._copy.display_below(self)
 
     def _after_a_cell(self, _result: object) -> None:
         self._form.look_again()
@@ -136,6 +161,7 @@ class Panel(controls.Part):
         """`draft` says what the run's workload is."""
         form = self._form
         with form.lock:
+            sweeper = runner if isinstance(runner, tune_form.Sweeper) else None
             experiment, runner = form.board.with_letters(experiment, runner)
             self._notice.say("Checking the model and the data…", "")  # A Hub can take seconds.
             try:
@@ -143,7 +169,7 @@ class Panel(controls.Part):
             finally:
                 self._notice.say()
             if model is None or definitions.are_same(model, form.model_named(draft.model)):
-                form.enter(draft, job.run, renews)
+                form.enter(draft, job.run, renews, sweeper)
             self._runner._follow(job)
         self._page.reveal("answers")
 
@@ -157,8 +183,8 @@ class Panel(controls.Part):
 
     def _run_change(self) -> None:
         if change := self._form.board.change:
+            self._form.amend(change.draft)  # First, so that the run has the letters of the rows.
             self._launch(self._form.experiment(change.to_run), change.to_run)
-            self._form.amend(change.draft)
 
     def _more(self) -> None:
         if more := self._form.board.more:
@@ -241,15 +267,28 @@ class Panel(controls.Part):
             self._stored.select(comparison.id)
             self._form.redraw_scores()
 
+    def _add_flip(self, flip: Flip) -> None:
+        self._form.set(self._form.board.with_flip(flip.variant))
+        self._page.reveal("variants")
+
+    def _show_flip(self, analysis: Analysis, flip: Flip) -> None:
+        if (search := analysis.record.search) and search.base:
+            self._open_graphs(analysis, search.base, flip.variant)
+
     def _show_graphs(self, before: Measured, after: Measured) -> None:
-        graphs = tuple(f"{side.result.name}/execution" for side in (before, after))
-        self._show(Comparison(after.analysis), "Graphs", graphs)
+        self._open_graphs(after.analysis, before.result.name, after.result.name)
+
+    def _open_graphs(self, analysis: Analysis, *names: str) -> None:
+        self._show(Comparison(analysis), "Graphs", tuple(f"{name}/execution" for name in names))
         self._page.reveal("evidence", at_the_top=True)
 
     def _redraw_scores(self, board: Scoreboard) -> None:
         running, latest = self._runner.running, board.latest
         self._starters.show(board, running, self._change_is_next)
-        self._search.button.disabled = running
+        for button in self._search.buttons:
+            button.disabled = running
+        self._ranked.show(board.ranked)
+        self._swept.show(self._form.swept)
         self._advice.show(None if running else board.advice)
         self._results._advice.enable(not running)
         is_latest = bool(latest and self.result and latest.record.id == self.result.id)

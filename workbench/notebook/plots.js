@@ -11,7 +11,7 @@ async function unpack(buffer) {
 }
 
 function render({ model, el }) {
-    let Plotly, asked;
+    let Plotly, asked, pictured;
 
     async function draw() {
         if (!globalThis[LIBRARY]) {
@@ -35,6 +35,15 @@ function render({ model, el }) {
                 Plotly.react(el.children[place], data, { ...layout, width }, CONFIG);
             }
         });
+        const texts = model.get('_figures');
+        if (model.get('_wants_pictures') && texts.length && texts !== pictured) {
+            pictured = texts;
+            const picture = async (text) => {
+                const figure = JSON.parse(text);
+                return [text, await Plotly.toImage(figure, { format: 'svg', width: 540, height: figure.layout.height })];
+            };
+            model.send(Object.fromEntries(await Promise.all(texts.map(picture))));
+        }
     }
 
     function clear() {

@@ -14,12 +14,14 @@ from workbench.notebook.graphs import GraphExplorer
 from workbench.notebook.plans import PlanPicker
 from workbench.notebook.plots import Plots
 from workbench.notebook.reports import report_tab
+from workbench.notebook.saved_copy import SavedCopy
 from workbench.results.analysis import Analysis
 from workbench.runner import run_experiment
 from workbench.ui.comparison import Comparison, analysis_of, comparison_of
 from workbench.ui.forms.follow_ups import FollowUp
 from workbench.ui.views import sections
 from workbench.ui.views.chapters import EVIDENCE, Chapter
+from workbench.ui.views.graph_choices import choices
 
 _Tab = Chapter | Callable[[], list[widgets.Widget]]
 
@@ -35,7 +37,8 @@ class Results(controls.Part):
     ) -> None:
         self._follow = _follow
         self._header, self._advice, self._grounds = widgets.HTML(), AdviceBox(_follow), widgets.HTML()
-        self._tabs = _Tabs()
+        self._copy = SavedCopy()
+        self._tabs = _Tabs(Plots(on_pictures=self._copy.add_pictures))
         self._body = controls.column(self._header, self._advice, self._grounds, self._tabs)
         super().__init__(self._body)
         self._page.keep_current(*controls.family(self._body))
@@ -45,18 +48,22 @@ class Results(controls.Part):
         """Show this comparison instead, or none."""
         self._show(None if comparison is None else analysis_of(comparison_of(comparison)), tab)
 
+    def _ipython_display_(self) -> None:
+        self._copy.display_below(self)
+
     def _show(self, analysis: Analysis | None, tab: str | None = None, graphs: tuple[str, ...] = ()) -> None:
         if analysis:
             self._tabs.show(self._tabs_of(analysis, graphs), analysis, tab)
             self._header.value, self._grounds.value = sections.header(analysis), sections.grounds(analysis)
         self._advice.show_own(analysis)
+        self._copy.show(analysis)
         controls.mark(self._body, "hidden", analysis is None)
 
     def _tabs_of(self, analysis: Analysis, graphs: tuple[str, ...]) -> dict[str, _Tab]:
         tabs: dict[str, _Tab] = {
             chapter.title: chapter for chapter in EVIDENCE if chapter.title != "Search" or analysis.record.search
         }
-        if any(variant.graphs for variant in analysis.variants):
+        if choices(analysis):
             tabs["Graphs"] = lambda: [
                 GraphExplorer(Comparison(analysis), *graphs),
                 widgets.Accordion([widgets.HTML(sections.graphs(analysis))], titles=["Node and operator counts"]),
@@ -78,13 +85,13 @@ class _Tabs(widgets.VBox):
     Each other tab is built when it is first opened.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, plots: Plots) -> None:
         self._tabs: dict[str, _Tab] = {}
         self._analysis: Analysis | None = None
         self._pages: dict[str, widgets.Widget] = {}
         self._spent: list[widgets.Widget] = []
         self._strip = controls.styled(widgets.ToggleButtons(), "tabs")
-        self._plots, self._text = Plots(), widgets.HTML()
+        self._plots, self._text = plots, widgets.HTML()
         self._strip.observe(lambda _: self._open(), "value")
         super().__init__([self._strip, self._plots, self._text])
         controls.styled(self, "column", "evidence")

@@ -8,7 +8,7 @@ from typing import Any
 from workbench.errors import InputError
 from workbench.results.analysis.speeds import is_unchecked
 from workbench.results.store import write_atomically
-from workbench.runner.tuning.sweeps import SIZES, Point, fitting_variants
+from workbench.runner.tuning.sweeps import SIZES, Point, largest_that_fits
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,7 @@ class Sweep:
     @property
     def largest_that_fits(self) -> dict[str, int]:
         """For a sweep over a size: each variant's largest value that trained, within the memory cap if there is one."""
-        fitting = [
-            (value, name) for value, analysis in self._points for name in fitting_variants(analysis, self._cap_bytes)
-        ]
-        return {name: value for value, name in fitting if self.over in SIZES and isinstance(value, int)}
+        return largest_that_fits(self._points, self._cap_bytes) if self.over in SIZES else {}
 
     @property
     def ok(self) -> bool:

@@ -44,7 +44,7 @@ def _effect(record: Record, index: int, name: str, value: Value) -> Effect:
     if graph is None or without is None or measured.ort is None:
         return _by_report(record, index, name, value)
     if graph.fingerprint != without.graph.fingerprint:
-        return Effect(value=value, effect="applied", reason=_graph_change(without.graph, graph))
+        return Effect(value=value, effect="applied", reason=graph_change(without.graph, graph))
     session = measured.ort.session
     changed = [
         key for key in sorted(session.keys() | without.session.keys()) if session.get(key) != without.session.get(key)
@@ -98,7 +98,7 @@ def _why_no_sparsity(record: Record, measured: VariantRecord, name: str) -> str:
     return ""
 
 
-def _graph_change(before: GraphSummary, after: GraphSummary) -> str:
+def graph_change(before: GraphSummary, after: GraphSummary) -> str:
     if after.recomputed != before.recomputed:
         return f"The executed graph recomputes {after.recomputed} nodes; without it, {before.recomputed}."
     changes = {

@@ -6,7 +6,7 @@ from workbench.experiment.record import Record
 from workbench.results.analysis.schema import Finding, Recommendation, VariantResult
 from workbench.results.analysis.speeds import is_unchecked
 from workbench.results.analysis.timing import Rounds
-from workbench.words import count, size
+from workbench.words import count, listing, size
 
 SMALLER = 0.97
 
@@ -51,5 +51,6 @@ def search_findings(record: Record, variants: list[VariantResult], advised: Reco
         text += " Its training is unchecked." * is_unchecked(best)
     yield Finding(kind="problem" if cap and peak > cap else "result", variant=best.name, text=text)
     if search.untried:
-        text = f"The budget left {count(search.untried, 'candidate')} untried. A larger one may find better switches."
+        which = f": {listing(search.untried_changes)}" if search.untried_changes else ""
+        text = f"The budget left {count(search.untried, 'candidate')} untried{which}. A larger one may do better."
         yield Finding(kind="next", text=text)

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterable
 
+from workbench.errors import InputError
 from workbench.experiment.base import Value
 from workbench.experiment.record import Record
 from workbench.experiment.search import Goal
-from workbench.experiment.switches import check_switches, switches_of, unavailable_reason
+from workbench.experiment.spec import Variant
+from workbench.experiment.switches import Switch, check_switches, resolve, switches_of, unavailable_reason, value_text
 from workbench.experiment.switches.recipes import KERNEL_GROUPS, recipe_switches
 from workbench.inputs import catalog
 
@@ -39,6 +41,12 @@ _MEMORY: list[Move] = [
     {"use_memory_efficient_gradient": True},
     {"enable_mem_efficient_grad_management": True},
 ]
+_FOR_THE_EXPORT = (
+    "onnx_opset_version",
+    "run_symbolic_shape_infer",
+    "allow_autograd_checkpoint",
+    "deepcopy_before_model_export",
+)
 _FEW_CORES = 4
 """With no more, ORT needs them all."""
 
@@ -81,6 +89,63 @@ def moves(
         memory = []  # These buy memory with time.
     ordered = memory + speed if goal == "memory" else speed + memory
     return [move for move in ordered if _is_available(move, experiment.device)]
+
+
+def flips(record: Record, base: Variant) -> tuple[list[Move], dict[str, str]]:
+    """Each other value of each switch that can apply, the common switches first; and why the rest cannot."""
+    device = record.experiment.device
+
+    def values(switches: dict[str, Value]) -> dict[str, Value]:
+        return {name: found.value for name, found in resolve(switches, None, device, base.backend).items()}
+
+    def is_a_change(move: Move) -> bool:
+        try:
+            return values(apply(base.backend, base.switches, move, device)) != now
+        except InputError:
+            return False
+
+    now, found, left_out = values(base.switches), [], {}
+    for switch in sorted(switches_of(base.backend).values(), key=lambda each: (each.name != "recipe", not each.common)):
+        if why := _why_not(switch, record, now):
+            left_out[switch.name] = why
+        elif own := list(filter(is_a_change, ({switch.name: v} for v in _values(switch, now[switch.name], record)))):
+            found += own
+        else:
+            left_out[switch.name] = "the other switches, or this machine, leave it no other value"
+    return found, left_out
+
+
+def _why_not(switch: Switch, record: Record, now: Move) -> str:
+    experiment = record.experiment
+    if reason := unavailable_reason(switch.name, experiment.device):
+        return reason
+    if switch.group in ("Debugging", "Checks and fallback") or switch.name in _FOR_THE_EXPORT:
+        return "it is for debugging, or for getting a model to export"
+    if switch.type == "path" or (switch.type == "list" and not switch.choices) or switch.name.endswith("_ms"):
+        return "it takes a value that only you can give"
+    if switch.group == "Mixed precision" and experiment.precision not in ("fp16", "bf16"):
+        return "float32 has no casts to move"
+    if switch.name == "enable_grad_acc_optimization" and experiment.grad_accum == 1:
+        return "it needs gradient accumulation"
+    if switch.name == "recompute_probe_config" and not (now["memory_optimization_level"] or now["recompute_plans"]):
+        return "nothing is recomputed"
+    if switch.name == "gradient_checkpointing" and not catalog.may_checkpoint(experiment.workload.model):
+        return "this model has no layers that PyTorch can checkpoint"
+    return ""
+
+
+def _values(switch: Switch, now: Value, record: Record) -> Iterable[Value]:
+    if switch.type == "bool":
+        return [not now]
+    if switch.type == "list":
+        return [() if now else switch.choices]
+    if switch.name == "intra_op_num_threads":
+        return [0 if now else record.environment.cores // record.experiment.nproc // 2]
+    return switch.choices or range(int(switch.minimum or 0), int(switch.maximum or 0) + 1)
+
+
+def text_of(move: Move) -> str:
+    return ",".join(f"{name}={value_text(value) or 'none'}" for name, value in move.items())
 
 
 def _is_available(move: Move, device: str) -> bool:

@@ -3,7 +3,7 @@
 import random
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Literal
 
 from workbench import machine
 from workbench.experiment.base import Value
+from workbench.experiment.graph import GraphSummary
 from workbench.experiment.search import Candidate, Search
 from workbench.experiment.spec import DEFAULT_BUDGET_S, Variant
 from workbench.experiment.switches import SWITCHES, format_variant, switches_of
@@ -39,6 +40,8 @@ class Trial:
 
 
 class Searcher:
+    _hopeless_after: Sequence[float] = HOPELESS_AFTER
+
     def __init__(self, run: Run, search: Search) -> None:
         self._run, self._search = run, search
         self._trials: list[Trial] = []
@@ -46,15 +49,16 @@ class Searcher:
         self._best: tuple[Trial, Worker] | None = None
         self._operators: set[str] = set()
         self._rewrites: set[str] = set()
+        self._weighs_memory = search.goal == "memory" or bool(search.memory_cap_bytes)
+        self._end = time.monotonic() + run.experiment.budget_s
+        run.expect(run.experiment.budget_s + 2 * min(run.experiment.budget_s, DEFAULT_BUDGET_S))
 
     def search(self, can_trace: bool) -> list[list[Variant]]:
         """Try each backend once, and then moves, until they or the budget run out.
 
         Returns the candidates in plain PyTorch, and those with a runtime. In each list the best comes first.
         """
-        run, budget_s = self._run, self._run.experiment.budget_s
-        began, trial_s = time.monotonic(), 0.0
-        run.expect(budget_s + 2 * min(budget_s, DEFAULT_BUDGET_S))
+        run = self._run
         for backend, starts in moves.starts(run.record, ORT, can_trace).items():
             for start in starts:
                 if not any(trial.variant.backend == backend for trial in self._trials):
@@ -64,16 +68,25 @@ class Searcher:
         # Memory that must be saved comes before speed.
         goal = "memory" if _excess(self._search, self._best[0]) else self._search.goal
         waiting = list(filter(self._taking, moves.moves(run.record, goal, self._operators, self._rewrites, can_trace)))
-        while waiting and time.monotonic() + trial_s <= began + budget_s:
-            started, move = time.monotonic(), waiting.pop(0)
-            base = ranked(self._search, self._taking(move))[0].variant
-            self._try(base.backend, moves.apply(base.backend, base.switches, move, run.experiment.device))
-            trial_s = time.monotonic() - started
-        self._update(untried=len(waiting))
-        self._best[1].close()
+        self._try_moves(waiting, lambda move: ranked(self._search, self._taking(move))[0].variant)
         in_pytorch = [trial for trial in self._trials if trial.variant.backend == "eager"]
         groups = in_pytorch, [trial for trial in self._trials if trial not in in_pytorch]
         return [[trial.variant for trial in ranked(self._search, group)] for group in groups if group]
+
+    def _try_moves(self, waiting: list[moves.Move], base_for: Callable[[moves.Move], Variant]) -> None:
+        """As many as the budget has room for. Then the last worker goes."""
+        trial_s = 0.0
+        while True:
+            self._update(untried=len(waiting), untried_changes=tuple(map(moves.text_of, waiting)))
+            if not waiting or (started := time.monotonic()) + trial_s > self._end:
+                break
+            self._try_move(base_for(waiting[0]), waiting.pop(0))
+            trial_s = time.monotonic() - started
+        if self._best:
+            self._best[1].close()
+
+    def _try_move(self, base: Variant, move: moves.Move) -> None:
+        self._try(base.backend, moves.apply(base.backend, base.switches, move, self._run.experiment.device))
 
     def _taking(self, move: moves.Move) -> list[Trial]:
         return [trial for trial in self._trials if move.keys() <= switches_of(trial.variant.backend).keys()]
@@ -90,8 +103,11 @@ class Searcher:
         try:
             with tempfile.TemporaryDirectory(dir=run.scratch) as folder:
                 worker, started = run.start(ORT, "searching", variant, graph_dir=Path(folder))
+                if same := self._duplicate_of(variant, worker):
+                    self._keep(variant, "duplicate", f"It executes the same graph in the same session as {same}.")
+                    return
                 # Preparing a graph leaves memory behind, and the other candidates' peaks are without it.
-                if not started.saved_setup_s and (self._search.goal == "memory" or self._search.memory_cap_bytes):
+                if not started.saved_setup_s and self._weighs_memory:
                     worker.close()
                     worker, _ = run.start(ORT, "searching", variant, graph_dir=Path(folder))
                 self._judge(variant, worker)
@@ -106,16 +122,19 @@ class Searcher:
                 worker.close()
 
     def _judge(self, variant: Variant, worker: Worker) -> None:
-        if same := self._duplicate_of(variant, worker):
-            self._keep(variant, "duplicate", f"It executes the same graph in the same session as {same}.")
-            return
         trial = self._measure(variant, worker)
         self._trials.append(trial)
         self._keep(variant, "over_cap" if _excess(self._search, trial) else "measured", trial=trial)
-        if self._best is None or beats(self._search, trial, self._best[0]):
+        if self._best is None or self._takes_the_lead(trial, self._best[0]):
             if self._best:
                 self._best[1].close()
             self._best = trial, worker
+
+    def _takes_the_lead(self, trial: Trial, leader: Trial) -> bool:
+        return beats(self._search, trial, leader)
+
+    def _saw_graph(self, summary: GraphSummary, _file: Path) -> None:
+        self._operators.update(summary.operators)
 
     def _room_beside(self, leader: Trial) -> bool:
         experiment = self._run.experiment
@@ -131,7 +150,7 @@ class Searcher:
         if not (report and (executed := worker.call("graph_files").get("execution"))):
             return None
         summary = graphs.summarize(graphs.load(executed))
-        self._operators.update(summary.operators)
+        self._saw_graph(summary, executed)
         graph = summary.fingerprint
         # The session also records the settings of the graph's rewriters, which count only through the graph.
         in_session = {(n, v) for n, v in variant.switches.items() if SWITCHES[n].shows_in != "graph"}
@@ -149,7 +168,7 @@ class Searcher:
             best, rival = self._best
             ratios = []
             worker.call("skip_to", rival.call("skip_to", worker.call("skip_to", 0)))  # Both go on from the same batch.
-            for hopeless in (*HOPELESS_AFTER, 0.0):
+            for hopeless in (*self._hopeless_after, 0.0):
                 times = {each: _turn_ms(each, count) for each in random.SystemRandom().sample([worker, rival], 2)}
                 ratios.append(times[worker] / times[rival])
                 if median(ratios) > hopeless:
@@ -171,7 +190,10 @@ class Searcher:
             step_ms=trial.step_ms if trial else None,
             peak_bytes=trial.peak_bytes if trial else None,
         )
-        self._update(candidates=(*self._search.candidates, candidate))
+        self._update(candidates=(*self._search.candidates, self._described(candidate)))
+
+    def _described(self, candidate: Candidate) -> Candidate:
+        return candidate
 
     def _update(self, **fields: object) -> None:
         self._search = self._search.model_copy(update=fields)

@@ -2,9 +2,11 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 from workbench.errors import InputError
 from workbench.experiment.base import Value
+from workbench.experiment.packed import Packed
 from workbench.experiment.spec import Experiment, Prepared
 from workbench.experiment.switches import value_text
 from workbench.experiment.switches.table import find_switch
@@ -32,6 +34,7 @@ def run_sweep(
     watch: Watch,
     factory: Factory | None = None,
     cap_bytes: int | None = None,
+    packed: Packed | None = None,
 ) -> tuple[list[Point], str]:
     """A size rises until no variant fits any more. A switch is set in every variant that takes it.
 
@@ -39,13 +42,13 @@ def run_sweep(
     """
     if not 1 <= len(values) <= MAX_POINTS:
         raise InputError(f"A sweep takes 1 to {MAX_POINTS} values, as in batch_size=8,16,32; here are {len(values)}.")
-    planned = _plan(experiment, over, values, factory)  # All of it first, so that a bad value is refused at once.
+    planned = _plan(experiment, over, values, factory, packed)  # All first, so that a bad value is refused at once.
     points: list[Point] = []
     for value, prepared in planned:
         analysis = None
         if prepared:
             try:
-                record = run_experiment(prepared, store, watch)
+                record = run_experiment(prepared, store, _naming(watch, f"{over}={value_text(value)}"))
             except (InputError, CancelledError) as error:
                 if not points:
                     raise
@@ -63,11 +66,14 @@ def run_sweep(
     return points, ""
 
 
+def _naming(watch: Watch, point: str) -> Watch:
+    return Watch(watch.cancel, lambda now: watch.on_progress(replace(now, activity=f"{now.activity} ({point})")))
+
+
 def _plan(
-    experiment: Experiment, over: str, values: Sequence[object], factory: Factory | None
+    experiment: Experiment, over: str, values: Sequence[object], factory: Factory | None, packed: Packed | None = None
 ) -> list[tuple[Value, Prepared | None]]:
     planned: list[tuple[Value, Prepared | None]] = []
-    packed = None
     for given in values:
         if over in SIZES:
             point = with_workload(experiment, **{over: given})
@@ -94,6 +100,12 @@ def _plan(
                 raise
             planned.append((value, None))
     return sorted(planned, key=lambda pair: pair[0]) if over in SIZES else planned
+
+
+def largest_that_fits(points: Sequence[Point], cap_bytes: int | None) -> dict[str, int]:
+    """For sizes in rising order."""
+    fitting = [(value, name) for value, analysis in points for name in fitting_variants(analysis, cap_bytes)]
+    return {name: value for value, name in fitting if isinstance(value, int)}
 
 
 def fitting_variants(analysis: Analysis | None, cap_bytes: int | None) -> list[str]:

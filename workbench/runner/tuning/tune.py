@@ -9,7 +9,8 @@ from workbench.experiment.letters import with_letters
 from workbench.experiment.record import Record
 from workbench.experiment.search import Search
 from workbench.experiment.spec import DEFAULT_BUDGET_S, Experiment, Prepared, Variant
-from workbench.inputs.request import parse_bytes, with_more_time
+from workbench.experiment.switches import format_variant
+from workbench.inputs.request import name_variants, parse_bytes, with_more_time
 from workbench.results.analysis.parity import judge
 from workbench.results.store import Store
 from workbench.runner import Watch, run_experiment
@@ -17,6 +18,7 @@ from workbench.runner.background import RunFunction
 from workbench.runner.lifecycle import open_run, recording
 from workbench.runner.passes import check, measure, training_run, with_room
 from workbench.runner.run import Run
+from workbench.runner.tuning.flipper import Flipper
 from workbench.runner.tuning.searcher import ORT, Searcher
 
 BASELINES = (Variant(name="eager", backend="eager"), Variant(name="ort", backend="ort"))
@@ -46,11 +48,37 @@ def tuner(goal: str = "speed", max_memory: int | str | None = None) -> RunFuncti
     return tune
 
 
+def try_each_switch(prepared: Prepared, store: Store, watch: Watch) -> Record:
+    """A runner that changes each switch alone in the experiment's last variant. The budget bounds the trials."""
+    asked = prepared.experiment.variants[-1]
+    # Plain PyTorch runs none of the passes, and some of them work only together.
+    base = "eager:recipe=fast" if asked.is_plain else format_variant(asked.backend, asked.switches)
+    variants = with_letters(name_variants(["eager", base]), prepared.letters)
+    experiment = prepared.experiment.model_copy(update={"variants": variants, "steps": None})
+    search = Search(goal="speed", budget_s=experiment.budget_s, base=base)
+
+    def flip_each(run: Run) -> None:
+        flipper = Flipper(run, search)
+        try:
+            _confirm(run, flipper.flip_each(), prepared.letters)
+        finally:
+            flipper.store_graphs()
+
+    with open_run(dataclasses.replace(prepared, experiment=experiment), store, watch) as run, recording(run):
+        run.update(search=search)
+        if run.build():
+            with_room(run, flip_each)
+    return run.record
+
+
 def rerun(record: Record) -> tuple[Experiment, RunFunction]:
     """A search is made again, and not just the comparison of its finalists."""
     if (search := record.search) is None:
         return record.experiment, run_experiment
-    return with_more_time(record.experiment, search.budget_s), tuner(search.goal, search.memory_cap_bytes)
+    experiment = with_more_time(record.experiment, search.budget_s)
+    if search.base:
+        return experiment.model_copy(update={"variants": experiment.variants[: ORT + 1]}), try_each_switch
+    return experiment, tuner(search.goal, search.memory_cap_bytes)
 
 
 def _tune(run: Run, search: Search, letters: Mapping[str, int]) -> None:

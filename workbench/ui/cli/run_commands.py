@@ -37,6 +37,9 @@ def ui(
             metavar="MODEL", help="Offer this model of yours too: script:FILE.py, FILE.py:FUNCTION or hf:FOLDER."
         ),
     ] = None,
+    root_path: Annotated[
+        str, typer.Option(metavar="PREFIX", help="The path under which a proxy serves the app, such as /proxy/7860.")
+    ] = "",
     arguments: flags.Arguments = None,
 ) -> None:
     """Open the app in a browser."""
@@ -46,7 +49,7 @@ def ui(
     models = model or []
     scripts = [each for each in models if each.startswith("script:")] or models or ["ui"]
     given = {each: with_arguments(each, arguments) for each in scripts}
-    serve(host, port, [given.get(each, each) for each in models])
+    serve(host, port, [given.get(each, each) for each in models], root_path)
 
 
 @app.command()
@@ -108,6 +111,30 @@ def tune(
         as_json,
         strict,
     )
+
+
+@app.command()
+@flags.with_workload
+def switches(
+    model: flags.Model,
+    variant: Annotated[
+        str, typer.Option("--variant", "-v", metavar="VARIANT", help="The variant whose switches are changed.")
+    ] = "ort",
+    budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="Time for the trials. [default: 300]")] = None,
+    fresh: Fresh = False,
+    as_json: flags.Json = False,
+    arguments: flags.Arguments = None,
+    **settings: Any,
+) -> None:
+    """Find out which switches matter: change each one alone, and rank them by their effect on time and memory."""
+    from workbench.experiment.search import EACH_SWITCH_BUDGET_S
+    from workbench.inputs.catalog.names import with_arguments
+    from workbench.inputs.request import build_experiment, prepare
+    from workbench.runner.tuning import try_each_switch
+
+    budget = EACH_SWITCH_BUDGET_S if budget is None else budget
+    experiment = build_experiment(with_arguments(model, arguments), [variant], budget=budget, **settings)
+    _run(try_each_switch, prepare(experiment, fresh=fresh), as_json, strict=False)
 
 
 @app.command()

@@ -9,7 +9,7 @@ from workbench.errors import InputError
 from workbench.experiment import letters
 from workbench.experiment.record import Record
 from workbench.experiment.spec import Experiment, Prepared
-from workbench.experiment.switches import value_text
+from workbench.experiment.switches import parse_variant, value_text
 from workbench.results.analysis import Analysis
 from workbench.results.store import Store
 from workbench.runner import Watch
@@ -105,6 +105,20 @@ class Scoreboard:
         origin = draft.origin_of(draft.selected)
         wanted = [0, *([draft.variants.index(origin)] if origin in draft.variants else []), draft.selected]
         return replace(draft, variants=tuple(draft.variants[place] for place in dict.fromkeys(wanted)), selected=0)
+
+    @property
+    def ranked(self) -> Analysis | None:
+        """The newest result that says which switches matter."""
+        return next((each for each in self.results if each.record.search and each.record.search.base), None)
+
+    def with_flip(self, text: str) -> Draft:
+        """With a row for one of its variants, selected and ready to be run against the base."""
+        search = self.ranked.record.search if self.ranked else None
+        if not (search and search.base):
+            return self.draft
+        variant = DraftVariant(*parse_variant(text), origin=parse_variant(search.base)[1])
+        alike = [place for place, row in enumerate(self.draft.variants) if row.runs_like(variant)]
+        return self.draft.select(alike[0]) if alike else self.draft.add(variant)
 
     @cached_property
     def idle(self) -> dict[str, str]:

@@ -23,7 +23,7 @@ class Chapter:
 
 
 EVIDENCE = (
-    Chapter("Search", (plots.frontier,), (sections.candidates,)),
+    Chapter("Search", (plots.frontier,), (sections.ranked_switches, sections.candidates)),
     Chapter("Speed", (plots.throughput, plots.step_times, plots.step_split)),
     Chapter("Memory", (plots.memory_peaks, plots.memory_timeline, plots.speed_against_memory), (sections.memory,)),
     Chapter("Loss", (plots.loss_by_step, plots.loss_by_time)),

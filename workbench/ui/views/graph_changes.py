@@ -96,7 +96,7 @@ def _modules(graph: Graph) -> dict[str, list[str]]:
 
 
 def _graph_ends(choice: GraphChoice) -> str:
-    report = choice.analysis.record.variants[choice.index].ort
+    report = choice.measured.ort
     if not (report and report.graph_count > 1):
         return ""
     text = (

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from workbench.experiment.observations import STAGES, Stage
+from workbench.experiment.record import VariantRecord
+from workbench.experiment.search import GRAPHS_FROM
 from workbench.results.analysis import Analysis, speeds
 from workbench.ui.views.palette import Badge, badges
 
@@ -35,7 +37,14 @@ class GraphChoice:
 
     @property
     def badge(self) -> Badge:
-        return badges(self.analysis)[self.index]
+        """A search's candidate has a letter only if it was also among the variants compared."""
+        named = (badge for badge in badges(self.analysis) if badge.name == self.variant)
+        return next(named, Badge(-1, self.variant))
+
+    @property
+    def measured(self) -> VariantRecord:
+        """Of a search's candidate, only the graph is kept."""
+        return self.analysis.record.variants[self.index] if self.index < GRAPHS_FROM else VariantRecord()
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,16 @@ class Question:
 
 
 def choices(analysis: Analysis) -> list[GraphChoice]:
+    """The variants', and then those of a search's candidates."""
+    search = analysis.record.search
+    tried = [
+        GraphChoice(candidate.name, index, "execution", analysis.folder.graph(index, "execution"), analysis)
+        for index, candidate in enumerate(search.candidates if search else (), GRAPHS_FROM)
+    ]
+    return _of_variants(analysis) + [choice for choice in tried if choice.path.is_file()]
+
+
+def _of_variants(analysis: Analysis) -> list[GraphChoice]:
     return [
         GraphChoice(variant.name, index, stage, Path(variant.graphs[stage]), analysis)
         for index, variant in enumerate(analysis.variants)
@@ -58,7 +77,7 @@ def choices(analysis: Analysis) -> list[GraphChoice]:
 
 def telling_pairs(analysis: Analysis) -> list[tuple[GraphChoice, GraphChoice]]:
     """What the switches did to the first executed graph; then what ORT's fusions did to the exported one."""
-    offered = choices(analysis)
+    offered = _of_variants(analysis)
     executed: dict[str, GraphChoice] = {}
     for choice in offered:
         if choice.stage == "execution":
@@ -84,7 +103,7 @@ def questions(analysis: Analysis, about: int) -> list[Question]:
 
 def switch_question(analysis: Analysis, index: int, against: int | None = None) -> Question | None:
     """By default against the nearest variant that lacks some of its switches, or else against the first."""
-    executed = {choice.index: choice for choice in choices(analysis) if choice.stage == "execution"}
+    executed = {choice.index: choice for choice in _of_variants(analysis) if choice.stage == "execution"}
     if index not in executed:
         return None
     origin, switches = speeds.lacking(analysis.record.experiment.variants, index) or (None, "")

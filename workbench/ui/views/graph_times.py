@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.experiment.observations import OperatorTime
+from workbench.experiment.search import GRAPHS_FROM
 from workbench.results.graphs.model import Graph, Vertex
 from workbench.results.graphs.ort_profile import node_times
 from workbench.ui.views.graph_choices import GraphChoice
@@ -73,6 +74,8 @@ def stopwatch(choices: Sequence[GraphChoice], graphs: Sequence[Graph]) -> ByNode
 
 
 def why_untimed(choices: Sequence[GraphChoice]) -> str:
+    if all(choice.index >= GRAPHS_FROM for choice in choices):
+        return "No times: a search does not profile its trials. Add the switch as a row, and run it."
     if not any(map(_own, choices)):
         return "No times: these variants have not been profiled. The result's button “Find out why” adds that."
     if not any(choice.stage == "execution" for choice in choices):
@@ -101,7 +104,7 @@ def _graph_of(node_name: str) -> str:
 
 
 def _own(choice: GraphChoice) -> Sequence[OperatorTime]:
-    return choice.analysis.record.variants[choice.index].operators
+    return choice.measured.operators
 
 
 def _eager(choice: GraphChoice) -> Sequence[OperatorTime]:

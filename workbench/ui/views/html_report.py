@@ -52,7 +52,7 @@ def page(analysis: Analysis) -> str:
 def notebook_html(analysis: Analysis) -> str:
     """The verdict and the table, with the evidence folded away. It holds no script, so it shows wherever HTML does."""
     folded = {
-        "Search": sections.candidates(analysis),
+        "Search": sections.ranked_switches(analysis) + sections.candidates(analysis),
         "Parity": sections.parity(analysis),
         "Memory": sections.memory(analysis),
         "Operators": sections.left_to_pytorch(analysis) + sections.operators(analysis),

@@ -2,10 +2,11 @@
 
 import re
 
+from workbench.experiment.search import Search
 from workbench.inputs.reproduce import command, python_call
 from workbench.results.analysis import Analysis
 from workbench.results.analysis.schema import Finding
-from workbench.ui.views import facts, pairs_table
+from workbench.ui.views import facts, pairs_table, switch_tables
 from workbench.ui.views.palette import Badge
 from workbench.ui.views.summary_table import DETAILS, details_table, summary_table
 from workbench.ui.views.tables import Cell, Table
@@ -26,6 +27,7 @@ def markdown(analysis: Analysis) -> str:
         advised.warning and _LEADS["problem"] + _prose(advised.warning),
         f"**Recommendation:** {_prose(advised.advice)}",
         advised.paste and _fenced(advised.paste, "sh" if advised.paste.startswith("ort-workbench") else "python"),
+        *_ranking(record.search),
         *map(_table, summary_table(analysis).parts()),
         _findings([finding for finding in analysis.findings if not finding.folded]),
         _folded(facts.more_findings(folded), _findings(folded)),
@@ -38,6 +40,12 @@ def markdown(analysis: Analysis) -> str:
         _folded("Method", _facts(facts.method(analysis))),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _ranking(search: Search | None) -> list[str]:
+    if not (search and search.base):
+        return []
+    return [*map(_table, switch_tables.ranking_table(search).parts()), _text(switch_tables.caption(search))]
 
 
 def _text(text: str) -> str:

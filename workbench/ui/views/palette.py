@@ -27,6 +27,8 @@ class Badge:
 
     @property
     def letter(self) -> str:
+        if self.number < 0:
+            return "·"
         turn, place = divmod(self.number, len(ascii_uppercase))
         return f"{ascii_uppercase[place]}{turn or ''}"
 

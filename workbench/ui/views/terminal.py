@@ -12,11 +12,12 @@ from rich.table import Table
 from rich.text import Text
 
 from workbench import words
+from workbench.experiment.search import Search
 from workbench.results.analysis import Analysis
 from workbench.results.analysis.schema import Finding
 from workbench.results.store import Summary
 from workbench.runner import lacks_evidence
-from workbench.ui.views import facts, tables
+from workbench.ui.views import facts, switch_tables, tables
 from workbench.ui.views.pairs_table import pairs_table
 from workbench.ui.views.summary_table import details_table, summary_table
 
@@ -47,6 +48,7 @@ def comparison(analysis: Analysis, everything: bool = False) -> RenderableType:
     shown = [finding for finding in analysis.findings if everything or not finding.folded]
     parts: list[RenderableType] = [
         plain(f"{facts.title(record)}, on {record.experiment.device}", "dim"),
+        *_ranking(record.search),
         *_recommendation(analysis),
         *_tables(summary_table(analysis)),
         *(["", _findings(shown)] if shown else []),
@@ -65,6 +67,19 @@ def comparison(analysis: Analysis, everything: bool = False) -> RenderableType:
     if lacks_evidence(record):
         stored += "\nThat also measures what there was no time for, such as activations and the time by operator."
     return Group(*parts, plain(stored, "dim"))
+
+
+def _ranking(search: Search | None) -> list[RenderableType]:
+    if not (search and search.base):
+        return []
+    rest = [plain(f"{title}: {', '.join(why)}.", "dim") for title, why in switch_tables.unranked(search).items()]
+    ranked = [[row.label, *map(_said, row.cells)] for row in switch_tables.ranking_table(search).groups[0][1]]
+    listed = [table(["switch", "speed", "peak memory", "graph"], ranked, keep_whole=0)] * bool(ranked)
+    return ["", *listed, "", plain(switch_tables.caption(search)), *rest]
+
+
+def _said(cell: tables.Cell) -> str:
+    return cell.text or cell.note
 
 
 def _findings(findings: Sequence[Finding]) -> RenderableType:
@@ -105,6 +120,7 @@ def _details(analysis: Analysis) -> list[RenderableType]:
             for c in record.search.candidates
         ]
         parts += ["", table(["tried", "outcome", "step", "peak memory", ""], tried, keep_whole=0)]
+        parts += [plain(f"Left untried: {change}", "dim") for change in record.search.untried_changes]
     return parts
 
 

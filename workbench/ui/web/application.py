@@ -22,7 +22,7 @@ _NO_DOCS: dict[str, Any] = {"docs_url": None, "redoc_url": None, "openapi_url": 
 
 
 class Server(uvicorn.Server):
-    def __init__(self, jobs: Jobs, host: str, password: str, on_ready: Callable[[], None]) -> None:
+    def __init__(self, jobs: Jobs, host: str, password: str, root_path: str, on_ready: Callable[[], None]) -> None:
         self._jobs, self._on_ready = jobs, on_ready
         app = FastAPI(**_NO_DOCS)
         app.include_router(downloads.router(jobs.store), prefix=downloads.PREFIX)
@@ -32,6 +32,7 @@ class Server(uvicorn.Server):
             app,
             build_page(jobs),
             "/",
+            root_path=root_path or None,
             theme=theme.THEME,
             head=theme.head(),
             favicon_path=str(Path(__file__).with_name("static") / "icon.svg"),
@@ -45,7 +46,7 @@ class Server(uvicorn.Server):
             enable_monitoring=False,
         )
         self._gradio = app.routes[-1].app  # type: ignore[attr-defined]
-        filtered = RequestFilter(app, host, password)
+        filtered = RequestFilter(app, host, password, root_path)
         # Gradio's start-up only starts its queue, which no event uses. Idle, it would wake a thousand times a second.
         config = uvicorn.Config(filtered, log_level="warning", ws="none", lifespan="off", timeout_graceful_shutdown=3)
         super().__init__(config)

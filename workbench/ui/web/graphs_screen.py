@@ -135,13 +135,14 @@ def _screen(store: Store, sides: list[Side]) -> dict[str, Any]:
 
 def _comparison(store: Store, before: GraphChoice, after: GraphChoice) -> dict[str, Any]:
     changes, record = GraphChanges(before, after), after.analysis.record
-    plans = largest_first(record.variants[after.index].recompute_plans)
+    plans = largest_first(after.measured.recompute_plans)
+    is_variant = after.index < len(record.variants)  # And not a search's candidate.
     records = {graph.analysis.record.id: graph.analysis.record for graph in (before, after)}.values()
     return {
         "before": _address(before),
         "after": _address(after),
         "diff": changes.to_json(),
         "picture": changes.picture(),
-        "plans": render("plans", record=record, index=after.index, plans=plans, saving=saving),
+        "plans": render("plans", record=record, index=after.index, plans=plans, saving=saving) if is_variant else "",
         "files": render("graph_files", records=records, stages=STAGES, store=store, url=downloads.url),
     }

@@ -6,10 +6,11 @@ import hmac
 import ipaddress
 import re
 from typing import Any
+from urllib.parse import quote, unquote
 
 from fastapi import HTTPException, Request
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 WRONG_PASSWORD_DELAY_S = 0.5
@@ -29,8 +30,8 @@ _POLICY = (
 class RequestFilter:
     """ASGI middleware around everything that the port serves."""
 
-    def __init__(self, app: ASGIApp, host: str, password: str) -> None:
-        self._app, self._host = app, host.lower()
+    def __init__(self, app: ASGIApp, host: str, password: str, root_path: str = "") -> None:
+        self._app, self._host, self._root = app, host.lower(), root_path
         self._password = password.encode(errors="surrogateescape")
         self._wrong_guess = asyncio.Lock()
 
@@ -42,6 +43,11 @@ class RequestFilter:
                 headers.setdefault("X-Content-Type-Options", "nosniff")
             await send(message)
 
+        # Some proxies take the prefix off, and others leave it on.
+        if self._root and f"{scope['path']}/".startswith(f"{unquote(self._root)}/"):
+            if not (path := scope["path"].removeprefix(unquote(self._root))):  # The page's addresses are relative.
+                return await RedirectResponse(f"{self._root}/")(scope, receive, send_with_policy)
+            scope = {**scope, "path": path, "raw_path": quote(path).encode()}
         return await (await self._refusal(scope) or self._app)(scope, receive, send_with_policy)
 
     async def _refusal(self, scope: Scope) -> Response | None:

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import ipaddress
 import os
+import re
 import signal
 import socket
 import sys
@@ -21,11 +22,12 @@ PASSWORD_VARIABLE = "ORT_WORKBENCH_PASSWORD"
 USUAL_PORTS = range(7860, 7960)
 
 
-def serve(host: str = "127.0.0.1", port: int | None = None, models: Sequence[str] = ()) -> None:
+def serve(host: str = "127.0.0.1", port: int | None = None, models: Sequence[str] = (), root_path: str = "") -> None:
     """Serve the app. `models` are the user's own files and folders that a browser may run."""
     # Taken out of the environment, so that no model's code and no log can show it.
     password = os.environ.pop(PASSWORD_VARIABLE, "")
     host = host.strip().removeprefix("[").removesuffix("]")
+    root_path = _checked_prefix(root_path)
     family, address = _look_up(host)
     if not password and not ipaddress.ip_address(address).is_loopback:
         raise InputError(
@@ -40,12 +42,19 @@ def serve(host: str = "127.0.0.1", port: int | None = None, models: Sequence[str
         from workbench.ui.web.application import Server  # Gradio takes seconds to import; a refusal should not.
 
         name = "localhost" if ipaddress.ip_address(address).is_unspecified else f"[{host}]" if ":" in host else host
-        url = f"http://{name}:{listener.getsockname()[1]}/"
-        server = Server(jobs, host, password, on_ready=lambda: _announce(url, bool(password)))
+        url = f"http://{name}:{listener.getsockname()[1]}{root_path}/"
+        server = Server(jobs, host, password, root_path, on_ready=lambda: _announce(url, bool(password)))
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that `kill` also removes the scratch folder.
         with contextlib.suppress(KeyboardInterrupt):
             server.run([listener])
+
+
+def _checked_prefix(given: str) -> str:
+    parts = [part for part in given.strip().split("/") if part]
+    if not all(re.fullmatch(r"[\w.~@%+-]+", part, re.ASCII) and part.strip(".") for part in parts):
+        raise InputError(f"--root-path takes only the path of an address, such as /user/me/proxy/7860, not {given!r}.")
+    return "".join(f"/{part}" for part in parts)
 
 
 def _look_up(host: str) -> tuple[socket.AddressFamily, str]:

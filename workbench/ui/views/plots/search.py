@@ -25,7 +25,7 @@ def pareto(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 def frontier(analysis: Analysis, dark: bool = False) -> go.Figure | None:
     search = analysis.record.search
-    if search is None:
+    if search is None or search.base:
         return None
     points = {
         c.name: (c.peak_bytes, c.step_ms)

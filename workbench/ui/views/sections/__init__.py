@@ -8,6 +8,7 @@ from workbench.ui.views.sections.circumstances import environment, logs, method,
 from workbench.ui.views.sections.details import candidates, left_to_pytorch, memory, parity
 from workbench.ui.views.sections.graph_tables import graph_diff, graphs, recompute_plans
 from workbench.ui.views.sections.profiles import operators
+from workbench.ui.views.sections.searches import ranked_switches, swept
 from workbench.ui.views.sections.verdict import (
     advice,
     findings,
@@ -39,9 +40,11 @@ __all__ = [
     "pairs",
     "parity",
     "progress",
+    "ranked_switches",
     "recommendation",
     "recompute_plans",
     "reproduce",
     "summary",
+    "swept",
     "workload",
 ]

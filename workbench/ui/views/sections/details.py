@@ -103,7 +103,7 @@ def memory(analysis: Analysis) -> str:
 
 def candidates(analysis: Analysis) -> str:
     search = analysis.record.search
-    if search is None:
+    if search is None or search.base:
         return ""
     front = {candidate.name for candidate in pareto(search.candidates)}
     goal = "step_ms" if search.goal == "speed" else "peak_bytes"
@@ -121,5 +121,6 @@ def candidates(analysis: Analysis) -> str:
     cap = f", under a cap of {words.size(search.memory_cap_bytes)}" if search.memory_cap_bytes else ""
     caption = f"The goal was {search.goal}{cap}. These figures come from short trials and only guided the search."
     if search.untried:
-        caption += f" The budget had no room for {words.count(search.untried, 'more candidate')}."
+        which = f": {', '.join(f'`{change}`' for change in search.untried_changes)}" if search.untried_changes else ""
+        caption += f" The budget had no room for {words.count(search.untried, 'more candidate')}{which}."
     return fragment("tables", [Table(["Step", "Peak", "Outcome"], [("", rows)], "Candidate")], caption)

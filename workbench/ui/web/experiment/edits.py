@@ -48,7 +48,8 @@ class Editor:
         if not edit.typing:
             form = form.but(editing=replace(form.editing, typing=""))
         before, form = form, form.but(notices=())
-        for group in (self._edit_workload, self._edit_variants, self._edit_switches, self._run, self._edit_form):
+        groups = self._edit_workload, self._edit_variants, self._edit_switches, self._run, self._search, self._edit_form
+        for group in groups:
             if changed := group(form, edit):
                 return changed
         return before
@@ -149,14 +150,6 @@ class Editor:
                 return self._start(form, edit, form.draft.to_experiment())
             case "run-change":
                 return self._run_change(form, edit)
-            case "tune":
-                goal, cap, budget = (
-                    form.search.get(f.name, "") for f in (tune_form.GOAL, tune_form.CAP, tune_form.BUDGET)
-                )
-                searched, runner = tune_form.search(
-                    form.draft, goal or str(tune_form.GOAL.default), cap, _number(budget)
-                )
-                return self._start(form, edit, searched.to_experiment(), runner, "tune")
             case "follow-up":
                 advice = self._board(form).advice  # A page that is behind may offer what no longer holds.
                 for offered in advice.follow_ups if advice and advice.analysis.record.id == edit.target else ():
@@ -172,6 +165,24 @@ class Editor:
                 self._runs.cancel(edit.target)
         return None
 
+    def _search(self, form: Form, edit: Edit) -> Form | None:
+        goal, cap, budget, sizes = (form.search.get(field.name, "") for field in tune_form.FIELDS)
+        match edit.action:
+            case "tune":
+                searched, runner = tune_form.search(
+                    form.draft, goal or str(tune_form.GOAL.default), cap, _number(budget)
+                )
+            case "switches":
+                searched, runner = tune_form.each_switch(form.draft, _number(budget))
+            case "sweep":
+                self._runs.follow_sweep(f"run-{edit.id}", sweeper := tune_form.Sweeper.of(sizes, cap))
+                searched, runner = form.draft, sweeper
+            case "add-flip":
+                return form.to(self._board(form).with_flip(edit.value))
+            case _:
+                return None
+        return self._start(form, edit, searched.to_experiment(), runner, edit.action)
+
     def _edit_form(self, form: Form, edit: Edit) -> Form | None:
         match edit.action:
             case "undo":
@@ -184,7 +195,7 @@ class Editor:
                 return form.but(query=edit.value)
             case "at-once":
                 return form.but(at_once=edit.value == "true")
-            case "search" if edit.target in form.search:
+            case "search" if edit.target in (field.name for field in tune_form.FIELDS):
                 return form.but(search=form.search | {edit.target: edit.value})
         return None
 
@@ -204,7 +215,9 @@ class Editor:
         purpose: str = "run",
         renews: str = "",
     ) -> Form:
-        started = Started(key=f"run-{edit.id}", workload=form.draft.workload, purpose=purpose, renews=renews)
+        # A sweep's figures are for other batch sizes than the rows'.
+        workload = tune_form.swept_workload(form.draft) if purpose == "sweep" else form.draft.workload
+        started = Started(key=f"run-{edit.id}", workload=workload, purpose=purpose, renews=renews)
         experiment, runner = self._board(form).with_letters(experiment, runner)
         if self._runs.has_going(form, started, experiment):
             return form.saying(Notice(text="That run is under way already."))

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ValidationError, model_validator
 
-from workbench.experiment.base import Frozen
+from workbench.experiment.base import Frozen, Value
 from workbench.experiment.switches import BACKENDS, switches_of
 from workbench.ui.forms import MAX_DRAFT_VARIANTS, Draft, Editing, tune_form
 
@@ -30,14 +30,25 @@ class Started(Frozen):
     """The variant that it measures afresh."""
 
 
+class Swept(Frozen):
+    """The last sweep that has ended."""
+
+    workload: str
+    points: tuple[tuple[Value, str | None], ...]
+    """Each batch size, and its comparison's id unless it was too large to try."""
+    cap_bytes: int | None
+    cut_short: str
+
+
 class Form(Frozen):
     editing: Editing
     runs: tuple[Started, ...] = ()
     at_once: bool = False
     """Whether a flipped switch is run without being asked."""
     query: str = ""
-    search: dict[str, str] = {field.name: "" for field in (tune_form.GOAL, tune_form.CAP, tune_form.BUDGET)}
-    """The fields of Tune, as typed."""
+    search: dict[str, str] = {field.name: "" for field in tune_form.FIELDS}
+    """The fields of the searches and the sweep, as typed."""
+    swept: Swept | None = None
     notices: tuple[Notice, ...] = ()
     """They stay until the next edit, even one that is refused."""
 

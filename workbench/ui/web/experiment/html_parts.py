@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import InputError
+from workbench.experiment.search import GRAPHS_FROM
 from workbench.experiment.switches import BACKENDS, Switch, value_text
 from workbench.experiment.workload import short_name
 from workbench.inputs import catalog, data
@@ -15,7 +16,7 @@ from workbench.ui.forms.draft import MAX_NAME
 from workbench.ui.forms.input_checks import Checked
 from workbench.ui.forms.switch_exchange import exported
 from workbench.ui.forms.switches import SEARCH_HINT, placeholder, why_none_is_shown
-from workbench.ui.views import scores
+from workbench.ui.views import scores, sections
 from workbench.ui.web.events import render
 from workbench.ui.web.experiment.form import Form
 from workbench.ui.web.permissions import Permissions, switch_refusal
@@ -33,7 +34,9 @@ _ENCODINGS = ("utf-8", "cp1252", "cp1250", "cp1251", "mac-roman", "cp932", "gb18
 _EARLIER_RUNS_SHOWN = 5
 
 
-def draw(form: Form, runs: Mapping[str, Run], checked: Checked | None, permissions: Permissions) -> dict[str, str]:
+def draw(
+    form: Form, runs: Mapping[str, Run], checked: Checked | None, permissions: Permissions, swept: str
+) -> dict[str, str]:
     """By the id of the element that each part fills."""
     draft, board = form.draft, Scoreboard(form.draft, runs.values())
     part = partial(render, form=form, draft=draft, reworded=permissions.reworded, value_text=value_text)
@@ -43,7 +46,7 @@ def draw(form: Form, runs: Mapping[str, Run], checked: Checked | None, permissio
         "editor": part(
             "experiment/editor", idle=board.idle, badge=board.badges[draft.selected], **_editor(draft, form.query)
         ),
-        "board": part("experiment/board", board=board, **_board(board, runs)),
+        "board": part("experiment/board", board=board, swept=swept, tuning=tune_form, **_board(board, runs)),
     }
 
 
@@ -119,6 +122,8 @@ def _board(board: Scoreboard, runs: Mapping[str, Run]) -> dict[str, Any]:
         "cell": scores.cell,
         "most": MAX_DRAFT_VARIANTS,
         "going": going,
+        "ranked_switches": sections.ranked_switches,
+        "base_graph": GRAPHS_FROM,
         "latest": latest,
         "advice": board.advice,
         "earlier": [(key, analysis) for key, analysis in ended[::-1] if analysis is not latest][:_EARLIER_RUNS_SHOWN],

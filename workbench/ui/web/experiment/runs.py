@@ -9,9 +9,11 @@ from workbench.experiment.spec import Experiment
 from workbench.results.analysis import Analysis, analyse
 from workbench.runner import Progress
 from workbench.runner.background import RunFunction
-from workbench.ui.forms import Run
+from workbench.ui.forms import Run, tune_form
+from workbench.ui.forms.measurements import changed_file
+from workbench.ui.views import sections
 from workbench.ui.web.experiment.checks import PATIENCE_S
-from workbench.ui.web.experiment.form import Form, Notice, Started
+from workbench.ui.web.experiment.form import Form, Notice, Started, Swept
 from workbench.ui.web.jobs import MAX_REMEMBERED, Jobs
 
 _FORGOTTEN = "The app was restarted during a run. The history has what that run stored."
@@ -22,6 +24,7 @@ class Runs:
         self._jobs, self._store = jobs, jobs.store
         self._threads = ThreadPoolExecutor(4, "admit")
         self._admitted: dict[str, tuple[Experiment, Future[str]]] = {}
+        self._sweepers: dict[str, tune_form.Sweeper] = {}
         self._analysis_at = lru_cache(MAX_REMEMBERED)(lambda id, _: analyse(self._store.load(id), self._store))
 
     def start(self, key: str, experiment: Experiment, runner: RunFunction) -> None:
@@ -30,7 +33,23 @@ class Runs:
             self._admitted[key] = experiment, self._threads.submit(self._jobs.start, experiment, runner, key)
             for old in list(self._admitted)[:-MAX_REMEMBERED]:
                 self._admitted.pop(old, None)
+                self._sweepers.pop(old, None)
         wait([self._admitted[key][1]], PATIENCE_S)
+
+    def follow_sweep(self, key: str, sweeper: tune_form.Sweeper) -> None:
+        self._sweepers.setdefault(key, sweeper)
+
+    def swept(self, form: Form) -> str:
+        """The last sweep as HTML, while it is of the form's workload."""
+        if not (swept := form.swept) or swept.workload != tune_form.swept_workload(form.draft):
+            return ""
+        try:
+            points = [(size, self.analysis(id) if id else None) for size, id in swept.points]
+        except InputError:  # One of its comparisons was deleted.
+            return ""
+        if why := next(filter(None, (changed_file(analysis.record) for _, analysis in points if analysis)), ""):
+            return sections.notice(f"This sweep is out of date: {why} since.", "warn")
+        return sections.swept(points, swept.cap_bytes, swept.cut_short)
 
     def has_going(self, form: Form, started: Started, experiment: Experiment) -> bool:
         """Whether the form has just this run under way, as after a key that was pressed twice."""
@@ -70,6 +89,12 @@ class Runs:
                 continue
             if result and result.record.search and started.purpose in ("tune", "switches"):
                 form = _with_finalists(form, result) if started.workload == form.draft.workload else form
+            if result and (done := self._sweepers.get(started.key)):
+                points = tuple((size, analysis.record.id if analysis else None) for size, analysis in done.points)
+                swept = Swept(
+                    workload=started.workload, points=points, cap_bytes=done.cap_bytes, cut_short=done.cut_short
+                )
+                form = form.but(swept=swept)
             if result:
                 key = result.record.id if result.record.stored else started.key
                 started = Started(key=key, workload=started.workload, renews=started.renews)

@@ -70,7 +70,7 @@ class ExperimentScreen:
         return {
             "file": file,
             "form": form.model_dump_json(),
-            "parts": draw(form, runs, checked, self._jobs.permissions),
+            "parts": draw(form, runs, checked, self._jobs.permissions, self._runs.swept(form)),
             "newest": known[-1] if known else "",
             "askAgainMs": 1000 * TEXT_EVERY_S if busy else 0,
         }

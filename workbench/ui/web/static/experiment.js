@@ -53,6 +53,7 @@ workbench.experiment = ({ element, props, server, upload, watch }) => {
     function show({ parts, newest, askAgainMs }, edited) {
         const focused = element.contains(document.activeElement) ? document.activeElement : null;
         const runs = new Set(element.querySelectorAll('.wb-run'));
+        const foundBefore = new Set(element.querySelectorAll('.wb-found'));
         for (const [id, html] of Object.entries(parts)) {
             // After an edit, even the same markup may have to put a refused value back.
             if (edited || drawn[id] !== html) {
@@ -65,6 +66,11 @@ workbench.experiment = ({ element, props, server, upload, watch }) => {
         }
         if (edited && [...element.querySelectorAll('.wb-run')].some((run) => !runs.has(run))) {
             element.querySelector('#going').scrollIntoView({ block: 'nearest' });
+        }
+        // What a search or a sweep found stands below the rows. It comes into view unless someone is at a field.
+        const found = [...element.querySelectorAll('.wb-found')].find((each) => !foundBefore.has(each));
+        if (found && runs.size && !(focused && isText(focused))) {
+            found.scrollIntoView({ block: 'nearest' });
         }
         if (newest !== tab.newest && element.checkVisibility()) {
             workbench.point((tab.newest = newest));
