@@ -89,6 +89,7 @@ def test_each_switch_is_settled_by_its_graph_or_ranked_by_its_effect(compare, mo
     assert (first.change, first.graph_index) == ("allow_spinning=false", None) and first.speed > 1
     assert second.graph_change and second.graph_index in [choice.index for choice in choices(result)]
     assert [variant.name for variant in result.variants] == ["eager", "ort", "ort:allow_spinning=false"]
+    assert [pair.ratio for pair in result.pairs if pair.baseline == "ort"] in ([], [pytest.approx(first.speed)])
     assert "not timed: enable_label_sparse_optimizer=false." in printed(result)
     assert all("changed alone in ort" in report_text(result, name) for name in ("r.md", "r.html"))
     again, runner = rerun(result.record)

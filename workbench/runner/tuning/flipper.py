@@ -9,6 +9,7 @@ from workbench.experiment.graph import GraphSummary
 from workbench.experiment.search import GRAPHS_FROM, Candidate, Search
 from workbench.experiment.spec import Variant
 from workbench.experiment.switches.recipes import REWRITES
+from workbench.results.analysis import Analysis
 from workbench.results.analysis.effects import graph_change
 from workbench.runner.run import Run
 from workbench.runner.tuning import moves
@@ -43,6 +44,16 @@ class Flipper(Searcher):
         self._try_moves(flips, lambda _: base)
         better = [trial for trial in self._trials if beats(self._search, trial, self._best[0])]
         return [[trial.variant for trial in ranked(self._search, better)]] if better else []
+
+    def take_confirmed_speed(self) -> None:
+        """The full comparison overrules the winner's short trial, or one result would give two speeds for it."""
+        run, search = self._run, self._run.record.search
+        if not (search and search.candidates and (base_ms := search.candidates[0].step_ms)):
+            return
+        pairs = Analysis(run.record, run.folder).pairs
+        confirmed = {pair.variant: {"step_ms": base_ms / pair.ratio} for pair in pairs if pair.baseline == search.base}
+        candidates = tuple(each.model_copy(update=confirmed.get(each.name)) for each in search.candidates)
+        run.update(search=search.model_copy(update={"candidates": candidates}))
 
     def store_graphs(self) -> None:
         """Last of all, since a comparison that begins again clears its folders."""

@@ -61,6 +61,7 @@ def try_each_switch(prepared: Prepared, store: Store, watch: Watch) -> Record:
         flipper = Flipper(run, search)
         try:
             _confirm(run, flipper.flip_each(), prepared.letters)
+            flipper.take_confirmed_speed()
         finally:
             flipper.store_graphs()
 
