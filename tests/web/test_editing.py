@@ -63,7 +63,7 @@ def test_variants_are_edited_saved_and_loaded(form, tmp_path):
     press(form, "Edit eager")
     form.get_by_role("checkbox", name="gradient_checkpointing").click()
     choose(form, "Size", "tiny")
-    form.get_by_label("Batch size").fill("3")
+    form.get_by_label("Batch size", exact=True).fill("3")
     form.get_by_label("LoRA rank").fill("8")
     unfold(form, "Budget and training")
     choose(form, "Padding", "longest")
@@ -171,7 +171,7 @@ def test_the_form_outlives_a_reload_a_link_and_a_lost_connection(app, stored, pa
     page.get_by_role("tab", name="Experiment").click()
     expect(row(page, 1)).to_contain_text("match")
     expect(page.get_by_label("Device", exact=True)).to_have_value("auto")
-    page.get_by_label("Batch size").fill("5")
+    page.get_by_label("Batch size", exact=True).fill("5")
 
     page.route(EXCHANGE, lambda route: route.abort())
     page.get_by_label("Name", exact=True).fill("typed offline")
@@ -186,7 +186,7 @@ def test_the_form_outlives_a_reload_a_link_and_a_lost_connection(app, stored, pa
     assert f"show={stored.good}" in page.url
     expect(row(page, 3)).to_be_visible()
     assert variants(page) == ["eager", "ort", "typed offline", "ort#2"]
-    expect(page.get_by_label("Batch size")).to_have_value("5")
+    expect(page.get_by_label("Batch size", exact=True)).to_have_value("5")
     press(page, "Undo")
     assert len(variants(page)) == 3
 
