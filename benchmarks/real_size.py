@@ -73,6 +73,7 @@ def comparison(model: str, variant: str = FAST, **settings: Any) -> tuple[Cost, 
     print(
         f"{found.seconds:.0f} s, {found.gib:.1f} GiB:", result["status"], result["speedup"], result["parity"]["reason"]
     )
+    print(json.loads(found.output)["recommendation"]["text"], flush=True)
     return found, result
 
 
