@@ -247,3 +247,9 @@ def test_a_package_that_is_installed_again_at_the_same_version_is_other_software
     assert fingerprint.software() == before
     os.utime(tmp_path / "mine-1.0.dist-info", (1, 1))
     assert fingerprint.software() != before
+
+
+def test_what_libraries_set_as_they_are_imported_is_no_part_of_a_fingerprint():
+    by_libraries = ("HF_HUB_DISABLE_TELEMETRY", "KMP_INIT_AT_FORK", "KMP_DUPLICATE_LIB_OK", "TORCHINDUCTOR_CACHE_DIR")
+    by_users = [("HF_HOME", "/x"), ("KMP_AFFINITY", "compact")]
+    assert fingerprint.library_variables(dict.fromkeys(by_libraries, "1") | dict(by_users)) == by_users

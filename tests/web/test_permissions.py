@@ -10,7 +10,6 @@ from workbench.experiment.switches import SWITCHES
 from workbench.inputs import data
 from workbench.inputs.request import build_experiment
 from workbench.results.store import Store
-from workbench.runner.fingerprint import library_variables
 from workbench.ui.web import uploads
 from workbench.ui.web.permissions import Permissions
 
@@ -123,7 +122,3 @@ def test_a_zip_with_a_spoilt_member_is_refused(here, spoil):
     (here / "pets.zip").write_bytes(spoil((here / "pets.zip").read_bytes()))
     with pytest.raises(InputError, match="Cannot unpack"):
         Permissions(Store()).uploads.keep(here / "pets.zip")
-
-
-def test_what_gradio_sets_in_the_environment_is_no_part_of_a_fingerprint():
-    assert library_variables({"HF_HUB_DISABLE_TELEMETRY": "True", "HF_HOME": "/x"}) == [("HF_HOME", "/x")]

@@ -19,11 +19,22 @@ LARGEST_HASHED_BYTES = 256 << 20
 """A larger file goes by its size and the time of its last change."""
 UNKNOWN = "changed while it was read"
 
-# Gradio turns the Hub's telemetry off, which must not keep the command line from refining what the app ran.
 _LIBRARY_VARIABLE = re.compile(
-    r"(OMP|GOMP|KMP|MKL|OPENBLAS|ONEDNN|DNNL|ATEN|TORCH|PYTORCH|TRITON|CUDA|CUBLAS|CUDNN|NCCL|NVIDIA|ORT(?!_WORKBENCH)"
-    r"|HF_(?!HUB_DISABLE_TELEMETRY)|HUGGINGFACE|TRANSFORMERS|LD_|MALLOC|GLIBC|PYTHON|XDG_CACHE|HOME$)"
+    r"(OMP|GOMP|KMP|MKL|OPENBLAS|ONEDNN|DNNL|ATEN|TORCH|PYTORCH|TRITON|CUDA|CUBLAS|CUDNN|NCCL|NVIDIA"
+    r"|ORT(?!_WORKBENCH|MODULE_)|HF_|HUGGINGFACE|TRANSFORMERS|LD_|MALLOC|GLIBC|PYTHON|XDG_CACHE|HOME$)"
 )
+# Libraries set these in the process that imports them, and none changes what is computed. If they counted, an import
+# in a notebook would put its comparisons out of date, and the command line could not go on with them.
+_SET_BY_LIBRARIES = {
+    "HF_HUB_DISABLE_TELEMETRY",  # Gradio
+    "KMP_DUPLICATE_LIB_OK",  # scikit-learn
+    "KMP_INIT_AT_FORK",
+    "PYTORCH_NVML_BASED_CUDA_CHECK",  # Lightning
+    "TORCHINDUCTOR_CACHE_DIR",  # TorchDynamo, which every optimizer imports
+    "TRITON_CACHE_DIR",  # torch.compile on a GPU
+    "TRITON_LIBDEVICE_PATH",
+    "TRITON_PTXAS_PATH",
+}
 _NOT_THE_WORKLOAD = {
     "variants",
     "budget_s",
@@ -60,7 +71,7 @@ def software() -> str:
 
 def library_variables(environment: Mapping[str, str]) -> list[tuple[str, str]]:
     """Those that the libraries read, often only once, as they are imported."""
-    return sorted((name, value) for name, value in environment.items() if _LIBRARY_VARIABLE.match(name))
+    return [(n, environment[n]) for n in sorted(environment.keys() - _SET_BY_LIBRARIES) if _LIBRARY_VARIABLE.match(n)]
 
 
 def named_variables(files: Iterable[str], factory: Packed | None) -> set[str]:
