@@ -1,7 +1,8 @@
 """What the runner and its workers say to each other.
 
 The runner sends `(method, arguments)` pairs. They name a method of a fork server or, once that has been given a `Job`,
-of the job's role. Each is answered with the method's result or a `Fault`.
+of the job's role. Each is answered with the method's result or a `Fault`. They go over a socket, since standard output
+belongs to the user's model.
 """
 
 from dataclasses import dataclass, field

@@ -1,4 +1,8 @@
-"""The stored form of a comparison. docs/results.md describes it."""
+"""The stored form of a comparison.
+
+Keys may be added within a format. Older formats are migrated as they are read, and a newer one is refused. Infinity and
+NaN are written as the strings "Infinity" and "NaN".
+"""
 
 from datetime import datetime
 from typing import Literal

@@ -1,6 +1,10 @@
 """The experimental `ort` device: PyTorch's operators, one at a time, on ONNX Runtime's kernels.
 
 Importing this package is cheap and registers nothing: torch and ORT load in `enable`.
+
+Operators accept a mix of `cpu` and `ort` tensors. Sparse tensors and `torch.Generator(device="ort")` raise an error. A
+tensor that grows with `resize_` leaves its views behind. `torch.UntypedStorage(size, device="ort")` crashes the
+process, since PyTorch takes an allocator only from C++; copying, pickling and saving work.
 """
 
 from workbench.errors import InputError

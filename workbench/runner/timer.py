@@ -2,6 +2,7 @@
 
 Each process runs a little faster or slower than another for as long as it lives. So timing runs in *series*, each
 with a fresh worker for every variant. One of them is the training run, whose losses and weights are kept.
+The machine's speed drifts too, so a series consists of *rounds*: one short *turn* of each variant, in random order.
 """
 
 import contextlib

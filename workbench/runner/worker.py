@@ -12,7 +12,10 @@ __all__ = ["Worker", "WorkerError"]
 
 
 class Worker(Process):
-    """Runs only while it answers a request. In between, it is stopped, with every thread and child that it has."""
+    """Runs only while it answers a request. In between, it is stopped, with every thread and child that it has.
+
+    Otherwise its idle threads would spin on the cores of the worker that is being timed.
+    """
 
     def __init__(self, server: Parent, job: Job, cancel: Cancel, on_close: Callable[["Worker"], None]) -> None:
         super().__init__(server, on_close)

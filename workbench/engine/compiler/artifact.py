@@ -1,7 +1,8 @@
 """The store of artifacts: what a set-up has made of a captured graph, kept for other processes and later runs.
 
 A key holds only what the process that asks has observed itself, so a stale artifact is never found. It is completed by
-the software, and by the values of those switches that were read while the artifact was made.
+the software, and by the values of those switches that were read while the artifact was made. No key or artifact
+holds a weight. The capture, the gradient graph, the session and the check against PyTorch are always made afresh.
 """
 
 import hashlib

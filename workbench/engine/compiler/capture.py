@@ -42,9 +42,10 @@ _DYNAMO = {
     "recompile_limit": RECOMPILE_LIMIT,
     "suppress_errors": True,  # PyTorch runs what Dynamo fails on, and so raises the model's own errors
     "optimize_ddp": False,
-    # or a layer that sets any variable, as most of transformers' do, cannot be captured with checkpointing on
+    # or a layer that sets any variable, as most of transformers' do, cannot be captured with checkpointing on.
+    # So what a checkpointed block does to Python variables happens once, and not again in backward.
     "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
-    _IGNORED: _unlogged,
+    _IGNORED: _unlogged,  # transformers' once-only log messages would end the graph, so they are not printed
 }
 _configure_dynamo = torch._dynamo.config._make_closure_patcher(**_DYNAMO)  # `patch` is too slow for every step
 _active: ContextVar["Capture | None"] = ContextVar("workbench_capture", default=None)

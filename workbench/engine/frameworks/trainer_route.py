@@ -2,6 +2,7 @@
 
 The Trainer keeps its plain model. Only that model's `forward` is redirected, and only for the length of a step, so
 DDP, DeepSpeed, checkpoints, callbacks, evaluation and generation see what they would see without a backend.
+A `compute_loss` that wants one pass in plain PyTorch calls `type(self.model).forward(self.model, …)`.
 """
 
 import inspect

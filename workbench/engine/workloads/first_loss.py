@@ -1,7 +1,8 @@
 """Holds the workers' copy of what was passed from Python to the model in the user's process.
 
 Code from a file travels by name, so a patch, a changed global or an edit on disk gives the workers another model. Both
-sides therefore compute the first loss, each in a fork, on the CPU and with the same random numbers.
+sides therefore compute the first loss, each in a fork, on the CPU and with the same random numbers. That shows nothing
+for a model whose loss differs in every process, or needs a GPU.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""A copy of the user's Trainer as a workload: its loader makes the batches, and its `compute_loss` the loss."""
+"""A copy of the user's Trainer as a workload: its loader makes the batches, and its `compute_loss` the loss.
+
+The loop is the workbench's own, so `training_step` does not run, and the batches of one accumulation count equally.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sized

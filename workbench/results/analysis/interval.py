@@ -1,4 +1,4 @@
-"""The interval of a mean that is measured in a few processes, many times in each. docs/method.md gives the reasons.
+"""The interval of a mean that is measured in a few processes, many times in each.
 
 Each value is the true mean, plus a bias that lasts as long as its process, plus noise. The noise is known well, from
 many rounds. The size of the bias is known poorly, from a few series, so the interval averages over every size that the

@@ -1,4 +1,7 @@
-"""From turns to step times, intervals and verdicts. docs/method.md gives the reasons."""
+"""From turns to step times, intervals and verdicts.
+
+A step time is the mean within each series, and then the geometric mean over the series. docs/method.md has the outline.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""Families of operators, in which PyTorch's and ORT's times can be set side by side."""
+"""Families of operators, in which PyTorch's and ORT's times can be set side by side.
+
+They differ at their edges: PyTorch counts a bias under matrix multiply, and its fused attention includes the products.
+"""
 
 import re
 

@@ -138,7 +138,7 @@ def python_call_backward(
     handle.sent.clear()
     results = []
     for index, (shape, dtype, device) in handle.blanks.items():
-        gradient = handle.received.pop(index, None)
+        gradient = handle.received.pop(index, None)  # ORT needs a tensor, so a Function's `None` becomes zeros.
         results.append(torch.zeros(shape, dtype=dtype, device=device) if gradient is None else _copy(gradient))
     return tuple(results)
 

@@ -13,6 +13,7 @@ from workbench.engine.backends.ort.kernels.threads import alone_if_small, using
 _aten = torch.ops.aten
 _MEAN = 1
 _LEVELS = 1 << 16
+"""Dropout's ratio is rounded to one of so many."""
 _AT_ONCE = 1 << 16
 """Few enough for the numbers to stay in the cache, and for malloc to reuse their memory."""
 

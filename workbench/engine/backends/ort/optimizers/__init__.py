@@ -1,6 +1,9 @@
 """Makes ORT's FusedAdam and FP16_Optimizer work.
 
 Upstream faults: both need a CUDA extension that no longer compiles, and FusedAdam makes a CUDA tensor it never uses.
+
+FP16_Optimizer warns of an optimizer that it does not know, and returns it unchanged. Its patch for Megatron clips
+2-norms only if it is given the model-parallel rank and group.
 """
 
 import importlib

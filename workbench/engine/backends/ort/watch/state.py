@@ -22,6 +22,7 @@ _PLAIN = (Number, str, bytes, Enum, type(None), torch.dtype, torch.device)
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _MAX_DEPTH, _MAX_ITEMS = 6, 256
 _MAX_ARRAY_BYTES = 1 << 16
+"""The state is compared on every step, so a change beyond these limits, or in a library's globals, goes unseen."""
 _TRAINS = attrgetter("requires_grad")
 
 
