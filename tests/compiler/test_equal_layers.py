@@ -59,28 +59,32 @@ def everything_captured(module, batch, monkeypatch):
         patch.setattr(torch._dynamo.guards.CheckFunctionManager, "__init__", noting)
         (capture := InPyTorch(module))(**batch)
     (captured,) = capture.graphs
-    places, storages, nodes = {node: place for place, node in enumerate(captured.graph.graph.nodes)}, {}, []
+    every_node = (node for block in captured.graph.modules() for node in block.graph.nodes)
+    places, storages, nodes = {node: place for place, node in enumerate(every_node)}, {}, []
     for node in places:
         example = node.meta.get("example_value")
         form = isinstance(example, torch.Tensor) and layer_pattern.form_of(example)
         memory = storages.setdefault(layer_pattern.storage_of(example), len(storages))
-        stack = () if node.op == "placeholder" else node.meta.get("nn_module_stack", ())
+        stack = () if node.op in ("placeholder", "output") else node.meta.get("nn_module_stack", ())
         modules = [captured.module_names.get(int(key.partition("@")[0])) for key in stack]
-        nodes.append((node.target, repr(fx.map_arg((node.args, node.kwargs), places.get)), form, memory, modules))
+        target = node.op if node.op == "placeholder" and node.graph is not captured.graph.graph else node.target
+        nodes.append((target, repr(fx.map_arg((node.args, node.kwargs), places.get)), form, memory, modules))
     return nodes, guards
 
 
-def language_model(kind, lora=False, **sizes):
+def language_model(kind, lora=False, checkpoints=False, **sizes):
     config = transformers.AutoConfig.for_model(kind, vocab_size=32, use_cache=False, **sizes)
     auto = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
     model, ids = auto.from_config(config), torch.randint(1, 32, (3, 7))
+    if checkpoints:
+        model.activation_checkpointing_enable()
     model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM")) if lora else model
     return model.train(), {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": ids.clone()}
 
 
 SIZES = {"hidden_size": 8, "intermediate_size": 16, "num_attention_heads": 2, "num_key_value_heads": 1}
 MODELS = {
-    "llama with LoRA": lambda: language_model("llama", lora=True, num_hidden_layers=4, **SIZES),
+    "checkpointed llama with LoRA": lambda: language_model("llama", True, True, num_hidden_layers=4, **SIZES),
     "within unequal layers": lambda: (Stack(lambda block, x: block.inner(x) * block.index), {"x": torch.ones(3, 4)}),
     "in place": lambda: (Stack(lambda block, x: block.linear(x).add_(x).relu_()), {"x": torch.ones(3, 4)}),
 }

@@ -78,7 +78,8 @@ class Capture(ABC):
             filter(None, (getattr(logging.Logger, f"{level}_once", None) for level in ("warning", "info")))
         )
         tag = str(next(_serial))
-        self._layers, self._compiled = Layers(tag), torch.compile(own_copy(_call, f"call_{tag}"), backend=_backend)
+        self._layers = Layers(module, tag)
+        self._compiled = torch.compile(own_copy(_call, f"call_{tag}"), backend=_backend)
 
     @abstractmethod
     def run(self, captured: "Captured", args: Sequence[Any]) -> Any:

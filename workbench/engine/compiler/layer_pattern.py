@@ -1,7 +1,7 @@
 """One traced call of a layer, and its copy for an equal layer. `equal_layers` says when a call may be copied."""
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from types import MethodType
@@ -47,6 +47,12 @@ class Pattern:
         return [node for node in self.output.graph.nodes if node.op != "placeholder" and start < node <= end]
 
     @cached_property
+    def _blocks(self) -> dict[fx.Node, fx.Graph]:
+        """The graphs of its checkpointed blocks, by the node that fetches each."""
+        calls = (node for node in self._nodes if node.target is torch.ops.higher_order.tag_activation_checkpoint)
+        return {(body := call.all_input_nodes[0]): self.output.nn_modules[body.target].graph for call in calls}
+
+    @cached_property
     def _guards(self) -> list[Guard]:
         return [guard for guard in self.output.guards if any(map(self._owns, _sources(guard)))]
 
@@ -65,10 +71,12 @@ class Pattern:
         outside = {used for node in inside for used in node.all_input_nodes} - inside
         inputs = [node.meta["grapharg"].source for node in outside if node.op == "placeholder"]
         inputs += [source for source in self.output.input_source_to_var if self._owns(source)]
-        examples = [leaf for node in inside for leaf in tree_leaves(example_of(node)) if isinstance(leaf, Tensor)]
+        in_blocks = (node for block in self._blocks.values() for node in block.nodes)
+        calls = [*(inside - self._blocks.keys()), *(n for n in in_blocks if n.op not in ("placeholder", "output"))]
+        examples = [leaf for node in calls for leaf in tree_leaves(example_of(node)) if isinstance(leaf, Tensor)]
         made = [storage_of(example_of(node)) for node in self._made(self.result, inside)]
         return (
-            all(node.op in ("call_function", "call_method") and "unbacked_bindings" not in node.meta for node in inside)
+            all(node.op in ("call_function", "call_method") and "unbacked_bindings" not in node.meta for node in calls)
             and all(source in self.new_inputs for source in inputs if self._owns(source))
             and all(type(example) is FakeTensor and example.layout == torch.strided for example in examples)
             and len(set(made)) == len(made)
@@ -174,17 +182,24 @@ class Pattern:
         examples = _Examples(tx.fake_mode, [(example_of(node), example_of(nodes.get(node, node))) for node in outside])
         for node in self._made(self.result, inside):
             examples.add_result(example_of(node))
-        for node in self._nodes:
-            args, kwargs = fx.map_arg((node.args, node.kwargs), lambda used: nodes.get(used, used))
-            name = re.sub(r"_\d+$", "", node.name)
-            copy = nodes[node] = self.output.current_tracer.create_node(node.op, node.target, args, kwargs, name)
-            copy.meta.update(node.meta)
-            if "example_value" in node.meta:
-                copy.meta["example_value"] = examples.like(example_of(node))
-            stack = copy.meta["nn_module_stack"] = dict(tx.nn_module_stack)
-            for key, named in list(node.meta.get("nn_module_stack", {}).items())[self.depth :]:
-                identity, *calls = key.partition("@")
-                stack[modules.get(identity, identity) + "".join(calls)] = named
+
+        def copy_all(originals: Iterable[fx.Node], create_node: Callable[..., fx.Node]) -> None:
+            for node in originals:
+                target = node.target
+                if node in self._blocks:
+                    copy_all(self._blocks[node].nodes, (block := fx.Graph()).create_node)
+                    target = self.output.install_subgraph("wrap_body", fx.GraphModule(nn.Module(), block))
+                args, kwargs = fx.map_arg((node.args, node.kwargs), lambda used: nodes.get(used, used))
+                copy = nodes[node] = create_node(node.op, target, args, kwargs, re.sub(r"_\d+$", "", node.name))
+                copy.meta.update(node.meta)
+                if "example_value" in node.meta:
+                    copy.meta["example_value"] = examples.like(example_of(node))
+                stack = copy.meta["nn_module_stack"] = dict(tx.nn_module_stack)
+                for key, named in list(node.meta.get("nn_module_stack", {}).items())[self.depth :]:
+                    identity, *calls = key.partition("@")
+                    stack[modules.get(identity, identity) + "".join(calls)] = named
+
+        copy_all(self._nodes, self.output.current_tracer.create_node)
         return nodes
 
     def _result(self, result: Any, tx: Any, nodes: dict[fx.Node, fx.Node], arguments: list[Any]) -> Any:

@@ -2,7 +2,8 @@
 
 import types
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
@@ -72,10 +73,34 @@ def _by_parts(function: Any, x: Tensor, state: Any, weights: list[Tensor], *sett
 _FUNCTIONS = Overlay(torch._VF, **{name: _recurrent(name) for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")})
 
 
+def _asks_for_gradient(hook: Any) -> bool:
+    library = getattr(hook, "__module__", "").partition(".")[0]
+    return library in ("transformers", "peft") and getattr(hook, "__name__", "").startswith("make_inputs_require_grad")
+
+
+@cache
+def _adding_zeros(width: int, dtype: torch.dtype, device: torch.device) -> Callable[..., Tensor]:
+    zeros = torch.zeros(width, dtype=dtype, device=device, requires_grad=True)
+    return lambda _module, _args, output: output if output.requires_grad else output + zeros
+
+
+def _with_traceable_hooks(embedding: nn.Embedding) -> AbstractContextManager[None]:
+    """For checkpointing, these libraries call `requires_grad_` on a frozen embedding's result.
+
+    Dynamo would trace the whole model, then end its graph at that call, and trace it twice more. Adding zeros that
+    have a gradient does the same for the layers after it.
+    """
+    if not (keys := [key for key, hook in embedding._forward_hooks.items() if _asks_for_gradient(hook)]):
+        return nullcontext()
+    hook = _adding_zeros(embedding.embedding_dim, embedding.weight.dtype, embedding.weight.device)
+    return replaced(embedding, "_forward_hooks", embedding._forward_hooks | dict.fromkeys(keys, hook))
+
+
 class Layers:
     """Dynamo starts no graph in torch's own code. So a layer that a loop with a branch calls would stay in PyTorch."""
 
-    def __init__(self, tag: str) -> None:
+    def __init__(self, module: nn.Module, tag: str) -> None:
+        self._embeddings = [part for part in module.modules() if isinstance(part, nn.Embedding)]
         self._calls = {kind: own_copy(_call_layer, f"call_{kind.__name__}_{tag}") for kind in _WITH_ARITHMETIC}
 
     @contextmanager
@@ -85,6 +110,8 @@ class Layers:
             stack.enter_context(replaced(rnn, "_VF", _FUNCTIONS))
             for surrounding in AROUND_CAPTURE:
                 stack.enter_context(surrounding())
+            for embedding in self._embeddings if torch.is_grad_enabled() else ():
+                stack.enter_context(_with_traceable_hooks(embedding))
             for kind, call in self._calls.items() if alone_too else ():
                 stack.enter_context(replaced(kind, "_compiled_call_impl", call))
             yield
