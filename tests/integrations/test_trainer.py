@@ -2,6 +2,7 @@ import pytest
 import torch
 from transformers import HfArgumentParser, Seq2SeqTrainer, Trainer
 
+import workbench
 from tests.integrations.training import backend_of, losses, make_trainer
 from workbench.errors import InputError
 from workbench.integrations import ORTSeq2SeqTrainer, ORTSeq2SeqTrainingArguments, ORTTrainer, ORTTrainingArguments
@@ -121,3 +122,19 @@ def test_a_loss_that_passes_ort_by_is_pointed_out(tmp_path):
 
     with pytest.warns(UserWarning, match="Nothing is accelerated: Parts.compute_loss"):
         make_trainer(Parts, "BertForMaskedLM", tmp_path, max_steps=1, ort=True).train()
+
+
+class OwnLoss(Trainer):
+    def compute_loss(self, model, inputs, **_):
+        labels = inputs.pop("labels")
+        return torch.nn.functional.cross_entropy(model(**inputs).logits.flatten(0, 1), labels.flatten())
+
+
+@pytest.mark.parametrize(("kind", "settings"), [(OwnLoss, {}), (Trainer, {"label_smoothing_factor": 0.1})])
+def test_padding_is_skipped_where_the_trainer_computes_the_loss(tmp_path, kind, settings):
+    plain, ours = (make_trainer(kind, "BertForMaskedLM", tmp_path, **settings) for _ in range(2))
+    workbench.enable(ours, "eager", recipe="fast")
+    for trainer in (plain, ours):
+        trainer.train()
+    assert losses(ours) == pytest.approx(losses(plain), rel=1e-4)
+    assert backend_of(ours).describe().skipped_share > 0.1

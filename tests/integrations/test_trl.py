@@ -47,7 +47,7 @@ def test_sft_keeps_its_metrics_evaluation_accumulation_and_checkpoints(tmp_path)
     ours = trained(tmp_path, "eager", {"recipe": "fast", "check_every": 3}, **settings | {"save_strategy": "epoch"})
     assert_same(ours, plain, ("loss", "grad_norm", "entropy", "mean_token_accuracy", "num_tokens", "eval_loss"))
     assert backend_of(ours).describe().skipped_share > 0.1
-    assert backend_of(ours).setups_made() <= 3  # not one for each length
+    assert backend_of(ours).setups_made() == 1
     plain.model.load_adapter(tmp_path / "checkpoint-4", "default")
     torch.testing.assert_close(plain.model.state_dict(), ours.model.state_dict(), rtol=0, atol=0)
 
@@ -64,6 +64,7 @@ def test_padding_is_skipped_whatever_computes_the_loss(tmp_path, settings):
     plain, ours = (trained(tmp_path, backend, bf16=False, **settings) for backend in (None, "eager"))
     assert_same(ours, plain, rel=1e-3)
     assert backend_of(ours).describe().skipped_share > 0.1
+    assert backend_of(ours).setups_made() == 1
 
 
 def test_a_comparison_measures_what_the_line_trains(tmp_path, monkeypatch):

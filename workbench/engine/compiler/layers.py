@@ -1,6 +1,7 @@
 """Lets Dynamo capture those of torch's own layers that it would pass over, though they hold the arithmetic."""
 
 import types
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
@@ -88,12 +89,13 @@ def _with_traceable_hooks(embedding: nn.Embedding) -> AbstractContextManager[Non
     """For checkpointing, these libraries call `requires_grad_` on a frozen embedding's result.
 
     Dynamo would trace the whole model, then end its graph at that call, and trace it twice more. Adding zeros that
-    have a gradient does the same for the layers after it.
+    have a gradient does the same for the layers after it. DPO adds one more such hook in every step.
     """
     if not (keys := [key for key, hook in embedding._forward_hooks.items() if _asks_for_gradient(hook)]):
         return nullcontext()
-    hook = _adding_zeros(embedding.embedding_dim, embedding.weight.dtype, embedding.weight.device)
-    return replaced(embedding, "_forward_hooks", embedding._forward_hooks | dict.fromkeys(keys, hook))
+    hooks = OrderedDict(item for item in embedding._forward_hooks.items() if item[0] not in keys[1:])
+    hooks[keys[0]] = _adding_zeros(embedding.embedding_dim, embedding.weight.dtype, embedding.weight.device)
+    return replaced(embedding, "_forward_hooks", hooks)
 
 
 class Layers:

@@ -22,18 +22,20 @@ from workbench.engine.overlays import attributes
 
 class Route:
     def __init__(self, trainer: Any) -> None:
-        self._trainer, self.model = trainer, trainer.model
+        self.model = trainer.model
         self.part = _backbone(self.model) or self.model
         """What the backend gets."""
         self.calls = 0
         """How often the model has been called for a backend."""
         takes_use_cache = "use_cache" in inspect.signature(self.model.forward).parameters
         self._always = {"use_cache": False} if takes_use_cache else {}  # T5 makes a cache whatever its config says.
+        self._overrides_loss = not getattr(trainer.compute_loss, "__module__", "").startswith("transformers.")
+        self._has_loss_outside = self._overrides_loss or bool(trainer.compute_loss_func or trainer.label_smoother)
 
     def switches(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A `compute_loss` of the user's own usually reads the logits, which `recipe=fast` would leave out."""
-        is_own = not getattr(self._trainer.compute_loss, "__module__", "").startswith("transformers.")
-        return {**({"loss_as_submodule": False} if is_own and given.get("recipe") == "fast" else {}), **given}
+        keeps_logits = self._overrides_loss and given.get("recipe") == "fast"
+        return {**({"loss_as_submodule": False} if keeps_logits else {}), **given}
 
     def around(self, loaded: nn.Module) -> nn.Module:
         """The whole model, with `loaded` in the place of `part`."""
@@ -51,7 +53,7 @@ class Route:
             # Such as DPO's pass without the adapters, and generation.
             is_aside = (trains and not torch.is_grad_enabled()) or kwargs.get("past_key_values") is not None
             self.calls += not is_aside
-            with (autocast or nullcontext)():
+            with (autocast or nullcontext)(), feeding_a_loss() if self._has_loss_outside else nullcontext():
                 output = self.model(*args, **kwargs) if is_aside else call(*args, **kwargs | self._always)
             return convert_to_fp32(output) if autocast else output
 
