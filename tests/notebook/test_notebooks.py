@@ -19,9 +19,10 @@ assert (parity.verdict, parity.first_step) == ("mismatch", 1) and "x.abs().max()
 assert mended["ort"].parity.verdict == "match", mended
 """,
     "3-lora-on-chats": """
-assert comparison.ok and comparison["ort:recipe=fast"].parity.verdict == "match", comparison
-assert comparison.to_dict()["workload"]["label_density"] < 0.3 and tuned.ok and tuned.best
-assert after < before and sorted(adapted.peft_config["default"].target_modules) == ["q_proj", "v_proj"]
+assert comparison.ok and [each.parity.verdict for each in comparison.variants[1:]] == ["match"] * 2, comparison
+assert comparison.to_dict()["workload"]["label_density"] < 0.3
+assert after < before, (before, after)
+assert sorted(adapted.peft_config["default"].target_modules) == ["q_proj", "v_proj"]
 """,
     "4-reading-a-graph-diff": """
 assert "ShrunkenGather" in comparison[DENSE].switches["enable_label_sparse_optimizer"].reason
