@@ -102,7 +102,7 @@ def judge(name: str, recipe: str) -> dict[str, Any]:
         "detail": f"{error:.0e} in {tensor}",
         "ort_share": report.ort_share,
         "skipped_share": report.skipped_share,
-        "shortcut_faults": report.shortcut_faults,
+        "rewrite_faults": report.rewrite_faults,
         "graphs": report.graph_count,
         "in_pytorch": list(dict.fromkeys(places)),
     }

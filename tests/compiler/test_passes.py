@@ -150,7 +150,7 @@ def test_a_pass_that_is_wrong_is_undone_and_reported(backend, monkeypatch):
         torch.testing.assert_close(step(loaded.model, inputs), step(model, inputs), rtol=1e-4, atol=1e-4)
     report = loaded.describe()
     assert (report.skipped_share, report.rewrites) == (0, ())
-    assert "differs from PyTorch's" in report.shortcut_faults[0]
+    assert "differs from PyTorch's" in report.rewrite_faults[0]
 
 
 @pytest.mark.parametrize("backend", ["eager", "compile", "ort"])
@@ -166,7 +166,7 @@ def test_a_transformers_model_on_ordinary_and_degenerate_batches(backend):
     assert not any(gradient.any() for gradient in found[0][1])
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] - graphs == 1 + (backend == "compile")
     report = loaded.describe()
-    assert (report.skipped_share > 0.5, report.graph_count, report.shortcut_faults) == (True, 1, ())
+    assert (report.skipped_share > 0.5, report.graph_count, report.rewrite_faults) == (True, 1, ())
     for use in (lambda logits: logits.argmax(-1), lambda logits: logits[0], lambda logits: F.softmax(logits, -1)):
         with pytest.raises(InputError, match="loss_as_submodule=false"):
             use(loaded.model(**inputs).logits)
@@ -190,7 +190,7 @@ def test_bfloat16(backend, autocast):
         torch.testing.assert_close(*losses, rtol=1e-2, atol=0)
         assert all((ours - theirs).norm() <= 0.05 * theirs.norm() for ours, theirs in zip(*found, strict=True))
     report = loaded.describe()
-    assert (set(report.rewrites) >= ALL, report.shortcut_faults, report.skipped_share > 0.5) == (True, (), True)
+    assert (set(report.rewrites) >= ALL, report.rewrite_faults, report.skipped_share > 0.5) == (True, (), True)
 
 
 class Checkpointed(made.Block):

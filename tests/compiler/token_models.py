@@ -122,7 +122,7 @@ def trained_alike(backend, model, batches, folder=None, tolerance=1e-4, **switch
         found, expected = step(loaded.model, inputs), step(model.train(), inputs)
         torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
     report = loaded.describe()
-    assert report.shortcut_faults == ()
+    assert report.rewrite_faults == ()
     return loaded, report
 
 

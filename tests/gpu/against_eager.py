@@ -49,6 +49,6 @@ def assert_trains_like_eager(name, backend, switches, device, precision):
 
 def assert_the_fast_recipe_works(name, backend, device, precision):
     report = assert_trains_like_eager(name, backend, {"recipe": "fast"}, device, precision).describe()
-    assert (report.fallback_reason, report.shortcut_faults) == (None, ())
+    assert (report.fallback_reason, report.rewrite_faults) == (None, ())
     assert "skip_unused_tokens" in report.rewrites
     assert report.skipped_share > 0.2

@@ -90,7 +90,7 @@ def test_a_switch_away_from_its_default_trains_like_eager(switch, shipped, tmp_p
         assert report.session != ort.report(shipped).session
     elif switch.name in REWRITES:
         assert report.session == ort.report(shipped).session | {"capture": "guarded"}
-        assert report.shortcut_faults == ()
+        assert report.rewrite_faults == ()
     elif switch.group != "Memory":
         assert report.session == ort.report(shipped).session
     if switch.name in GRAPH_CHANGES:

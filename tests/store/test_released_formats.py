@@ -37,6 +37,8 @@ def test_no_stored_value_is_lost(home, version):
     old.pop("reference", None)
     for variant, now in zip(old["variants"], opened["variants"], strict=True):  # The check's samples are converted.
         variant.pop("parity_failure", None)
+        if "shortcut_faults" in (report := variant.get("ort") or {}):
+            report["rewrite_faults"] = report.pop("shortcut_faults")
         deviations = variant.pop("deviations", None) or (variant.pop("check", None) or {}).get("deviations", [])
         steps = now["check"]["steps"] if now["check"] else []
         errors = [{name: gap[1] for name, gap in step["gaps"]["gradients"].items()} for step in steps]

@@ -45,7 +45,7 @@ def assert_matches(model, variants, rewrites=(), **settings):
     for variant in result.variants:
         assert (variant.status, variant.parity.verdict) == ("ok", "match"), (variant.message, variant.parity)
     report = Store().load(result.id).variants[-1].ort
-    assert set(rewrites) <= set(report.rewrites) and not report.shortcut_faults
+    assert set(rewrites) <= set(report.rewrites) and not report.rewrite_faults
     assert (report.skipped_share > 0.05) == ("skip_unused_tokens" in rewrites)
     return result
 

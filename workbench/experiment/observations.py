@@ -58,7 +58,7 @@ class OrtReport(Frozen):
     """How many ORT graphs those steps ran. Only `capture=guarded` makes more than one."""
     skipped_share: float = 0.0
     """The part of the first batch's forward arithmetic that was for unused tokens, and was left out."""
-    shortcut_faults: tuple[str, ...] = ()
+    rewrite_faults: tuple[str, ...] = ()
     """Why a graph runs without `skip_unused_tokens`, `fused_attention` and `chunked_loss`, each as a clause."""
     rewrites: tuple[str, ...] = ()
     """The switches whose passes changed a graph."""

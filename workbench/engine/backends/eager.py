@@ -79,5 +79,5 @@ class Eager(Backend):
             return None
         if not self.module.training:
             return "It is in evaluation mode, as `from_pretrained` leaves it. Call `model.train()`."
-        faults = "".join(f" A rewritten graph was given up, since {fault}." for fault in report.shortcut_faults[:1])
+        faults = "".join(f" A rewritten graph was given up, since {fault}." for fault in report.rewrite_faults[:1])
         return f"None of the switches found anything to change in its graph.{faults}"

@@ -130,7 +130,7 @@ class Capture(ABC):
         whole, done = (sum(rewrite.flops()[side] for rewrite in self._latest) for side in (0, 1))
         return {
             "skipped_share": max(0.0, 1 - done / whole) if whole else 0.0,
-            "shortcut_faults": tuple(dict.fromkeys(each.fault for each in self.rewrites.values() if each.fault)),
+            "rewrite_faults": tuple(dict.fromkeys(each.fault for each in self.rewrites.values() if each.fault)),
             "rewrites": tuple(dict.fromkeys(name for rewrite in self._latest for name in rewrite.applied)),
         }
 

@@ -2,7 +2,6 @@
 
 import copy
 import operator
-import random
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -11,38 +10,16 @@ from functools import partial
 from types import FunctionType, SimpleNamespace
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from workbench.engine.seeds import Generators
 from workbench.engine.sources import is_the_users
 
 _DEEPEST, _LONGEST, _LARGEST = 4, 10_000, 1 << 22
 """How deep state is looked for, in containers of what length, and in tensors of what size that are no buffers."""
-
-
-class Generators:
-    """The state of Python's, NumPy's and torch's random numbers."""
-
-    def __init__(self) -> None:
-        self._python = random.getstate(), np.random.get_state()
-        self._torch = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
-
-    def restore(self) -> None:
-        random.setstate(self._python[0])
-        np.random.set_state(self._python[1])
-        torch.set_rng_state(self._torch[0])
-        for state in self._torch[1:]:
-            torch.cuda.set_rng_state(state)
-
-    def same_in_torch(self, other: "Generators") -> bool:
-        return all(map(torch.equal, self._torch, other._torch))
-
-    def same_in_python(self, other: "Generators") -> bool:
-        ours: Any = self._python
-        return ours[0] == other._python[0] and all(map(np.array_equal, ours[1], other._python[1]))
 
 
 @dataclass(frozen=True)

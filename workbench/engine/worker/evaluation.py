@@ -5,10 +5,10 @@ from statistics import fmean
 
 import torch
 
+from workbench.engine.seeds import seed_everything
 from workbench.engine.worker.attributes import Attributes, numbers, restore
 from workbench.engine.worker.training import Training
 from workbench.engine.workloads import Batch
-from workbench.engine.workloads.seeds import seed_everything
 from workbench.experiment.samples import Evaluation
 
 BATCHES = 8

@@ -17,8 +17,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from workbench.engine.seeds import seed_everything
 from workbench.engine.workloads.kinds import begin
-from workbench.engine.workloads.seeds import seed_everything
 from workbench.engine.workloads.workload import Workload
 from workbench.errors import InputError
 from workbench.experiment.packed import Packed

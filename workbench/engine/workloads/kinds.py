@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from workbench.engine.seeds import seed_everything
 from workbench.engine.workloads.own_lightning import begin_from_lightning
 from workbench.engine.workloads.own_objects import begin_from_module
-from workbench.engine.workloads.seeds import seed_everything
 from workbench.engine.workloads.user_model import begin_from_file, begin_from_function
 from workbench.engine.workloads.vision import import_torchvision
 from workbench.engine.workloads.workload import Workload

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
+from workbench.engine.seeds import OwnRandomness
 from workbench.engine.workloads.batch import Batch, to_batch
-from workbench.engine.workloads.seeds import OwnRandomness
 from workbench.errors import InputError
 
 REPLAY_BYTES = 32 << 20

@@ -78,10 +78,10 @@ def _device_usage(record: Record, variants: list[VariantResult]) -> Iterator[Fin
 def _rewrite_faults(sound: list[tuple[VariantResult, VariantRecord]]) -> Iterator[Finding]:
     for variant, measured in sound:
         report = measured.ort
-        if report and report.shortcut_faults:
+        if report and report.rewrite_faults:
             text = (
                 f"Under {variant.name}, part of the model runs without the rewrite, because with it "
-                f"{report.shortcut_faults[0]}. It trains correctly, but gains less."
+                f"{report.rewrite_faults[0]}. It trains correctly, but gains less."
             )
             yield Finding(kind="warning", variant=variant.name, text=text)
 

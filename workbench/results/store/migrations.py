@@ -44,6 +44,9 @@ def _from_format_1(data: _Json) -> _Json:
 def _from_format_2(data: _Json) -> _Json:
     on_cuda = data["experiment"].get("device", "").startswith("cuda")
     variants = [each | {"check": each.get("check") and _check(each["check"], on_cuda)} for each in data["variants"]]
+    for variant in variants:
+        if report := variant.get("ort"):
+            variant["ort"] = {key.replace("shortcut_", "rewrite_"): value for key, value in report.items()}
     return {"timing_rule": "by_series"} | data | {"format": 3, "variants": variants}
 
 

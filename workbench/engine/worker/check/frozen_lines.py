@@ -14,7 +14,8 @@ from unittest.mock import patch
 
 import numpy as np
 
-from workbench.engine.parity.state import Generators, Number
+from workbench.engine.parity.state import Number
+from workbench.engine.seeds import Generators
 from workbench.engine.worker.check.causes import (
     Condition,
     Repeatable,

@@ -19,11 +19,11 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from workbench.engine.parity.outcome import Outcome, sketch, sketches, zeros_like
-from workbench.engine.parity.state import Generators, Snapshot
+from workbench.engine.parity.state import Snapshot
+from workbench.engine.seeds import Generators, seed_everything
 from workbench.engine.worker import attributes
 from workbench.engine.worker.training import Training, mean_loss
 from workbench.engine.workloads import Batch
-from workbench.engine.workloads.seeds import seed_everything
 from workbench.experiment.check import CHANGE_IN_FORWARD, LOSS
 from workbench.experiment.protocol import Recorded
 

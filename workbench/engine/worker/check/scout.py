@@ -10,11 +10,11 @@ from torch import Tensor
 
 from workbench.engine import sources
 from workbench.engine.parity.dropout import DropoutOff
+from workbench.engine.seeds import seed_everything
 from workbench.engine.worker.attributes import numbers
 from workbench.engine.worker.check.recorder import Pass, digest, save_batches
 from workbench.engine.worker.training import Training
 from workbench.engine.workloads import Batch
-from workbench.engine.workloads.seeds import seed_everything
 from workbench.experiment.protocol import Scouted
 
 COMPUTED_STEPS, KEPT_STEPS, SCANNED_STEPS = 2, 4, 64

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from workbench.engine.parity.state import Snapshot
+from workbench.engine.seeds import seed_everything
 from workbench.engine.worker.training import Training, mean_loss
 from workbench.engine.workloads import Batch
-from workbench.engine.workloads.seeds import seed_everything
 from workbench.experiment.check import Slope
 from workbench.experiment.tolerance import limits
 

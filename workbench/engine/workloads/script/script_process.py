@@ -15,9 +15,9 @@ import cloudpickle
 import torch
 
 import workbench
+from workbench.engine.seeds import seed_everything
 from workbench.engine.workloads.script.interception import Patches
 from workbench.engine.workloads.script.own_loop import Loop
-from workbench.engine.workloads.seeds import seed_everything
 from workbench.errors import InputError
 from workbench.experiment.packed import Packed
 from workbench.experiment.spec import Experiment

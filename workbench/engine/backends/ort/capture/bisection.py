@@ -24,7 +24,7 @@ class Bisection:
         """Operators at which a new subgraph must begin."""
         self._probes = 0
 
-    def narrow(self, part: Part, values: Values, fault: FaultError, probe_for: Callable[[Part], Subgraph]) -> None:
+    def bisect(self, part: Part, values: Values, fault: FaultError, probe_for: Callable[[Part], Subgraph]) -> None:
         """Add to `stays` or `cuts`. If the model itself fails on these values, raise its error instead."""
 
         def probe(ops: Sequence[Op], known: Values) -> FaultError | None:

@@ -86,7 +86,7 @@ class Program:
             if self._sessions.is_full():
                 self._bisection.stays |= dict.fromkeys(part.ops, str(fault))
             else:
-                self._bisection.narrow(
+                self._bisection.bisect(
                     part, values, fault, lambda probed: Subgraph(self._layout(probed), switches, call.in_training)
                 )
             self._plan(index, part.ops)

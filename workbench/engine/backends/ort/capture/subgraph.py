@@ -19,6 +19,7 @@ from workbench.engine.backends.ort.capture.share import Counting
 from workbench.engine.backends.ort.capture.subgraph_check import FaultError, compare
 from workbench.engine.backends.ort.capture.traceable import Layout, Traceable
 from workbench.engine.backends.ort.context import Setup
+from workbench.engine.backends.ort.randomness import random_state
 from workbench.engine.backends.ort.wrapped import build
 from workbench.engine.compiler.flops import place
 from workbench.engine.compiler.rewrite import OUT_OF_MEMORY, release_memory
@@ -191,7 +192,7 @@ class Subgraph:
         return _Session(module, self.layout, known_as, switches, self._trains, *paths)
 
     def _in_pytorch(self, arguments: dict[str, Tensor], weights: Mapping[Value, Tensor]) -> Call:
-        stand_ins, state = _stand_ins(weights), _random_state(self.layout.device)
+        stand_ins, state = _stand_ins(weights), random_state(self.layout.device)
         module = Traceable(self.layout, stand_ins, dropout=False)
 
         def counted(**inputs: Tensor) -> Any:
@@ -201,7 +202,7 @@ class Subgraph:
             return outputs
 
         outcome = Call(module if self._checked_flops else counted, (), arguments, _by_place(stand_ins))
-        if not torch.equal(state, _random_state(self.layout.device)):
+        if not all(map(torch.equal, state, random_state(self.layout.device))):
             raise FaultError("it draws random numbers")
         return outcome
 
@@ -234,10 +235,6 @@ def _stand_ins(weights: Mapping[Value, Tensor]) -> dict[Value, Tensor]:
 
 def _by_place(weights: Mapping[Value, Tensor]) -> dict[str, Tensor]:
     return {str(place): weight for place, weight in enumerate(weights.values())}
-
-
-def _random_state(device: torch.device) -> Tensor:
-    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
 
 
 def _in_order(tensor: Tensor, order: tuple[int, ...]) -> Tensor:

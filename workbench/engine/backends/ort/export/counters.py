@@ -74,7 +74,7 @@ class Counters:
         add_note(self._setup, note("value", f"forward changes {name}, but the graph keeps its first value", *place))
 
 
-def slots_of(value: Any) -> dict[str, Any]:
+def _slots_of(value: Any) -> dict[str, Any]:
     """Return the attributes that an object keeps in `__slots__`."""
     members = (member for base in type(value).__mro__ if "__slots__" in vars(base) for member in vars(base).values())
     found = {}
@@ -126,5 +126,5 @@ def _parts(value: Any) -> Iterator[tuple[Any, Any]]:
     elif isinstance(value, torch.nn.Module):  # which `module_state` watches
         return
     elif type(value) is SimpleNamespace or is_users_class(type(value)):
-        yield from slots_of(value).items()
+        yield from _slots_of(value).items()
         yield from list(object.__getattribute__(value, "__dict__").items()) if type(value).__dictoffset__ else ()

@@ -9,8 +9,8 @@ from onnxruntime.training.ortmodule._graph_transition_manager import GraphTransi
 
 from workbench.engine.backends.ort.context import Setup
 from workbench.engine.backends.ort.export.label_sparsity import SPARSE_BELOW
-from workbench.engine.backends.ort.export.module_state import Snapshot
 from workbench.engine.overlays import replaced
+from workbench.engine.parity.state import Snapshot
 from workbench.experiment.observations import Mend
 
 _HOOK = "_add_check_embedding_sparsity_hook"

@@ -12,8 +12,8 @@ import onnx
 import torch
 
 from workbench.engine.backends.ort.context import FrozenSize, Setup
-from workbench.engine.backends.ort.export.module_state import Snapshot
 from workbench.engine.backends.ort.export.source import MACHINERY, is_users
+from workbench.engine.parity.state import Snapshot
 from workbench.errors import InputError, TraceWarning
 from workbench.experiment.observations import TraceNote
 
