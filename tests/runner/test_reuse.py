@@ -134,8 +134,11 @@ def test_a_reused_check_still_computes_one_step_afresh(compare, project, monkeyp
 
 
 def test_evidence_for_which_there_was_no_time_is_added_on_demand(compare, project, monkeypatch):
-    monkeypatch.setattr("workbench.runner.evidence.time_left_s", lambda run: 0.0)
-    first = compare(project.model, "eager", "ort:allow_spinning=false")
+    with monkeypatch.context() as patch:  # The first piece is begun, and never ends.
+        patch.setattr("workbench.runner.evidence.time_left_s", lambda run: 0.1)
+        patch.setattr("workbench.runner.evidence.GRACE_S", 0.0)
+        patch.setattr("workbench.runner.evidence._count_arithmetic", lambda run, *_: run.cancel.wait_for(None, 3600))
+        first = compare(project.model, "eager", "ort:allow_spinning=false")
     assert (first.ok, first.record.arithmetic, first.record.variants[1].operators) == (True, None, ())
     assert first.variants[1].switches["allow_spinning"].effect == "unknown"
     assert lacks_evidence(first.record)

@@ -1,9 +1,11 @@
 """Stops a comparison from another thread or a signal handler."""
 
+import contextlib
 import math
 import os
 import time
 import weakref
+from collections.abc import Iterator
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -29,6 +31,18 @@ class Cancel:
     def request(self) -> None:
         self.requested = True
         os.eventfd_write(self._event, 1)
+
+    @contextlib.contextmanager
+    def giving_up_after(self, seconds: float) -> Iterator[None]:
+        """Leave the block quietly if it is still waiting by then."""
+        outer, self.deadline = self.deadline, min(self.deadline, time.monotonic() + seconds)
+        try:
+            yield
+        except OutOfTimeError:
+            if time.monotonic() >= outer:
+                raise
+        finally:
+            self.deadline = outer
 
     def wait_for(self, source: Any, timeout_s: float) -> bool:
         """Block until `source` (if any) can be read. Returns False when time runs out first."""

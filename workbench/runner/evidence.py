@@ -18,6 +18,8 @@ from workbench.runner.worker import WorkerError
 
 LEAST_COMPARISON_S = 40.0
 """Evidence is gathered until a comparison has taken this long, or twice its budget."""
+GRACE_S = 5.0
+"""A piece that takes this much longer than there was time for is given up."""
 SPLIT_STEP, PROFILE_STEP = 5, 6
 """Whose batches every backend is measured on, since batches can differ in size."""
 
@@ -32,10 +34,16 @@ def time_left_s(run: Run) -> float:
 
 def gather(run: Run, seconds: float = math.inf) -> None:
     """Add what is missing, the most telling first. A piece is left out if its workers would not be done in time."""
-    end = time.monotonic() + seconds
     variants = [index for index in run.live if run.measured(index).status == "ok"]
+    with run.cancel.giving_up_after(seconds + GRACE_S):
+        _gather(run, variants, seconds)
+    run.close_workers()
+    for index in variants:
+        run.show(index, stage="done")
 
-    left_out = False
+
+def _gather(run: Run, variants: list[int], seconds: float) -> None:
+    end, left_out = time.monotonic() + seconds, False
 
     def affords(index: int, workers: int) -> bool:
         nonlocal left_out

@@ -1,6 +1,7 @@
 """How much arithmetic a training step needs, and how fast this machine does arithmetic at best."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +18,7 @@ from workbench.engine.worker.training import Training
 from workbench.engine.workloads import Batch
 from workbench.experiment.samples import Arithmetic
 
+aten = torch.ops.aten
 _MOST_STEPS = 4
 _COUNT_FOR_S = 0.5
 _SIDES = (256, 512, 1024, 2048, 4096, 8192)
@@ -46,12 +48,14 @@ def measure(training: Training) -> Arithmetic:
 
 def count_flops(forward: Callable[[], Tensor], device: torch.device) -> tuple[int, int]:
     """The matrix and convolution arithmetic that forward and backward need, and what checkpointing repeats of it."""
-    counter = FlopCounterMode(display=False, custom_mapping={torch.ops.aten.convolution_backward: _conv_backward})
-    with contextlib.ExitStack() as stack:
-        if device.type == "cpu":  # The counter has no formula for the CPU's fused attention and recurrent kernels.
-            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-            stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
-        stack.enter_context(counter)
+    formulas = {
+        aten.convolution_backward: _conv_backward,
+        aten.mkldnn_rnn_layer: partial(_recurrent, 1),
+        aten.mkldnn_rnn_layer_backward: partial(_recurrent, 2),
+    }
+    # The counter has no formula for the CPU's fused attention.
+    attention = sdpa_kernel(SDPBackend.MATH) if device.type == "cpu" else contextlib.nullcontext()
+    with attention, FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         loss = forward()
         with _Recomputation(counter) as repeated:
             loss.backward()
@@ -86,6 +90,11 @@ class _Recomputation(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         self.flops += repeats * (self._counter.get_total_flops() - before)
         return result
+
+
+def _recurrent(passes: int, inputs: list[int], of_input: list[int], of_state: list[int], *_: Any, **__: Any) -> int:
+    """Each time step of each sequence meets the two weight matrices of these shapes."""
+    return 2 * passes * math.prod(inputs[:-1]) * (math.prod(of_input) + math.prod(of_state))
 
 
 def _conv_backward(grad: list[int], inputs: list[int], weight: list[int], *rest: Any, **_: Any) -> int:
