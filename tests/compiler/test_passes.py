@@ -32,6 +32,15 @@ SKIP, FUSED, CHUNKED = "skip_unused_tokens", "fused_attention", "chunked_loss"
 CLASS_WEIGHTS = randn(WORDS).abs()
 
 
+@pytest.fixture
+def quick_builds():
+    """Inductor's graphs and guards stay the same without vector code, whose headers take most of a build's time."""
+    from torch._inductor import config
+
+    with config.patch({"cpp.vec_isa_ok": False, "compile_threads": 1}):
+        yield
+
+
 def with_options(**options):
     return lambda *args: each_token(*args, **options)
 
@@ -154,7 +163,7 @@ def test_a_pass_that_is_wrong_is_undone_and_reported(backend, monkeypatch):
 
 
 @pytest.mark.parametrize("backend", ["eager", "compile", "ort"])
-def test_a_transformers_model_on_ordinary_and_degenerate_batches(backend):
+def test_a_transformers_model_on_ordinary_and_degenerate_batches(backend, quick_builds):
     model = made.llama(tie_word_embeddings=True, num_hidden_layers=1 if backend == "compile" else 2)
     model.loss_type = None  # as in GPT-2, which then logs a remark between its logits and its loss
     loaded, graphs = load(backend, model), torch._dynamo.utils.counters["stats"]["unique_graphs"]
@@ -228,7 +237,7 @@ def test_a_model_with_checkpointing_skips_tokens_and_keeps_its_memory_saving(bac
 
 
 @pytest.mark.parametrize("backend", ["eager", "compile", "ort"])
-def test_a_checkpoint_drops_the_same_elements_again(backend):
+def test_a_checkpoint_drops_the_same_elements_again(backend, quick_builds):
     model = checkpointed(0.5)
     model.options = lambda *args: causal_and_padded(*args) | {"dropout_p": 0.3}
     del model.blocks[1]
@@ -249,26 +258,31 @@ def test_a_checkpoint_drops_the_same_elements_again(backend):
     assert (gradient * direction).sum().item() == pytest.approx(slope, rel=0.02)
 
 
+LATE_PENALTY = []
+
+
 @torch.compiler.disable
 def loss_in_python(model, x, mask, labels):
-    return next_token(model, x, mask, labels)
+    return next_token(model, x, mask, labels) + x.square().mean() * len(LATE_PENALTY)
 
 
 @pytest.mark.parametrize("backend", ["eager", "ort"])
 def test_padding_is_skipped_before_a_graph_break_once_the_gradients_show_that_it_is_unread(backend):
     model = Model(causal_and_padded, lambda *args: loss_in_python(*args))
-    batches = [BATCHES[1], BATCHES[1], batch("xxLL......", "xL........"), batch("...LLL", "xxLLLL")]
-    assert trained_alike(backend, model, batches[:3])[1].skipped_share == 0
-    loaded, _ = trained_alike(backend, model, [batches[2]] * 2 + batches)
-    assert loaded.describe().skipped_share > 0.5
-    ids, mask, labels = batch("xL.._.", "xxLLLL")
-    with pytest.raises(RuntimeError, match="skip_unused_tokens=false"):
-        step(loaded.model, (ids, mask, labels))
-    # Labels that come under their name are never left out.
-    named = [
-        dict(zip(("ids", "mask", "labels"), each, strict=True)) for each in (*[batches[2]] * 3, (ids, mask, labels))
-    ]
-    assert trained_alike("eager", model, named)[1].skipped_share > 0.5
+    del model.blocks[1]
+    dense, sparse = BATCHES[1], batch("xxLL......", "xL........")
+    loaded, shares = load(backend, model), []
+    for inputs in (sparse, dense, dense, sparse, sparse, dense, batch("...LLL", "xxLLLL"), batch("xL.._.", "xxLLLL")):
+        torch.testing.assert_close(step(loaded.model, inputs), step(model, inputs), rtol=1e-4, atol=1e-4)
+        shares.append(loaded.describe().skipped_share)
+    assert shares[:4] == [0] * 4 and min(shares[4:]) > 0.5
+    # Nothing that the module is given tells that this loss is of another kind.
+    LATE_PENALTY.append(True)
+    try:
+        with pytest.raises(RuntimeError, match="skip_unused_tokens=false"):
+            step(loaded.model, sparse)
+    finally:
+        LATE_PENALTY.clear()
 
 
 @torch.compiler.disable
@@ -279,7 +293,41 @@ def outside(function, *args):
 @pytest.mark.parametrize("name", ["a mean over padding", "returned states"])
 def test_padding_that_is_read_after_a_graph_break_is_kept(name):
     model = Model(padded, lambda *args: outside(READING_ALL[name], *args))
-    assert trained_alike("eager", model, [BATCHES[0]] * 4)[1].skipped_share == 0
+    del model.blocks[1]
+    assert trained_alike("eager", model, [BATCHES[1], *[BATCHES[0]] * 3])[1].skipped_share == 0
+
+
+def centred_after_a_break(model, x, mask, labels):
+    torch._dynamo.graph_break()
+    return each_token(model, x - x.detach().mean(1, keepdim=True), mask, labels)
+
+
+def test_padding_that_a_later_graph_reads_without_a_gradient_is_kept():
+    model = Model(padded, centred_after_a_break)
+    del model.blocks[1]
+    trained_alike("eager", model, [BATCHES[0]] * 3)
+
+
+def ending_without_gradients(model, x, mask, labels):
+    loss = each_token(model, x, mask, labels)
+    torch.set_grad_enabled(False)
+    fixed = model.head.weight * 2
+    torch._dynamo.graph_break()
+    torch.set_grad_enabled(True)
+    return loss + (fixed * model.head.weight).sum()
+
+
+def test_a_graph_may_end_in_another_gradient_mode():
+    model = head_only()
+    model.ending = ending_without_gradients
+    trained_alike("eager", model, [BATCHES[0]] * 3)
+
+
+def test_a_second_derivative_is_refused_with_the_switch_to_turn_off():
+    loaded = load("eager", head_only())
+    [gradient] = torch.autograd.grad(loaded.model(*BATCHES[0]), loaded.module.head.weight, create_graph=True)
+    with pytest.raises(InputError, match="chunked_loss=false"):
+        gradient.square().sum().backward()
 
 
 def test_a_profile_names_the_modules(tmp_path):

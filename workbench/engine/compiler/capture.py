@@ -23,6 +23,7 @@ from workbench.engine.compiler.layers import Layers, own_copy
 from workbench.engine.compiler.logits import NotComputed, without_token_logits
 from workbench.engine.compiler.passes.flatten import flatten
 from workbench.engine.compiler.rewrite import Rewrite
+from workbench.engine.compiler.unread_padding import Grids, grids_in
 from workbench.engine.garbage import only_young_collections
 from workbench.engine.overlays import set_to
 from workbench.engine.parity.periodic import is_checking
@@ -73,7 +74,7 @@ class Capture(ABC):
         """Whether the last training step returned no row for each token, whose padding anyone could read."""
         self.rewrites: dict[tuple[int, bool], Rewrite] = {}
         self._latest: list[Rewrite] = []
-        self._trains, self._labels = False, None
+        self._trains, self._grids = False, Grids()
         _unlogged.update(
             filter(None, (getattr(logging.Logger, f"{level}_once", None) for level in ("warning", "info")))
         )
@@ -95,7 +96,7 @@ class Capture(ABC):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._dynamic:
             self._expect_changes((*args, *kwargs.values()))
-        self._trains, self._labels = self.trains(), kwargs.get("labels")
+        self._trains, self._grids = self.trains(), dict(grids_in((args, kwargs)))
         self._latest = [] if self._trains else self._latest
         if feeds_a_loss := _feeds_a_loss.get():
             self.returns_no_tokens = not is_checking.get()
@@ -110,7 +111,8 @@ class Capture(ABC):
         if dropped and self.switches["recipe"] == "fast":
             vars(output)["logits"] = NotComputed()
         if self._trains and not self.was_whole and not feeds_a_loss:
-            self.returns_no_tokens = not _has_tokens(output)
+            is_hidden = any(rewrite.reads_without_gradient for rewrite in self._latest[1:])
+            self.returns_no_tokens = not (is_hidden or _has_tokens(output))
         return output
 
     def rewrite(self, captured: "Captured", args: Sequence[Any]) -> Rewrite:
@@ -122,7 +124,7 @@ class Capture(ABC):
             rewrite.check(args)
             self.rewrites[key] = rewrite
         self._latest += [self.rewrites[key]] * self._trains
-        self.rewrites[key].note_labels(self._labels)
+        self.rewrites[key].note_arguments(self._grids)
         return self.rewrites[key]
 
     def summary(self) -> dict[str, Any]:

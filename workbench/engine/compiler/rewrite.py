@@ -3,7 +3,6 @@
 import ctypes
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,11 +12,12 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from workbench.engine.compiler import effects
 from workbench.engine.compiler.flops import FlopCount
-from workbench.engine.compiler.graph import copied, form, inputs_of, name_of, output_of, read_sizes, symbols_of
+from workbench.engine.compiler.graph import copied, form, inputs_of, name_of, read_sizes, symbols_of
 from workbench.engine.compiler.passes import cpu_kernels, token_sets
 from workbench.engine.compiler.passes.codegen import to_module
 from workbench.engine.compiler.passes.needs import Plan
 from workbench.engine.compiler.passes.unused_tokens import skip_unused_tokens
+from workbench.engine.compiler.unread_padding import Grids, UnreadPadding, reads_without_gradient
 from workbench.engine.parity.calls import Call, off_by
 from workbench.engine.parity.reference import Reference, coarse_eps
 from workbench.experiment.switches.recipes import REWRITES
@@ -26,10 +26,6 @@ from workbench.experiment.tolerance import excess
 OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate|bad_alloc|can't allocate memory", re.IGNORECASE)
 _KERNELS = {"fast_dropout": cpu_kernels.use_fast_dropout, "onednn_linear": cpu_kernels.use_onednn}
 PASSES = (*REWRITES, *_KERNELS)
-_READ_PADDING = (
-    "The loss of this batch depends on padded positions, which no earlier one did, so they were not computed. "
-    "Mask their labels, or add the switch skip_unused_tokens=false."
-)
 
 
 class Rewrite:
@@ -40,9 +36,11 @@ class Rewrite:
         """The switches that changed the graph."""
         self.fault = ""
         """Why the passes were undone, as a clause."""
+        self.reads_without_gradient = False
+        """If so, no gradient shows whether it needs the padding of the graphs before it. `check` finds out."""
         self._flops = 0, 0
         self._inputs: list[token_sets.Input] = []
-        self._padding: _Padding | None = None
+        self._padding: UnreadPadding | None = None
         if any(switches.get(name) for name in REWRITES):
             self._skip_tokens(Plan(graph, switches, is_whole))
         for name, use in _KERNELS.items():
@@ -62,7 +60,7 @@ class Rewrite:
         self._sources = token_sets.read_by(self._inputs, Node)
         self._find_sources = to_module(token_sets.graph_for(plan.graph, self._sources), torch.is_grad_enabled())
         self._symbols = symbols_of(plan.graph)
-        self._padding = _Padding(plan) if plan.unpadded else None
+        self._padding = UnreadPadding(plan) if plan.unpadded else None
 
     def run(self, graph: Callable[..., Any], args: Sequence[Any], may_skip_padding: bool = False) -> Any:
         """Call a runnable form of `self.graph` on the original's inputs."""
@@ -76,9 +74,9 @@ class Rewrite:
             self._padding.watch(batch, outputs)
         return outputs
 
-    def note_labels(self, labels: object) -> None:
+    def note_arguments(self, grids: Grids) -> None:
         if self._padding:
-            self._padding.source.labels = labels
+            self._padding.note_arguments(grids)
 
     def flops(self) -> tuple[int, int]:
         """The arithmetic of the first batch's forward pass, as written and as it is run."""
@@ -87,6 +85,7 @@ class Rewrite:
 
     def check(self, args: Sequence[Any]) -> None:
         """Undo the passes unless they keep the results and gradients. Leaves no trace on the inputs."""
+        self.reads_without_gradient = reads_without_gradient(self.original, args)
         if not self.applied:
             return
         with _disable_current_modes():
@@ -125,7 +124,7 @@ class Rewrite:
                 given = (
                     x.clone() if form(node).storage in written else x for node, x in zip(nodes, given, strict=True)
                 )
-                with FlopCount() as count:
+                with FlopCount() as count, torch.set_grad_enabled(grad_enabled):  # A graph may end in another mode.
                     outputs = module.forward(*given, *added)
                 flops.append(count.total)
                 return self._padding.blanked(batch, outputs) if self._padding and batch else outputs
@@ -151,53 +150,6 @@ class Rewrite:
         for value in excess(reference.gaps(actual.outcome, expected.outcome, lambda: call(original).outcome)):
             return f"its {'gradient' if value.kind == 'gradient' else 'result'} differs from PyTorch's{off_by(value)}"
         return ""
-
-
-class _Padding:
-    """Lets a graph skip padding where the loss is computed after its end, by code that no pass can read.
-
-    It goes by the gradients that come back. Padding is skipped once they have been zero there and never anything else,
-    and from then on it is an error if they are not.
-    """
-
-    def __init__(self, plan: Plan) -> None:
-        returned: Any = output_of(plan.graph).args[0]
-        self._axes = {
-            at: 2 if len(form(node).shape) == 4 else 1 for at, node in enumerate(returned) if node in plan.unpadded
-        }
-        self.source: Any = next(iter(next(iter(plan.unpadded.values())).rows))
-        self._seen: list[Tensor] = []
-        self._was_unread = self._was_read = False
-
-    def decide(self, may_skip: bool) -> None:
-        for had_padding, was_read in torch.stack(self._seen).tolist() if self._seen else ():
-            self._was_unread, self._was_read = self._was_unread or had_padding, self._was_read or was_read
-        self._seen.clear()
-        self.source.trusted = may_skip and self._was_unread and not self._was_read
-
-    def watch(self, batch: token_sets.Batch, outputs: Sequence[Tensor]) -> None:
-        for at, axis in () if self._was_read else self._axes.items():
-            if node := outputs[at].grad_fn:  # ORT refuses a hook on a tensor that its own graph goes on from.
-                padding = ~self.source.if_trusted(batch)
-                node.register_prehook(partial(self._note, padding, axis, self.source.trusted, outputs[at].output_nr))
-
-    def blanked(self, batch: token_sets.Batch, outputs: Sequence[Any]) -> list[Any]:
-        padding, found = ~self.source.if_trusted(batch), list(outputs)
-        for at, axis in self._axes.items():
-            rows = found[at].movedim(axis, 1)
-            found[at] = rows.masked_fill(padding[(..., *[None] * (rows.dim() - 2))], 0)
-        return found
-
-    def _note(self, padding: Tensor, axis: int, was_skipped: bool, at: int, gradients: Sequence[Any]) -> None:
-        if (gradient := gradients[at]) is None:
-            return
-        sizes = gradient.detach().movedim(axis, 1).flatten(2).abs().amax(2)
-        # A step that overflows, or has no labels, sends NaN everywhere. One without any gradient shows nothing.
-        is_read = sizes.isfinite() & (sizes > 0)
-        if was_skipped:
-            torch._assert_async(~(is_read & padding).any(), _READ_PADDING)
-        else:
-            self._seen.append(torch.stack([padding.any() & is_read.any(), (is_read & padding).any()]))
 
 
 def release_memory() -> None:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from workbench.errors import InputError
+
 
 def operator(function: Callable[..., Any], fake: Callable[..., Any], draws: bool = False) -> Any:
     """Register `workbench::NAME`. Its arguments already have the types that autocast would give them."""
@@ -22,8 +24,8 @@ def operator(function: Callable[..., Any], fake: Callable[..., Any], draws: bool
     return getattr(torch.ops.workbench, function.__name__).default
 
 
-def differentiate(forward: Any, backward: Any) -> None:
-    """Tie two operators together. `wanted` lists the positions of the arguments that get a gradient.
+def differentiate(forward: Any, backward: Any, switch: str) -> None:
+    """Tie a switch's two operators together. `wanted` lists the positions of the arguments that get a gradient.
 
     forward(*arguments, wanted) -> result, *saved
     backward(gradient, result, *saved, *arguments, wanted) -> the gradients, by position
@@ -41,7 +43,11 @@ def differentiate(forward: Any, backward: Any) -> None:
         found = backward(gradient, *arguments) if wanted else ()
         return tuple(found[at] if at in wanted else None for at in range(len(ctx.needs_input_grad)))
 
+    def refuse(*_: Any) -> None:
+        raise InputError(f"{switch} gives no second derivatives (create_graph=True). Add the switch {switch}=false.")
+
     torch.library.register_autograd(forward, run, setup_context=save)
+    torch.library.register_autograd(backward, refuse)
 
 
 def wanted_of(*tensors: Tensor | None) -> list[int]:

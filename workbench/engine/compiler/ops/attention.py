@@ -266,4 +266,4 @@ def _fake(query: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
 
 FORWARD = operator(attention, _fake, draws=True)
 BACKWARD = operator(attention_backward, lambda *args: blank_gradients([0, 1, 2, *args[-1]], *args[3:7]))
-differentiate(FORWARD, BACKWARD)
+differentiate(FORWARD, BACKWARD, "fused_attention")

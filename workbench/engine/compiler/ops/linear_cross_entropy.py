@@ -173,4 +173,4 @@ def _fake(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> tuple[T
 
 FORWARD = operator(output_loss, _fake)
 BACKWARD = operator(output_loss_backward, lambda *args: blank_gradients(args[-1], *args[5:8]))
-differentiate(FORWARD, BACKWARD)
+differentiate(FORWARD, BACKWARD, "chunked_loss")

@@ -136,8 +136,8 @@ class Unpadded(Source):
 
     attended: Attended
     trusted: bool = field(default=False, repr=False)
-    labels: Any = field(default=None, repr=False)
-    """What the module was given under that name. A token that has a label is kept too."""
+    marks: Sequence[tuple[Tensor, float]] = field(default=(), repr=False)
+    """Arguments of the module, such as labels, each with the value that marks nothing. A marked token is kept too."""
 
     def flags(self, batch: "Batch") -> Tensor:
         flags = self.if_trusted(batch)
@@ -146,8 +146,9 @@ class Unpadded(Source):
     def if_trusted(self, batch: "Batch") -> Tensor:
         sequences, length, _ = batch.filled(self.attended.grid)
         shown = _any(batch.visible(self.attended, None), 1).expand(sequences, length)
-        if isinstance(self.labels, Tensor) and (self.labels.shape, self.labels.device) == (shown.shape, shown.device):
-            shown = shown | (self.labels != -100)
+        for marks, blank in self.marks:
+            if marks.shape == shown.shape:
+                shown = shown | (marks != blank).to(shown.device)
         return shown | torch.nn.functional.pad(shown[:, 1:], (0, 1))
 
 
