@@ -33,14 +33,18 @@ print(json.dumps(losses))
 """
 WITH_A_LOADER = """
 criterion = nn.CrossEntropyLoss(torch.tensor([1.0, 2, 3, 4]))
-optimizer = torch.optim.SGD(net.parameters(), arguments.lr, momentum=0.9, weight_decay=0.1)
+body = torch.optim.SGD(net[:3].parameters(), arguments.lr / 2, momentum=0.5)
+optimizer = torch.optim.SGD(net[3].parameters(), arguments.lr, momentum=0.9, weight_decay=0.1)
 try:
     for epoch in range(2):
         for x, y in loader:
-            loss = criterion(net(x.view(-1, 6)), y) + 0.01 * net[0].weight.square().sum()
-            optimizer.zero_grad()
+            penalty = torch.tensor(0.0)
+            penalty += net[0].weight.square().sum()
+            loss = criterion(net(x.view(-1, 6)), y) + 0.01 * penalty
+            net.zero_grad()
             loss.backward()
             optimizer.step()
+            body.step()
             losses.append(loss.item())
 finally:
     open("checkpoint.pt", "w").close()
@@ -82,9 +86,11 @@ for step, (x, y) in zip(range(2), loader):
 print("later code")
 """
 SAVES_AT_ONCE = """
-optimizer = torch.optim.RMSprop(net.parameters())
+body, optimizer = torch.optim.SGD(net[:3].parameters()), torch.optim.RMSprop(net[3].parameters())
+net.eval()
 for x, y in loader:
     F.mse_loss(net(x.flatten(1)), net(-x.flatten(1))).backward()
+    body.step()
     optimizer.step()
     torch.save(net.state_dict(), "checkpoint.pt")
 """
@@ -134,6 +140,7 @@ def test_what_cannot_be_taken_is_named_and_a_save_ends_the_script(script):
     workload = workloads.begin_copy(ready.experiment.workload, ready.factory, checked=False)()
     said = " ".join(workload.info().warnings)
     assert "could not be taken, because it needs 2 calls of the model" in said and "optimizer, RMSprop" in said
+    assert "SGD was not taken" in said and "in evaluation mode" in said
     assert ready.experiment.lr == 0.5 and workload.loss(workload.module, workload.peek()).requires_grad
 
 

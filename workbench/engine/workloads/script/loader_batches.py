@@ -46,7 +46,10 @@ class LoaderBatches:
             ranked = sorted(found, key=lambda each: (each.path[-1:] != path[-1:], each.rows is not None, str(each)))
             sources.append(ranked[0] if ranked else None)
         shapes = [_shapes(item) for item in items[: len(recorded)]]
-        has_sizes = None in sources or (isinstance(first.target, tuple) and first.target[0].may_fix_sizes)
+        has_sizes = any(
+            not source and tensor.dim() for source, tensor in zip(sources, tensors[0].values(), strict=True)
+        )
+        has_sizes = has_sizes or (isinstance(first.target, tuple) and first.target[0].may_fix_sizes)
         if not any(sources) or len(sources) != len(first.tensors()) or (has_sizes and shapes[1:] != shapes[:-1]):
             return None
         return cls(loader, recorded, sources, shapes[0] if has_sizes else None)

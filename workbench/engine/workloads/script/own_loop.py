@@ -58,11 +58,13 @@ class Loop(TorchFunctionMode):
         self._latest: dict[nn.Module, Call] = {}
         self._first_values: dict[Tensor, Tensor] = {}
         self._optimizers: list[torch.optim.Optimizer] = []
+        self._stepped: set[torch.optim.Optimizer] = set()
         self._loaders: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
         self._items: dict[Any, list[Any]] = {}
         self._steps: list[int] = []
         """How many backward passes had been seen at each step."""
         self._precision, self._other_models, self._began = "", False, 0.0
+        self._is_in_training_mode = True
         self.seen: list[_Seen] = []
         patches.around(nn.Module, "_call_impl", self._call)
         patches.around(nn.Module, "train", self._set_mode)
@@ -94,14 +96,18 @@ class Loop(TorchFunctionMode):
         model, accumulated = self._model, self._steps[0] if self._steps else 1
         for tensor, first in self._first_values.items():
             tensor.data = first
-        own = OwnOptimizer.of(self._optimizer) if self._optimizer else None
         batches, loss_fn, about_loss, warnings = self._batches(accumulated)
+        own = self._own_optimizer(warnings)
         loader = self._loader(batches)
         source = "its DataLoader" if loader else f"its first {count(len(batches), 'batch', 'batches')}, repeated"
         notes = [f"Taken from the script's own loop: {type(unwrapped(model)).__name__}, {about_loss}, and {source}."]
         if self._other_models:
             warnings.append("The loop trains more than one model, and only the first was taken.")
-        warnings += own.warnings if own else ["The loop uses no optimizer of torch.optim, so another stands in."]
+        if not self._is_in_training_mode:
+            warnings.append(
+                "The loop trains its model in evaluation mode. The comparison called `model.train()`, which turns "
+                "dropout on and which recipe=fast needs, so add that to the script."
+            )
         settings: dict[str, Any] = {"precision": self._precision or _float_precision(), "grad_accum": accumulated}
         settings |= own.settings if own else {}
         return OwnModule(unwrapped(model), loader or batches, loss_fn, tuple(notes), tuple(warnings), own), settings
@@ -112,9 +118,25 @@ class Loop(TorchFunctionMode):
 
     @property
     def _optimizer(self) -> torch.optim.Optimizer | None:
+        return [None, *self._owners()][-1]
+
+    def _owners(self) -> list[torch.optim.Optimizer]:
         weights = set(self._model.parameters())
-        owners = (each for each in self._optimizers if any(weights & set(g["params"]) for g in each.param_groups))
-        return [None, *owners][-1]
+        return [each for each in self._optimizers if any(weights & set(g["params"]) for g in each.param_groups)]
+
+    def _own_optimizer(self, warnings: list[str]) -> OwnOptimizer | None:
+        """Several that share the model's weights between them become one, if they are of one kind."""
+        if not self._optimizer:
+            warnings.append("The loop uses no optimizer of torch.optim, so another stands in.")
+            return None
+        own = OwnOptimizer.of(self._optimizer)
+        for other in (OwnOptimizer.of(each) for each in self._owners()[:-1] if each in self._stepped):
+            if other.name == own.name:
+                own = replace(own, groups=[*own.groups, *other.groups])
+            else:
+                warnings.append(f"The loop's {other.name} was not taken, so only the weights of its {own.name} change.")
+        warnings += own.warnings
+        return own
 
     def _batches(self, accumulated: int) -> tuple[list[Batch], Any, str, list[str]]:
         model, warnings, inputs = self._model, [], [seen.call.batch for seen in self.seen if seen.call.batch]
@@ -183,12 +205,14 @@ class Loop(TorchFunctionMode):
     def _begin(self) -> None:
         if len(self.seen) == 1:
             after_the_loop(self._stop)
+            self._is_in_training_mode = self._model.training
             if not self._optimizer:  # The loop changes the weights by hand.
                 self._first_values |= {
                     each: each.data.clone() for each in self._model.parameters() if each.requires_grad
                 }
 
     def _before_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        self._stepped.add(optimizer)
         if self.seen and optimizer is self._optimizer:
             with self.unwatched():
                 self._step()

@@ -177,7 +177,9 @@ class OutsideLoss(nn.Module):
         def found(value: Any) -> Any:
             if isinstance(value, Result):
                 return at(results[value.call], value.path)
-            return (self.parts if value.is_part else given)[value.index] if isinstance(value, _Slot) else value
+            if isinstance(value, _Slot):  # A loop may add its losses up in place, and the batch comes again.
+                return self.parts[value.index] if value.is_part else given[value.index].clone()
+            return value
 
         for function, arguments, with_grad in recipe.steps:
             args, kwargs = tree_map(found, arguments)
