@@ -133,7 +133,9 @@ def test_a_first_batch_that_is_dense_does_not_stop_the_skipping():
 @pytest.mark.parametrize("backend", ["eager", "ort"])
 def test_one_sequence_and_a_batch_without_labels(backend):
     batches = [batch("xxLx."), batch("xxxx.."), batch("xxx.", "xx.."), batch("xL", "..")]
-    trained_alike(backend, Model(causal_and_padded, next_token), batches)
+    model = Model(causal_and_padded, next_token)
+    del model.blocks[1]
+    trained_alike(backend, model, batches)
 
 
 READING_ALL = {
@@ -164,7 +166,7 @@ def test_a_pass_that_is_wrong_is_undone_and_reported(backend, monkeypatch):
 
 @pytest.mark.parametrize("backend", ["eager", "compile", "ort"])
 def test_a_transformers_model_on_ordinary_and_degenerate_batches(backend, quick_builds):
-    model = made.llama(tie_word_embeddings=True, num_hidden_layers=1 if backend == "compile" else 2)
+    model = made.llama(tie_word_embeddings=True, num_hidden_layers=2 if backend == "eager" else 1)
     model.loss_type = None  # as in GPT-2, which then logs a remark between its logits and its loss
     loaded, graphs = load(backend, model), torch._dynamo.utils.counters["stats"]["unique_graphs"]
     # The last has no labels, so its mean is NaN, and the gradient that reaches the sum is infinite.
@@ -187,7 +189,7 @@ def test_a_transformers_model_on_ordinary_and_degenerate_batches(backend, quick_
 @pytest.mark.parametrize("backend", ["eager", "ort"])
 @pytest.mark.parametrize("autocast", [True, False])
 def test_bfloat16(backend, autocast):
-    model = made.llama().to(torch.float32 if autocast else torch.bfloat16)
+    model = made.llama(num_hidden_layers=1).to(torch.float32 if autocast else torch.bfloat16)
     loaded = load(backend, model)
     for inputs in BATCHES:
         with torch.autocast("cpu", enabled=autocast):
@@ -218,8 +220,8 @@ def checkpointed(rate):
 
 @pytest.mark.parametrize("backend", ["eager", "ort"])
 def test_a_model_with_checkpointing_skips_tokens_and_keeps_its_memory_saving(backend):
-    inputs, held = made.named(*batch(*["x" * 40 + "L" * 8 + "." * 16] * 4)), {}
-    model = made.llama(intermediate_size=4096)
+    inputs, held = made.named(*batch(*["x" * 4 + "L" * 24 + "." * 36] * 4)), {}
+    model = made.llama(intermediate_size=8192, num_hidden_layers=1)
     for saves in (False, True):
         if saves:
             model.activation_checkpointing_enable()

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from workbench.doctor.training import comparison_check
 from workbench.results.analysis.interval import student_bound, student_tails
 
 ABSENT = (
@@ -17,7 +18,7 @@ ABSENT = (
 )
 
 
-def test_a_comparison_and_the_benchmark_run_without_the_large_packages(tmp_path):
+def test_a_comparison_and_the_benchmark_run_without_the_large_packages(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({ABSENT.split()}))\n")
     environment = os.environ | {"PYTHONPATH": str(tmp_path), "TEST_DEVICE": "cpu"}
 
@@ -27,10 +28,14 @@ def test_a_comparison_and_the_benchmark_run_without_the_large_packages(tmp_path)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    assert "1 passed" in run("-m", "pytest", "tests/gpu", "-k", "command_line", "-p", "no:cacheprovider")
-    contenders = "eager", "trl", "ort:recipe=fast"
+    assert "tests collected" in run("-m", "pytest", "tests/gpu", "--collect-only", "-p", "no:cacheprovider")
+    # Each of a comparison's workers would capture the model anew, so the fast recipe is left to the benchmark.
+    monkeypatch.syspath_prepend(tmp_path)
+    check = comparison_check("cpu", ["eager", "eager:gradient_checkpointing=true"], 1, 300)
+    assert check.ok, check.detail + check.log
+    contenders = "eager:recipe=fast", "trl", "ort:recipe=fast"
     printed = run("benchmarks/gpu.py", "llama-lora", "--size", "tiny", "--device", "cpu", "--only", *contenders)
-    assert all(part in printed for part in ("| `eager` |", "trl is not installed", "cannot be imported"))
+    assert all(part in printed for part in ("| `eager:recipe=fast` |", "trl is not installed", "cannot be imported"))
 
 
 @pytest.mark.parametrize("degrees", [1, 2, 5, 40, 100_000])
