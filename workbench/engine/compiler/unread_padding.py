@@ -82,7 +82,7 @@ class UnreadPadding:
     def _learn_blanks(self, padding: Tensor, grids: Grids) -> None:
         """A positive number may be the same by chance, as the position is where one sequence has the padding."""
         for path, grid in grids.items():
-            values = grid[padding.to(grid.device)].unique().tolist() if grid.shape == padding.shape else ()
+            values = grid[padding.to(grid.device)].unique().tolist() if grid.shape == padding.shape else []
             if len(values) == 1 and values[0] <= 0:
                 self._blanks[path] = values[0]
         self.note_arguments(self._grids)
