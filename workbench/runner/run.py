@@ -30,6 +30,8 @@ from workbench.runner.worker import Worker
 
 CUDA_JIT_S = 900.0
 """ORT's CUDA build has machine code only for cards up to Ampere. Newer ones compile it all on first use."""
+SETUP_STEPS = 40
+"""A set-up checks its graphs by running them, and so takes longer the longer a step is."""
 CONTEXT_BYTES = 1 << 30
 """What a process takes of a GPU beside its tensors."""
 SAVE_EVERY_S = 2.0
@@ -62,7 +64,6 @@ class Run:
         """Whether only one worker may exist at a time, however much memory there is."""
         self.may_start_over = False
         self.cache = Cache(scratch / "cache", False, scratch / "cache")
-        self.first_step_extra_s = CUDA_JIT_S * prepared.experiment.device.startswith("cuda")
         self._reset(prepared.experiment)
         self.source = Source(pool, self._job(_EAGER), self.cancel)
         for text in prepared.notes:
@@ -133,6 +134,12 @@ class Run:
     def checked_steps(self) -> int:
         """How many of the first steps are checked against eager."""
         return self.cache.settled("checked-steps", 8 if self.scouted and self.scouted.step_s < 0.1 else 4)
+
+    @property
+    def first_step_extra_s(self) -> float:
+        """What a first step may take beyond the time-out."""
+        step_s = max([*self.step_s.values(), self.scouted.step_s if self.scouted else 0.0])
+        return CUDA_JIT_S * self.experiment.device.startswith("cuda") + SETUP_STEPS * step_s
 
     @property
     def left_s(self) -> float:
