@@ -23,7 +23,9 @@ class Candidate(Frozen):
     change: str = ""
     """Where each switch is tried alone: how it differs from the base, as `SWITCH=VALUE`."""
     graph_change: str = ""
-    """Likewise: a sentence on how its executed graph differs, if it does."""
+    """Likewise: a few words on how its executed graph differs, if it does."""
+    same_as: str = ""
+    """Of a duplicate: the candidate whose graph and session it has."""
 
 
 class Search(Frozen):

@@ -41,7 +41,7 @@ class AdviceBox(widgets.VBox):
     def show(self, advice: Advice | None) -> None:
         self._analysis = advice.analysis if advice else None
         self._offered = advice.follow_ups if advice and self._follow else []
-        self._words.value = advice.html if advice else ""
+        self._words.value = advice.html(in_python=True) if advice else ""
         for place, button in enumerate(self._buttons):
             controls.mark(button, "hidden", place >= len(self._offered))
         for button, offer in zip(self._buttons, self._offered, strict=False):

@@ -68,8 +68,4 @@ class _Row(widgets.Box):
         self._cells.value = (
             render("score_cells.html", row=score, columns=scores.COLUMNS) if known or score.stage else ""
         )
-        before, after = score.graph_before, score.graph_of
-        differ = (
-            before and after and before.graph and after.graph and before.graph.fingerprint != after.graph.fingerprint
-        )
-        controls.mark(self._graphs, "hidden", not differ or score.stage)
+        controls.mark(self._graphs, "hidden", not score.graphs_differ or score.stage)

@@ -26,8 +26,8 @@ SPLIT_STEP, PROFILE_STEP = 5, 6
 
 def time_left_s(run: Run) -> float:
     """For evidence that nobody has asked for yet."""
-    if os.environ.get("ORT_WORKBENCH_EVIDENCE") == "all":
-        return run.left_s
+    if (wanted := os.environ.get("ORT_WORKBENCH_EVIDENCE")) in ("all", "none"):
+        return run.left_s if wanted == "all" else 0.0
     spent_s = time.monotonic() - run.began
     return min(max(max(2 * run.experiment.budget_s, LEAST_COMPARISON_S) - spent_s, 0.1 * spent_s), run.left_s)
 

@@ -7,7 +7,7 @@ from workbench.experiment.switches import implied_by
 from workbench.experiment.switches.recipes import recipe_switches
 from workbench.experiment.switches.table import ALL_SWITCHES
 from workbench.results.analysis.schema import Effect
-from workbench.words import listing, percent
+from workbench.words import count, listing, percent
 
 SPARSE_LABELS = 0.9
 """ORT skips ignored labels only when fewer than this share of the first batch's labels count."""
@@ -44,7 +44,7 @@ def _effect(record: Record, index: int, name: str, value: Value) -> Effect:
     if graph is None or without is None or measured.ort is None:
         return _by_report(record, index, name, value)
     if graph.fingerprint != without.graph.fingerprint:
-        return Effect(value=value, effect="applied", reason=graph_change(without.graph, graph))
+        return Effect(value=value, effect="applied", reason=_graph_change(without.graph, graph))
     session = measured.ort.session
     changed = [
         key for key in sorted(session.keys() | without.session.keys()) if session.get(key) != without.session.get(key)
@@ -98,7 +98,15 @@ def _why_no_sparsity(record: Record, measured: VariantRecord, name: str) -> str:
     return ""
 
 
-def graph_change(before: GraphSummary, after: GraphSummary) -> str:
+def brief_graph_change(before: GraphSummary, after: GraphSummary) -> str:
+    if after.recomputed != before.recomputed:
+        return f"recomputes {count(after.recomputed, 'node')}"
+    if after.nodes != before.nodes:
+        return f"from {before.nodes:,} to {after.nodes:,} nodes"
+    return "rewired" if after.operators == before.operators else "other operators"
+
+
+def _graph_change(before: GraphSummary, after: GraphSummary) -> str:
     if after.recomputed != before.recomputed:
         return f"The executed graph recomputes {after.recomputed} nodes; without it, {before.recomputed}."
     changes = {

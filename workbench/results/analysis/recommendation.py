@@ -41,7 +41,7 @@ def recommend(
     """`tried` were measured in other comparisons of the workload, and so are not suggested as something new."""
     if record.state == "running":
         return Recommendation(advice="The comparison is still running.")
-    return with_warning(_Decision(record, variants, pairs, tried).make(), variants)
+    return with_warning(_Decision(record, variants, pairs, tried).make(), record, variants)
 
 
 def use_over(record: Record, variant: VariantResult, baseline: VariantResult, speedup: Speedup) -> Recommendation:
@@ -49,8 +49,8 @@ def use_over(record: Record, variant: VariantResult, baseline: VariantResult, sp
     return _use(record, variant, advice)
 
 
-def with_warning(found: Recommendation, variants: list[VariantResult]) -> Recommendation:
-    return found.model_copy(update={"warning": soundness.warning(variants)})
+def with_warning(found: Recommendation, record: Record, variants: list[VariantResult]) -> Recommendation:
+    return found.model_copy(update={"warning": soundness.warning(record, variants)})
 
 
 @dataclass
@@ -189,6 +189,7 @@ class _Decision:
             return None
         variant, speedup = max(open_, key=lambda rival: rival[1].ratio)
         so_far = f"So far, {variant.name} is {speeds.against(speedup, variant, self.plain)}."
+        so_far = so_far.replace(speeds.UNSETTLED, "")  # The advice begins with that.
         return self._refine(so_far, speedup.budget_to_settle_s or self.experiment.budget_s)
 
     def _finish(self) -> Recommendation | None:

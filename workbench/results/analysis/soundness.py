@@ -30,15 +30,18 @@ def problems(record: Record, variants: list[VariantResult]) -> Iterator[Finding]
     yield from Finding.grouped("problem", mismatches, folded=True)
 
 
-def warning(variants: list[VariantResult]) -> str:
-    """What a result opens with if there is a mismatch."""
+def warning(record: Record, variants: list[VariantResult]) -> str:
+    """What a result opens with if there is a mismatch. A cure that has yet to be run is left to the advice."""
     wrong = [variant for variant in variants if variant.parity.verdict == "mismatch"]
     if not wrong:
         return ""
     told = max(wrong, key=lambda variant: bool(variant.parity.causes))
     subject, under = ("it does", "") if len(wrong) == 1 else ("they do", f"Under {told.name}: ")
     names = listing([variant.name for variant in wrong])
-    return f"Do not use {names}: {subject} not train the same model as PyTorch. {under}{cause(told.parity)}"
+    index = variants.index(told)
+    cure = "" if index in repair.to_repair(record, variants) else repair.cure(record, variants, index)
+    text = f"Do not use {names}: {subject} not train the same model as PyTorch. {under}{cause(told.parity)} {cure}"
+    return text.rstrip()
 
 
 def cause(found: Parity) -> str:

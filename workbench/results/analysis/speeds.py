@@ -8,6 +8,7 @@ from workbench.experiment.spec import Experiment, Variant
 from workbench.experiment.switches import parse_variant, value_text
 from workbench.results.analysis.schema import Pair, Speedup, VariantResult, Verdict
 
+UNSETTLED = ", not yet settled"
 _OPPOSITES: dict[Verdict, Verdict] = {"faster": "slower", "slower": "faster"}
 
 
@@ -52,7 +53,7 @@ def against(speedup: Speedup, variant: VariantResult, baseline: VariantResult, c
 
 
 def certainty(speedup: Speedup, *sides: VariantResult) -> str:
-    return interval(speedup) + ", not yet settled" * (speedup.verdict == "inconclusive") + _caveat(sides)
+    return interval(speedup) + UNSETTLED * (speedup.verdict == "inconclusive") + _caveat(sides)
 
 
 def between(pairs: Sequence[Pair], baseline: VariantResult, variant: VariantResult) -> Speedup | None:

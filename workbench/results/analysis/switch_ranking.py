@@ -17,6 +17,8 @@ class Flip:
     graph_change: str
     graph_index: int | None
     """Where its graph is stored, if that differs from the base's, which is at `GRAPHS_FROM`."""
+    alike: tuple[str, ...]
+    """Later changes that came to the same graph and session, and so have the same effect."""
 
     @property
     def effect(self) -> float:
@@ -37,6 +39,7 @@ def ranking(search: Search | None) -> list[Flip]:
             each.peak_bytes / base.peak_bytes,
             each.graph_change,
             GRAPHS_FROM + position if each.graph_change else None,
+            tuple(other.change for other in search.candidates if other.same_as == each.name),
         )
         for position, each in enumerate(search.candidates)
         if position and each.outcome == "measured"

@@ -43,6 +43,8 @@ def search_findings(record: Record, variants: list[VariantResult], advised: Reco
         text = f"Nothing fits in {size(cap)}. The smallest is {best.name}, at {size(peak)}; try a smaller batch."
     elif advised.variant != best.name:
         text = f"{tried}, none has been confirmed as the best for {search.goal}{within} yet."
+    elif best.name == search.base:
+        text = f"No single switch was shown to make {best.name} faster."
     elif record.experiment.variants[variants.index(best)].is_plain:
         better = "faster" if search.goal == "speed" else "smaller"
         text = f"Plain PyTorch is best for {search.goal} here. {tried}, none was shown to be {better}{within}."

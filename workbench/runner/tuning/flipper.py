@@ -10,7 +10,7 @@ from workbench.experiment.search import GRAPHS_FROM, Candidate, Search
 from workbench.experiment.spec import Variant
 from workbench.experiment.switches.recipes import REWRITES
 from workbench.results.analysis import Analysis
-from workbench.results.analysis.effects import graph_change
+from workbench.results.analysis.effects import brief_graph_change
 from workbench.runner.run import Run
 from workbench.runner.tuning import moves
 from workbench.runner.tuning.searcher import ORT, Searcher, Trial, beats, ranked
@@ -97,5 +97,5 @@ class Flipper(Searcher):
         if candidate.outcome != "measured":
             self._files.pop(position, None)
         own = self._summaries.get(position) if position and candidate.outcome == "measured" else None
-        said = graph_change(self._summaries[0], own) if own else ""
+        said = brief_graph_change(self._summaries[0], own) if own else ""
         return candidate.model_copy(update={"change": moves.text_of(self._move), "graph_change": said})

@@ -104,7 +104,8 @@ class Searcher:
             with tempfile.TemporaryDirectory(dir=run.scratch) as folder:
                 worker, started = run.start(ORT, "searching", variant, graph_dir=Path(folder))
                 if same := self._duplicate_of(variant, worker):
-                    self._keep(variant, "duplicate", f"It executes the same graph in the same session as {same}.")
+                    detail = f"It executes the same graph in the same session as {same}."
+                    self._keep(variant, "duplicate", detail, same_as=same)
                     return
                 # Preparing a graph leaves memory behind, and the other candidates' peaks are without it.
                 if not started.saved_setup_s and self._weighs_memory:
@@ -182,11 +183,13 @@ class Searcher:
         outcome: Literal["measured", "duplicate", "failed", "over_cap"],
         detail: str = "",
         trial: Trial | None = None,
+        same_as: str = "",
     ) -> None:
         candidate = Candidate(
             name=variant.name,
             outcome=outcome,
             detail=detail,
+            same_as=same_as,
             step_ms=trial.step_ms if trial else None,
             peak_bytes=trial.peak_bytes if trial else None,
         )

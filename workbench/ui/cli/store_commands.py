@@ -148,18 +148,20 @@ def load_analysis(id: str) -> "Analysis":
 
 def _graph_file(reference: str) -> Path:
     from workbench.experiment.observations import STAGES
+    from workbench.ui.views.graph_choices import choices
 
     id, _, rest = reference.partition("/")
     variant, _, stage = rest.rpartition("/")  # A variant's name may hold a path, and so slashes.
     if not (id and variant) or reference.endswith(".onnx") or os.path.exists(reference):
         return Path(reference)
     analysis = load_analysis(id)
+    for choice in choices(analysis):  # A search's candidates are among them.
+        if (choice.variant, choice.stage) == (variant, stage):
+            return choice.path
     found = analysis.variants[analysis.index(variant)]
     if stage not in STAGES:
         raise InputError(
             f"There is no stage '{stage}'.{did_you_mean(stage, STAGES)} The stages are {', '.join(STAGES)}."
         )
-    if stage not in found.graphs:
-        why = "only ort variants have graphs" if found.status == "ok" else f"its status is {found.status}"
-        raise InputError(f"{variant} has no {stage} graph: {why}.")
-    return Path(found.graphs[stage])
+    why = "only ort variants have graphs" if found.status == "ok" else f"its status is {found.status}"
+    raise InputError(f"{variant} has no {stage} graph: {why}.")

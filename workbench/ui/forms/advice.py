@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from workbench.results.analysis import Analysis, gains, speeds
 from workbench.results.analysis.recommendation import recommend, use_over, with_warning
-from workbench.results.analysis.schema import Pair, Recommendation, Speedup
+from workbench.results.analysis.schema import Finding, Pair, Recommendation, Speedup
 from workbench.ui.forms.draft import DraftVariant
 from workbench.ui.forms.follow_ups import FollowUp, follow_ups
 from workbench.ui.forms.measurements import Measurements
-from workbench.ui.views import sections
+from workbench.ui.views import palette, sections
 from workbench.ui.views.palette import Badge
 from workbench.ui.views.scores import Measured
 
@@ -21,14 +21,20 @@ class Advice:
     analysis: Analysis
     """The run that the follow-ups go on from."""
     recommendation: Recommendation
-    html: str
     follow_ups: list[FollowUp]
+    source: Analysis
+    """The run that the recommendation rests on."""
+    badges: Sequence[Badge]
+    notes: Sequence[Finding] = ()
 
     @classmethod
     def of(cls, analysis: Analysis) -> "Advice":
-        """For one comparison alone, in a notebook."""
-        html = sections.recommendation(analysis, in_python=True)
-        return cls(analysis, analysis.recommendation, html, follow_ups(analysis))
+        """For one comparison alone."""
+        return cls(analysis, analysis.recommendation, follow_ups(analysis), analysis, palette.badges(analysis))
+
+    def html(self, in_python: bool = False) -> str:
+        found = self.recommendation.in_python() if in_python else self.recommendation
+        return sections.advice(self.source, found, self.badges) + sections.findings(self.notes, self.badges)
 
 
 class _Rival(NamedTuple):
@@ -54,8 +60,7 @@ def advise(latest: Analysis, known: Measurements, rows: Sequence[tuple[Badge, Dr
     # The rows hold the figures, but neither whose gain they are nor what disturbed them.
     notes = [each for each in gains.findings(latest.record, pooled.variants, pooled.pairs) if each.kind == "result"]
     notes += [finding for finding in latest.findings if finding.text in latest.record.notes]
-    html = sections.advice(source, found, badges) + sections.findings(notes, badges)
-    return Advice(latest, found, html, follow_ups(pooled, found))
+    return Advice(latest, found, follow_ups(pooled, found), source, badges, notes)
 
 
 def _with_best_evidence(latest: Analysis, known: Measurements) -> Analysis:
@@ -101,7 +106,8 @@ def _use_instead(rival: _Rival, chosen: Measured, known: Measurements) -> Recomm
     source = "That is from an earlier run."
     if not known.together(_like(rival.own), _like(chosen)):
         source += f" It has not been timed beside {chosen.result.name}, the best of the newest run."
-    return with_warning(found.model_copy(update={"advice": f"{found.advice} {source}"}), chosen.analysis.variants)
+    found = found.model_copy(update={"advice": f"{found.advice} {source}"})
+    return with_warning(found, chosen.analysis.record, chosen.analysis.variants)
 
 
 def _against(own: Measured, variant: DraftVariant, known: Measurements) -> _Rival | None:

@@ -42,8 +42,10 @@ def follow_ups(analysis: Analysis, advised: Recommendation | None = None) -> lis
     """`advised` stands in for the comparison's own recommendation."""
     if analysis.record.state == "running":
         return []
-    next_run = _advised_run(advised or analysis.recommendation) or _suggested_run(analysis)
-    return [found for found in (_repair(analysis), next_run, measure_more(analysis), _explain(analysis)) if found]
+    advised = advised or analysis.recommendation
+    next_run = _advised_run(advised) or _suggested_run(analysis)
+    offers = filter(None, [_repair(analysis), next_run, measure_more(analysis), _explain(analysis)])
+    return [replace(offer, advised=True) if offer.key == advised.next_step else offer for offer in offers]
 
 
 def run_afresh(prepared: Prepared, store: Store, watch: Watch) -> Record:
@@ -75,7 +77,7 @@ def _repair(analysis: Analysis) -> FollowUp | None:
         "repair",
         "Run again with the repair",
         "Runs the same comparison with recipe=safe, which leaves to PyTorch what ORT cannot run as written.",
-        analysis.recommendation.next_step == "repair",
+        False,
         repair.repaired_experiment(analysis.record, analysis.variants),
         lambda: run_experiment,
     )
@@ -93,7 +95,7 @@ def measure_more(analysis: Analysis) -> FollowUp | None:
         "refine",
         "Measure more",
         f"Adds {seconds:g} s of timed steps to this comparison, to narrow its intervals.",
-        analysis.recommendation.next_step == "refine",
+        False,
         with_more_time(record.experiment, seconds),
         partial(refiner, record),
     )

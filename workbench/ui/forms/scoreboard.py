@@ -163,6 +163,11 @@ class Scoreboard:
         to_run = replace(draft, variants=(*baseline, origin, variant), selected=0)
         return Change(text, origin.label or origin.text, to_run, draft)
 
+    @property
+    def change_is_next(self) -> bool:
+        """Before anything has been run, the whole comparison comes first."""
+        return bool(self.change and self._runs)
+
     @cached_property
     def _letters(self) -> dict[str, int]:
         """A variant keeps the letter that it was run with. Those that were never run get the first free ones."""
@@ -181,7 +186,8 @@ class Scoreboard:
             place = draft.variants.index(origin) if origin in draft.variants else None
             score = replace(score, origin=origin.text if place is None else self.badges[place])
         if (own := known.standing(variant, nth)) is None:
-            why = next((why for run, why in self._outdated if run.analysis and run.places(variant)[nth:]), "")
+            measured = ((run, why) for run, why in self._outdated if run.analysis and self._holds(run, variant))
+            why = next((why for run, why in measured if run.places(variant)[nth:]), "")
             return replace(score, is_void=True, training=scores.out_of_date(why)) if why else score
 
         def speed(other: DraftVariant) -> Cell:
@@ -190,6 +196,9 @@ class Scoreboard:
             pair = known.together(variant, other, nth)
             return (scores.speed(*pair) if pair else None) or Cell(note="" if score.stage else "not timed together")
 
+        origin_speed = speed(origin) if origin and not own.has_fault else Cell()
+        if origin_speed.text and origin == draft.variants[0]:
+            origin_speed = Cell(note="its origin is the baseline")
         graphs = (each for each in known.of(variant, nth) if each.graph and origin and each.beside(origin.runs_like))
         with_graph = next(graphs, own)
         before = with_graph.beside(origin.runs_like) if origin else None
@@ -198,7 +207,7 @@ class Scoreboard:
             is_void=own.has_fault,
             training=scores.training(own),
             speed=scores.baseline(own) if index == 0 else Cell() if own.has_fault else speed(draft.variants[0]),
-            origin_speed=speed(origin) if origin and not own.has_fault else Cell(),
+            origin_speed=origin_speed,
             memory=scores.memory(own, own.beside(draft.variants[0].runs_like) if index else None),
             graph=scores.graph(with_graph, before),
             graph_of=with_graph if with_graph.graph else None,

@@ -29,7 +29,8 @@ class SwitchState:
 def groups(backend: str | None = "ort") -> dict[str, list[Switch]]:
     """Every switch of a backend, or of all, once: the common ones first, and then the others by their group."""
     grouped: dict[str, list[Switch]] = {COMMON: []}
-    for switch in (switches_of(backend) if backend else ALL_SWITCHES).values():
+    table = switches_of(backend) if backend else ALL_SWITCHES
+    for switch in sorted(table.values(), key=lambda each: each.name != "recipe"):  # It sets most of the others.
         grouped.setdefault(COMMON if switch.common else switch.group, []).append(switch)
     return grouped
 

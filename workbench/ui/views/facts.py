@@ -54,7 +54,8 @@ def reuse(analysis: Analysis) -> str:
         f"{words.listing([what.replace('setup', 'set-up time') for what in reused], 8)} of {words.listing(names)}"
         for reused, names in alike.items()
     ]
-    return f"Reused from an earlier comparison: {'; '.join(parts)}. All timings are new." if parts else ""
+    source = "the search or an earlier comparison" if analysis.record.search else "an earlier comparison"
+    return f"Reused from {source}: {'; '.join(parts)}. All timings are new." if parts else ""
 
 
 def more_findings(folded: Sequence[Finding]) -> str:

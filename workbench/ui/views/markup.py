@@ -43,6 +43,11 @@ def _prose(text: str, badges: Sequence[Badge] = ()) -> Markup:
     colours = {badge.name: badge.colour for badge in badges if badge.name in BACKENDS or not badge.name.isalpha()}
     names = "|".join(re.escape(name) for name in sorted(colours, key=len, reverse=True) if not name[0].isdigit())
     pieces = re.split(rf"(`[^`\n]+`|(?<![\w/.-])(?:{names or '(?!)'})(?![\w=#/'-]|[:,.+]\w))", text)
+    for place in range(0, len(pieces), 2):  # A browser would fold an interval at its dash.
+        parts = enumerate(re.split(r"([\d.]+–[\d.]+×)", pieces[place]))
+        pieces[place] = Markup().join(
+            Markup('<span class="ow-range">{}</span>').format(p) if n % 2 else p for n, p in parts
+        )
     for place in range(1, len(pieces), 2):
         if (name := pieces[place]) in colours:
             pieces[place] = Markup('<span class="ow-mention" style="--ow-c: {}">{}</span>').format(colours[name], name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from workbench import words
 from workbench.experiment.graph import GraphSummary
 from workbench.experiment.spec import Variant
-from workbench.results.analysis import Analysis, repair, speeds
+from workbench.results.analysis import Analysis, repair, soundness, speeds
 from workbench.results.analysis.memory import peak_change
 from workbench.results.analysis.schema import VariantResult
 from workbench.ui.views.markup import render
@@ -66,6 +66,11 @@ class Score:
     """Where the two graphs behind `graph` are."""
 
     @property
+    def graphs_differ(self) -> bool:
+        before, after = (each and each.graph for each in (self.graph_before, self.graph_of))
+        return bool(before and after and before.fingerprint != after.fingerprint)
+
+    @property
     def cells(self) -> tuple[Cell, ...]:
         """One for each of `COLUMNS`."""
         return self.training, self.speed, self.origin_speed, self.memory, self.graph
@@ -89,7 +94,8 @@ def training(own: Measured) -> Cell:
     check = record.variants[own.index].check
     if result.parity.verdict == "unchecked" and record.state == "running" and not (check and check.complete):
         return Cell("not checked yet", style="faint")
-    return parity_cell(result)
+    found = parity_cell(result)
+    return replace(found, note=found.note[max(0, found.note.find(soundness.line(result.parity))) :])  # Less its folder.
 
 
 def out_of_date(why: str) -> Cell:

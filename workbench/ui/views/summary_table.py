@@ -69,7 +69,8 @@ def summary_table(analysis: Analysis) -> Table:
     ]
     rows = [replace(status, cells=[replace(cell, note="") for cell in status.cells]), replace(parity, cells=lines)]
     if len(columns) > 1:
-        chosen = advised if advised == analysis.best else None
+        is_tuned = analysis.record.search and not analysis.record.search.base
+        chosen = advised if is_tuned and advised == analysis.best else None
         rows.append(Row("Speed-up", [_speedup(column, analysis.variants[0], chosen) for column in columns]))
     return Table([column.badge for column in columns], [("", [*rows, *figure_rows(columns)])]).filled()
 

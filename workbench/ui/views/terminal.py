@@ -1,6 +1,7 @@
 """Comparisons as a terminal shows them. Users' text goes in as `Text`, never as markup."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,9 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 from workbench import words
-from workbench.experiment.search import Search
 from workbench.results.analysis import Analysis
 from workbench.results.analysis.schema import Finding
+from workbench.results.analysis.switch_ranking import ranking
 from workbench.results.store import Summary
 from workbench.runner import lacks_evidence
 from workbench.ui.views import facts, switch_tables, tables
@@ -48,7 +49,7 @@ def comparison(analysis: Analysis, everything: bool = False) -> RenderableType:
     shown = [finding for finding in analysis.findings if everything or not finding.folded]
     parts: list[RenderableType] = [
         plain(f"{facts.title(record)}, on {record.experiment.device}", "dim"),
-        *_ranking(record.search),
+        *_ranking(analysis, everything),
         *_recommendation(analysis),
         *_tables(summary_table(analysis)),
         *(["", _findings(shown)] if shown else []),
@@ -69,13 +70,24 @@ def comparison(analysis: Analysis, everything: bool = False) -> RenderableType:
     return Group(*parts, plain(stored, "dim"))
 
 
-def _ranking(search: Search | None) -> list[RenderableType]:
+def _ranking(analysis: Analysis, everything: bool) -> list[RenderableType]:
+    id, search = analysis.record.id, analysis.record.search
     if not (search and search.base):
         return []
-    rest = [plain(f"{title}: {', '.join(why)}.", "dim") for title, why in switch_tables.unranked(search).items()]
+    rest = []
+    for title, why in switch_tables.unranked(search).items():
+        if everything:
+            rest += [f"{title}: {name}. {reason}" for name, reason in why.items()]
+        elif title == switch_tables.LEFT_OUT:
+            rest.append(f"{title}: {words.count(len(why), 'switch', 'switches')} that cannot apply here.")
+        else:
+            rest.append(f"{title}: {', '.join(why)}.")
+    if changed := next((flip for flip in ranking(search) if flip.graph_index), None):
+        graphs = shlex.join(f"{id}/{name}/execution" for name in (search.base, changed.variant))
+        rest.append(f"For a graph's changes: ort-workbench diff {graphs}")
     ranked = [[row.label, *map(_said, row.cells)] for row in switch_tables.ranking_table(search).groups[0][1]]
     listed = [table(["switch", "speed", "peak memory", "graph"], ranked, keep_whole=0)] * bool(ranked)
-    return ["", *listed, "", plain(switch_tables.caption(search)), *rest]
+    return ["", *listed, "", plain(switch_tables.caption(search)), *(plain(line, "dim") for line in rest)]
 
 
 def _said(cell: tables.Cell) -> str:
@@ -108,7 +120,7 @@ def _details(analysis: Analysis) -> list[RenderableType]:
     record, parts = analysis.record, _tables(details_table(analysis))
     if pairs := pairs_table(analysis):
         parts += _tables(pairs)
-    if record.search:
+    if record.search and not record.search.base:
         tried = [
             (
                 c.name,

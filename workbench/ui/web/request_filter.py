@@ -28,7 +28,7 @@ _POLICY = (
 
 
 class RequestFilter:
-    """ASGI middleware around everything that the port serves."""
+    """ASGI middleware around everything that the port serves. Gradio's own login guards only Gradio's routes."""
 
     def __init__(self, app: ASGIApp, host: str, password: str, root_path: str = "") -> None:
         self._app, self._host, self._root = app, host.lower(), root_path

@@ -26,7 +26,12 @@ def ranked_switches(analysis: Analysis, controls: Callable[[Flip], str] = lambda
     flips = ranking(search)
     scale = max([_LEAST_SCALE, *(flip.effect for flip in flips)])
     rows = [
-        (flip, switch_tables.figures(flip), (math.log(flip.speed) / scale, -math.log(flip.memory) / scale))
+        (
+            flip,
+            switch_tables.note(flip),
+            switch_tables.figures(flip),
+            (math.log(flip.speed) / scale, -math.log(flip.memory) / scale),
+        )
         for flip in flips
     ]
     return fragment("ranking", rows, controls, switch_tables.caption(search), _rest(search))

@@ -142,7 +142,7 @@ class Editor:
 
     def _run(self, form: Form, edit: Edit) -> Form | None:
         match edit.action:
-            case "run-next" if self._board(form).change:
+            case "run-next" if self._board(form).change_is_next:
                 return self._run_change(form, edit)
             case "run-next" if any(run.progress for run in self._runs.of(form).values()):
                 return form.saying(Notice(text="A run is under way. “Run comparison” queues another."))

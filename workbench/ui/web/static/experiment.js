@@ -67,10 +67,11 @@ workbench.experiment = ({ element, props, server, upload, watch }) => {
         if (edited && [...element.querySelectorAll('.wb-run')].some((run) => !runs.has(run))) {
             element.querySelector('#going').scrollIntoView({ block: 'nearest' });
         }
-        // What a search or a sweep found stands below the rows. It comes into view unless someone is at a field.
+        // What a run found stands below the rows. It comes into view unless someone is at a field or a switch.
+        const hasEnded = runs.size && !element.querySelector('.wb-run');
         const found = [...element.querySelectorAll('.wb-found')].find((each) => !foundBefore.has(each));
-        if (found && runs.size && !(focused && isText(focused))) {
-            found.scrollIntoView({ block: 'nearest' });
+        if (hasEnded && !(focused && (isText(focused) || focused.closest('#editor')))) {
+            (found ?? element.querySelector('#advice'))?.scrollIntoView({ block: 'nearest' });
         }
         if (newest !== tab.newest && element.checkVisibility()) {
             workbench.point((tab.newest = newest));
