@@ -12,7 +12,7 @@ def shared_store(base, name, fill):
     with FileLock(folder.with_suffix(".lock")), pytest.MonkeyPatch.context() as patch:
         if not (filled := folder.with_suffix(".filled")).exists():
             patch.setenv("ORT_WORKBENCH_HOME", str(folder))
-            patch.setattr("workbench.runner.evidence.LEAST_COMPARISON_S", 3600.0)  # However busy the machine is.
+            patch.setenv("ORT_WORKBENCH_EVIDENCE", "all")
             fill()
             filled.touch()
     return folder

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.analysis.test_decision import FAST, PLAIN_FAST, broke, compared, printed, ran, said  # noqa: F401
+from tests.analysis.outcomes import FAST, PLAIN_FAST, broke, printed, ran, said
 from workbench import InputError
 from workbench.experiment.observations import OrtReport
 from workbench.experiment.switches import parse_variant
@@ -18,14 +18,14 @@ SKIPPING = OrtReport(skipped_share=0.4, rewrites=("skip_unused_tokens",))
     ("ort_ms", "added"),
     [(40, "ORT adds 1.25× to that"), (50, "ORT adds nothing to that"), (100, "under ORT, that runs 0.50× as fast")],
 )
-def test_the_two_gains_are_told_apart(compared, ort_ms, added):  # noqa: F811
+def test_the_two_gains_are_told_apart(compared, ort_ms, added):
     analysis = compared({"eager": ran(80), FAST: ran(ort_ms, ort=SKIPPING), PLAIN_FAST: ran(50, ort=SKIPPING)})
     text = " ".join(printed(analysis).split())
     assert "Skipping tokens gives 1.60× in plain PyTorch" in text and added in text
     assert not [finding for finding in analysis.findings if finding.suggests]
 
 
-def test_only_the_same_rewrite_tells_what_a_runtime_adds(compared):  # noqa: F811
+def test_only_the_same_rewrite_tells_what_a_runtime_adds(compared):
     analysis = compared({"eager": ran(80), f"{FAST},chunked_loss=false": ran(40), PLAIN_FAST: ran(50)})
     assert "ORT adds" not in said(analysis) and f"Add {PLAIN_FAST},chunked_loss=false," in said(analysis)
 
@@ -34,21 +34,21 @@ def test_only_the_same_rewrite_tells_what_a_runtime_adds(compared):  # noqa: F81
     ("alone", "missing"),
     [(f"{FAST},allow_spinning=true", PLAIN_FAST), (PLAIN_FAST, FAST), ("compile:recipe=fast", PLAIN_FAST)],
 )
-def test_the_missing_variant_is_offered_unless_it_has_failed(compared, alone, missing):  # noqa: F811
+def test_the_missing_variant_is_offered_unless_it_has_failed(compared, alone, missing):
     variants = {"eager": ran(80), alone: ran(50)}
     offered = follow_ups(compared(variants))[0]
     assert [variant.name for variant in offered.experiment.variants] == ["eager", alone, missing]
     assert "Add " not in said(compared(variants | {missing: broke("The worker crashed with SIGABRT.")}))
 
 
-def test_a_switch_of_eager_has_an_effect_too(compared):  # noqa: F811
+def test_a_switch_of_eager_has_an_effect_too(compared):
     both = "eager:skip_unused_tokens=true,chunked_loss=true"
     analysis = compared({PLAIN_FAST: ran(50, ort=SKIPPING), "eager:recipe=safe": ran(80), both: ran(50, ort=SKIPPING)})
     effects = [found.effect for variant in analysis.variants for found in variant.switches.values()]
     assert effects == ["applied", "no_effect", "applied", "no_effect"]
 
 
-def test_a_gain_that_holds_quicker_kernels_is_not_put_down_to_skipping(compared):  # noqa: F811
+def test_a_gain_that_holds_quicker_kernels_is_not_put_down_to_skipping(compared):
     report = SKIPPING.model_copy(update={"rewrites": ("skip_unused_tokens", "onednn_linear")})
     assert "The rewrite gives" in said(compared({"eager": ran(80), FAST: ran(40), PLAIN_FAST: ran(50, ort=report)}))
 

@@ -38,13 +38,14 @@ def test_a_limit_is_missed_only_when_that_is_shown(interval, peak, expected):
 
 
 def test_a_saved_experiment_runs_from_another_checkout_and_is_held_to_its_limits(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORT_WORKBENCH_EVIDENCE", "none")
     (tmp_path / "one" / "src").mkdir(parents=True)
     (tmp_path / "one" / "src" / "net.py").write_text(MODEL)
     monkeypatch.chdir(tmp_path / "one")
-    result = workbench.compare("src/net.py:build", ["eager", "eager"], budget=0.5, min_speedup=1e6, progress=False)
+    result = workbench.compare("src/net.py:build", ["eager", "eager"], budget=0.05, min_speedup=1e6, progress=False)
     assert result.ok == (not result.gate.missed) and "the 1e+06× asked for" in repr(result)
     saved = cli("export", result.id).stdout
-    reports = [result.report(f"report.{kind}").read_text() for kind in ("md", "csv")]
+    reports = [result.report(f"report.{kind}", as_is=True).read_text() for kind in ("md", "csv")]
     assert all("src/net.py:build" in text and "/src/net.py:build" not in text for text in (saved, *reports))
 
     shutil.move(tmp_path / "one", tmp_path / "two")

@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from tests.analysis.test_decision import CALM, FAST, NO_KERNEL, broke, compared, ran  # noqa: F401
+from tests.analysis.outcomes import CALM, FAST, NO_KERNEL, broke, ran
 from workbench import InputError
 from workbench.experiment.graph import GraphSummary
 from workbench.experiment.samples import Curve
@@ -21,7 +21,7 @@ DRAFT, PLAIN = Draft.of("mlp"), "eager:recipe=fast"
 
 
 @pytest.fixture
-def run(compared):  # noqa: F811
+def run(compared):
     days = count(1)
 
     def make(variants, draft=DRAFT, **fields):
@@ -53,6 +53,7 @@ def test_a_flip_keeps_the_measured_row_and_offers_just_that_change(run):
 def test_a_change_before_any_run_is_run_beside_what_it_changed():
     change = Scoreboard(Scoreboard(DRAFT).flip("allow_spinning", False)).change
     assert change.to_run.names == change.draft.names == ["eager", "ort", CALM]
+    assert not Scoreboard(change.draft).change_is_next, "the first run is of the whole form"
     queued = Run(DRAFT.workload, change.to_run.to_experiment(), None, Progress("Waiting"))
     board = Scoreboard(change.draft, [queued])
     assert board.change is None and {row.stage for row in board.rows} == {"queued"}
@@ -126,7 +127,14 @@ def test_a_weaker_run_replaces_no_settled_verdict(run, state):
 def test_an_open_question_of_the_newest_run_hides_no_settled_row(run):
     runs = [run({"eager": ran(100), FAST: ran(50)}), run({"eager": ran(100), "ort": ran((60, 100, 150))})]
     advice = Scoreboard(Draft.of("mlp", ["eager", "ort", FAST]), runs).advice
-    assert advice.recommendation.variant == FAST and "refine" in [offer.key for offer in advice.follow_ups]
+    assert advice.recommendation.variant == FAST
+    assert [(offer.key, offer.advised) for offer in advice.follow_ups] == [("refine", False)], "or it hides the line"
+
+
+def test_a_row_that_was_cancelled_before_it_began_is_not_out_of_date(run):
+    never = {name: broke("Cancelled.", "cancelled") for name in ("eager", "ort")}
+    runs = [run(never, state="cancelled", fingerprint=""), run({"eager": ran(100), FAST: ran(50)})]
+    assert not any(Scoreboard(DRAFT, runs).rows[1].cells)
 
 
 def test_a_fault_stands_until_the_row_is_measured_afresh(run):
@@ -163,17 +171,18 @@ def test_a_typed_value_owes_nothing_to_the_digits_on_its_way(run):
     assert (change.text, change.origin, len(editing.draft.variants)) == (f"{name}=12", "ort", 4)
 
 
-def test_no_advice_names_ort_where_it_cannot_run(compared, monkeypatch):  # noqa: F811
+def test_no_advice_names_ort_where_it_cannot_run(compared, monkeypatch):
     monkeypatch.setattr("workbench.results.analysis.speeds._ort_obstacle", lambda device: "It has no provider.")
     for variants in ({"eager": ran(100)}, {"eager": ran(100), "compile": ran(200)}, {"eager": ran(99), PLAIN: ran(50)}):
         analysis = compared(variants)
         assert "ort:" not in " ".join([analysis.recommendation.text, *(each.text for each in analysis.findings)])
 
 
-def test_a_notebook_gets_its_advice_in_python(compared):  # noqa: F811
+def test_a_notebook_gets_its_advice_in_python(compared, run):
     shown = Comparison(compared({"eager": ran(100), "ort": ran(200)}))
     assert shown.recommendation.paste.startswith("ort-workbench compare")
-    for text in (repr(shown), shown._repr_html_().partition("<details")[0]):
+    board = Scoreboard(DRAFT, [run({"eager": ran(100), "ort": ran(200)})])
+    for text in (repr(shown), shown._repr_html_().partition("<details")[0], board.advice.html(in_python=True)):
         assert "workbench.compare(" in text and "ort-workbench" not in text
 
 
@@ -235,7 +244,7 @@ def test_switches_that_cannot_matter_are_marked_before_and_after_a_run(run):
     assert "99%" in Scoreboard(gpt2, [run({"ort": ran(1)}, gpt2, workload=dense)]).idle["loss_as_submodule"]
 
 
-def test_the_advised_run_is_a_follow_up(compared):  # noqa: F811
+def test_the_advised_run_is_a_follow_up(compared):
     advised = follow_ups(compared({"ort": ran(100)}))[0]
     assert advised.label == "Run it beside eager" and [v.name for v in advised.experiment.variants] == ["eager", "ort"]
 

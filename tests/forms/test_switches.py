@@ -6,7 +6,8 @@ def test_every_switch_is_in_one_group_and_the_common_ones_come_first():
     grouped = groups()
     assert sorted(switch.name for group in grouped.values() for switch in group) == sorted(SWITCHES)
     assert next(iter(grouped)) == COMMON
-    assert grouped[COMMON] == [switch for switch in SWITCHES.values() if switch.common]
+    common = [name for name, switch in SWITCHES.items() if switch.common and name != "recipe"]
+    assert [switch.name for switch in grouped[COMMON]] == ["recipe", *common]
 
 
 def test_search_looks_in_names_variables_and_help():

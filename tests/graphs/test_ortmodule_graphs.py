@@ -1,10 +1,7 @@
 """The library on what the real ORTModule writes."""
 
 import json
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
 import onnx
 import pytest
@@ -63,14 +60,16 @@ def test_summaries_count_both_passes(trained):
     assert all(node.backward for node in trained.graphs["execution"].nodes if node.op.endswith("Grad"))
 
 
-def test_fingerprints_agree_between_processes_despite_dropout_seeds(trained, tmp_path):
-    other = tmp_path / "other"
-    subprocess.run([sys.executable, "-m", "tests.graphs.training", other], check=True, cwd=Path(__file__).parents[2])
-    here = train(tmp_path / "here", memory_optimization_level=1)
-    fingerprints = {stage: graphs.summarize(graph).fingerprint for stage, graph in here.graphs.items()}
-    assert fingerprints == {
-        stage: graphs.summarize(graphs.load(other / f"{stage}.onnx")).fingerprint for stage in STAGES
-    }
+def test_fingerprints_agree_despite_dropout_seeds(trained, tmp_path):
+    def seeded(seed):
+        torch.manual_seed(seed)
+        run = train(tmp_path / str(seed), memory_optimization_level=1)
+        nodes = onnx.load(run.files["execution"]).graph.node
+        seeds = [each.i for node in nodes for each in node.attribute if each.name == "seed"]
+        return seeds, {stage: graphs.summarize(graph).fingerprint for stage, graph in run.graphs.items()}
+
+    (seeds, fingerprints), (other_seeds, others) = seeded(1), seeded(2)
+    assert seeds != other_seeds and fingerprints == others
     assert fingerprints["execution"] != graphs.summarize(trained.graphs["execution"]).fingerprint
 
 

@@ -1,7 +1,5 @@
-"""Trains a small model under the real ORTModule. Run as a program, it leaves the graphs in the folder given."""
+"""Trains a small model under the real ORTModule."""
 
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -49,7 +47,3 @@ def train(folder, module=None, loss=lambda call: call(torch.arange(ROWS)), **swi
         profile=ort.end_profiling(wrapped),
         plans=graphs.recompute_plans(ort.report(wrapped).recompute_log),
     )
-
-
-if __name__ == "__main__":
-    train(Path(sys.argv[1]), memory_optimization_level=1)

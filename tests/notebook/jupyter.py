@@ -54,6 +54,16 @@ class Notebook:
 
     def run(self, index, source=None):
         """Run a cell to its end, and give what it put out."""
+        outputs = self._execute(index, source)
+        assert not [output for output in outputs if output["output_type"] == "error"], outputs
+        return outputs
+
+    def interrupt(self, index, source):
+        """Run a cell that does not end by itself, with the signal that the Stop button sends a second later."""
+        stop = "import os, signal, threading\nthreading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()\n"
+        return self._execute(index, stop + source)
+
+    def _execute(self, index, source):
         self.page.evaluate(
             """async ([index, source]) => {
                 const notebook = jupyterapp.shell.currentWidget.content;
@@ -63,9 +73,7 @@ class Notebook:
             }""",
             [index, source],
         )
-        outputs = self.cells()[index]["outputs"]
-        assert not [output for output in outputs if output["output_type"] == "error"], outputs
-        return outputs
+        return self.cells()[index]["outputs"]
 
     def cells(self):
         return self.page.evaluate("jupyterapp.shell.currentWidget.model.toJSON().cells")

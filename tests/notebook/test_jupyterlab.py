@@ -45,6 +45,7 @@ def lab(browser, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         use_own_jupyter(patch, folder)
         patch.setenv("ORT_WORKBENCH_HOME", str(folder / "home"))
+        patch.setenv("ORT_WORKBENCH_EVIDENCE", "none")
         window = {"width": 1280, "height": 900}
         with jupyterlab(folder, ["", ""]) as address, browser.new_context(viewport=window) as context:
             context.set_default_timeout(PATIENCE_MS)
@@ -115,6 +116,10 @@ def test_from_a_flipped_switch_to_its_figures_its_graphs_a_report_and_another_ru
     expect(page.locator(".owp-answers")).not_to_be_in_viewport()
     notebook.button("Run as a new variant").click()
     expect(page.locator(".owp-score", has_text="recompute_plans=")).to_be_in_viewport(timeout=PATIENCE_MS)
+
+    notebook.run(1, "panel.cancel()\npanel.wait()\n" + MODEL.replace("64", "32"))
+    expect(row).to_contain_text("my_model was defined anew", timeout=PATIENCE_MS)
+    expect(page.locator(".owp-advice .ow-lead")).to_have_count(0)
     assert [url for url in notebook.requests if not url.startswith((notebook.origin, "blob:", "data:"))] == []
 
 
@@ -128,6 +133,8 @@ def test_a_run_plots_as_it_goes_outlives_its_cell_and_can_be_cancelled(notebook)
     expect(curve).not_to_have_attribute("d", drawn, timeout=PATIENCE_MS)
 
     notebook.run(1, "assert not workbench.panel('mlp')._runner.running")  # Another model's panel leaves it alone.
+    (error,) = notebook.interrupt(1, "panel.wait()")
+    assert error["traceback"] == ["Interrupted. The run goes on."]
     notebook.run(0)
     notebook.button("A mine").wait_for()
     curve.wait_for(state="attached")

@@ -1,7 +1,7 @@
 import pytest
 
+from tests.analysis.outcomes import printed
 from tests.analysis.records import record
-from tests.analysis.test_decision import printed
 from tests.runner.helpers import MODELS, said
 from tests.views.comparisons import timed
 from workbench import InputError

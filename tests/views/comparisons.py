@@ -116,10 +116,16 @@ def with_each_switch(analysis, store):
 
     candidates = (
         Candidate(name="ort", outcome="measured", step_ms=10, peak_bytes=400 * MIB),
-        flip("memory_optimization_level=2", 11, 300, graph_change="The executed graph recomputes 3 nodes."),
+        flip("memory_optimization_level=2", 11, 300, graph_change="recomputes 3 nodes"),
         flip("enable_mem_pattern=true", 5, 400),
         Candidate(
             name="ort:torch_fallback=true", change="torch_fallback=true", outcome="duplicate", detail="The same."
+        ),
+        Candidate(
+            name=RECOMPUTING,
+            change="memory_optimization_level=1",
+            outcome="duplicate",
+            same_as="ort:memory_optimization_level=2",
         ),
     )
     search = Search(goal="speed", base="ort", candidates=candidates, untried=1, untried_changes=("capture=guarded",))

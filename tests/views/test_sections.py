@@ -1,15 +1,18 @@
+import shlex
 import time
 from datetime import UTC, datetime
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.views import comparisons as made
 from tests.views.reading import Page
 from workbench import words
 from workbench.errors import InputError
 from workbench.results.analysis import Analysis
-from workbench.results.store import Folder
+from workbench.results.store import Folder, Store
 from workbench.runner.progress import Progress, VariantProgress
+from workbench.ui.cli import app
 from workbench.ui.views import facts, sections, side_by_side
 from workbench.ui.views.graph_choices import telling_pairs
 
@@ -179,3 +182,13 @@ def test_eight_variants_stand_in_one_table(analysis):
     assert side_by_side.side_by_side([(analysis, 1)] * 8).count("<table") == 1
     with pytest.raises(InputError, match="At most 16"):
         side_by_side.side_by_side([(analysis, 1)] * 17)
+
+
+def test_the_terminal_ranks_the_switches_and_gives_a_command_for_a_graphs_changes(analysis):
+    id, run = made.with_each_switch(analysis, Store()).record.id, CliRunner().invoke
+    lines = [" ".join(line.split()) for line in run(app, ["show", id]).stdout.splitlines()]
+    alike = "recomputes 3 nodes; the same as memory_optimization_level=1"
+    assert f"memory_optimization_level=2 0.91× 25% less {alike}" in lines
+    assert "No effect, so not timed: torch_fallback=true." in lines and "tune" not in " ".join(lines)
+    (command,) = (line.partition("ort-workbench")[2] for line in lines if "ort-workbench diff" in line)
+    assert "recomputed" in run(app, shlex.split(command)).stdout

@@ -5,15 +5,13 @@ import os
 import re
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 from playwright.sync_api import expect as expect_soon
 
 ROOT = Path(__file__).parents[2]
 OWN_MODEL = f"{Path(__file__).with_name('models.py')}:untraceable"
-BRANCHING, FAILING = (OWN_MODEL.replace(":untraceable", name) for name in (":branching", ":failing"))
-PYTHON = [sys.executable, str(ROOT / "apps" / "app.py")]
+BRANCHING = OWN_MODEL.replace(":untraceable", ":branching")
 RUN_MS = 400_000
 
 
@@ -25,9 +23,14 @@ def expect(target):
 @contextlib.contextmanager
 def running_app(command, home, cwd, **environment):
     """Yields the process and the address that it printed."""
-    environment = os.environ | {"ORT_WORKBENCH_HOME": str(home), "HF_HUB_OFFLINE": "1"} | environment
+    usual = {"ORT_WORKBENCH_HOME": str(home), "ORT_WORKBENCH_EVIDENCE": "none", "HF_HUB_OFFLINE": "1"}
     with subprocess.Popen(
-        [*command, "--port", "0"], cwd=cwd, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True
+        command,
+        cwd=cwd,
+        env=os.environ | usual | environment,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
     ) as process:
         try:
             url = next((found[0] for line in process.stdout if (found := re.search(r"http://\S+", line))), None)
@@ -72,6 +75,15 @@ def settled(page):
     expect(page.locator("#experiment [aria-busy=false]")).to_be_attached()
 
 
+def finish(page):
+    settled(page)
+    expect(page.locator(".wb-run")).to_have_count(0, timeout=RUN_MS)
+
+
+def row(page, place):
+    return page.locator("#variants tbody tr").nth(place)
+
+
 def variants(page):
     """The names on the scoreboard."""
     settled(page)
@@ -82,7 +94,10 @@ def variants(page):
 def upload(page, button, path):
     with page.expect_file_chooser() as chooser:
         page.locator("label", has_text=button).click()
-    chooser.value.set_files(path)
+    with page.expect_response(
+        lambda answer: "component_server" in answer.url and path.name in answer.request.post_data
+    ):
+        chooser.value.set_files(path)
 
 
 def download(page, control):

@@ -18,11 +18,6 @@ def untraceable():
     return Scaled(), [torch.randn(2, 4) for _ in range(4)]
 
 
-def failing():
-    """The same under another name, for an app that may run this one and not the other."""
-    return untraceable()
-
-
 class Branching(torch.nn.Module):
     """A trace keeps the first batch's branch."""
 

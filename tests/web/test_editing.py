@@ -4,14 +4,12 @@ import json
 
 import pytest
 
-from tests.views import comparisons as made
 from tests.web.driving import (
-    PYTHON,
     choose,
     download,
     expect,
     press,
-    running_app,
+    row,
     settled,
     type_hub_id,
     unfold,
@@ -21,9 +19,6 @@ from tests.web.driving import (
 )
 from workbench.experiment.switches import SWITCHES
 from workbench.inputs.request import build_experiment, parse_experiment
-from workbench.results.analysis import analyse
-from workbench.results.store import Store
-from workbench.runner import fingerprint
 from workbench.ui.forms import PRESETS
 
 pytestmark = pytest.mark.browser
@@ -47,10 +42,6 @@ def load(page, experiment, folder):
 
 def saved(page):
     return parse_experiment(download(page, page.get_by_role("button", name="Save experiment")).read_bytes())
-
-
-def row(page, place):
-    return page.locator("#variants tbody tr").nth(place)
 
 
 def test_variants_are_edited_saved_and_loaded(form, tmp_path):
@@ -80,9 +71,6 @@ def test_variants_are_edited_saved_and_loaded(form, tmp_path):
         ("<b>my own</b>", {"memory_optimization_level": 1, "allow_spinning": False}),
     ]
 
-    for _ in range(13):
-        press(form, "Add variant")
-    expect(form.get_by_role("button", name="Add variant")).to_be_disabled()
     choose(form, "Model", "mlp")
     expect(form.get_by_label("Sequence length")).to_be_disabled()
     load(form, experiment, tmp_path)
@@ -97,51 +85,6 @@ def test_a_refusal_names_its_file_and_replaces_the_last(form, tmp_path):
     expect(form.locator("#workload-notices p")).to_have_count(1)
 
 
-def test_a_row_is_whole_on_a_phone_and_out_of_date_once_its_file_is_edited(app, stored, page, tmp_path):
-    (file := tmp_path / "model.py").write_text("before")
-    record = made.timed(analyse(app.store.load(stored.good), app.store), 10, 5, 8).record
-    app.store.save(record.model_copy(update={"sources": fingerprint.hash_files([str(file)])}))
-    page.set_viewport_size({"width": 390, "height": 800})
-    page.goto(f"{app.url}?screen=experiment&show={stored.good}")
-    expect(page.locator("#advice")).to_contain_text("Use ort")
-    expect(page.get_by_role("button", name="Measure C more")).to_be_visible()
-    speed = row(page, 1).locator('[data-column="Against the baseline"]').bounding_box()
-    assert speed["x"] + speed["width"] < 390
-
-    file.write_text("after it")
-    page.evaluate("dispatchEvent(new Event('focus'))")
-    expect(row(page, 1)).to_contain_text("model.py has changed")
-    expect(page.locator("#advice")).to_have_count(0)
-    page.goto(f"{app.url}?show={stored.good}")
-    expect(page.get_by_text("This result is out of date")).to_be_visible()
-
-
-def test_a_switch_that_matters_is_added_as_a_row_and_opens_its_graph(app, seeded, page):
-    id = made.with_each_switch(analyse(Store(seeded.home).load(seeded.good), Store(seeded.home)), app.store).record.id
-    page.goto(f"{app.url}?screen=experiment&show={id}")
-    ranked = page.locator(".ow-ranking tbody tr")
-    expect(ranked.locator("td")).to_have_text(["2.00×", "the same", "0.91×", "25% less"])
-    expect(page.locator(".wb-found summary")).to_contain_text(["not timed (1)", "Left untried (1)"])
-    press(ranked.first, "Add as a row")
-    expect(page.locator("#change")).to_contain_text("enable_mem_pattern=true against ort")
-    press(ranked.last, "See the change")
-    expect(page.locator("#after [aria-label=Variant] :checked")).to_have_text("ort:memory_optimization_level=2")
-    expect(page.locator("#graph-pair")).to_contain_text("ort · execution → ort:memory_optimization_level=2")
-
-
-def test_the_app_works_under_a_prefix_whether_a_proxy_strips_it_or_not(seeded, browser, tmp_path):
-    prefix = "/user/me/proxy/7860"
-    with running_app([*PYTHON, "--root-path", prefix], seeded.home, tmp_path) as (_, url), browser.new_page() as page:
-        answers = []
-        page.on("response", lambda answer: answers.append((answer.url, answer.status)))
-        assert variants(visit(page, url.rstrip("/")))[0] == "eager"
-        assert not [asked for asked, status in answers if status >= 400 or not asked.startswith(url.rstrip("/"))]
-        page.route(f"{url}**", lambda route: route.continue_(url=route.request.url.replace(prefix, "", 1)))
-        visit(page, url, seeded.good)
-        press(page, "See the changes in Netron")
-        expect(page.frame_locator("#netron iframe").first.locator(".node").first).to_be_attached()
-
-
 def test_no_click_loses_a_variant(form):
     form.get_by_role("checkbox", name="allow_spinning").click()
     choose(form, "Backend", "eager")
@@ -151,6 +94,7 @@ def test_no_click_loses_a_variant(form):
 
     form.get_by_role("button", name="ORT or torch.compile?").click()
     assert variants(form) == [*PRESETS[3].draft.names, CALM], "a question keeps the user's own variants"
+    expect(form.locator("#model")).to_have_value("bert")
     press(form, f"Edit {CALM}")
     before = variants(form)
     # Slow enough for the next row to move under the pointer between the two clicks.
@@ -271,7 +215,7 @@ def test_data_is_checked_in_the_forms_own_words(app, form, tmp_path):
     unfold(form, "Budget and training")
     form.get_by_label("Processes").fill("0")
     expect(checks.get_by_role("alert").first).to_contain_text("“Processes” should be")
-    assert not [word for word in ("--", "`", "nproc") if word in form.inner_text("#workload")]
+    assert not [word for word in ("--", "`", "nproc") if word in checks.inner_text() + form.inner_text("#extras")]
 
 
 def test_a_hub_that_does_not_answer_holds_up_nothing(form, tmp_path):

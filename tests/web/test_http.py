@@ -1,4 +1,4 @@
-"""The app's port, used without its page."""
+"""The app's port: what it answers without its page, and behind a password and a proxy."""
 
 import json
 import socket
@@ -8,9 +8,11 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.web.driving import OWN_MODEL, ROOT, running_app
+from tests.web.driving import OWN_MODEL, ROOT, expect, press, running_app, variants, visit
 from workbench.errors import InputError
 from workbench.ui.web import serve
+
+PREFIX, PASSWORD = "/user/me/proxy/7860", "öffne: dich"
 
 
 @pytest.fixture
@@ -90,28 +92,41 @@ def test_only_the_apps_own_page_is_answered(client, headers, status):
     assert client.get("config", headers=headers).status_code == status
 
 
-def test_gradios_command_starts_the_whole_app_and_the_password_guards_all_of_it(seeded):
-    command = [str(Path(sys.executable).with_name("gradio")), "apps/app.py", "--", "--model", OWN_MODEL]
+@pytest.fixture(scope="module")
+def guarded(seeded):
+    """The address of an app that Gradio's own command started, with a password and under a prefix."""
+    command = [str(Path(sys.executable).with_name("gradio")), "apps/app.py", "--", "--port", "0"]
+    command += ["--model", OWN_MODEL, "--root-path", PREFIX]
+    with running_app(command, seeded.home, ROOT, ORT_WORKBENCH_PASSWORD=PASSWORD) as (_, url):
+        yield url
+
+
+def test_the_password_guards_the_whole_app(seeded, guarded):
     graph = f"{seeded.good}/1/execution.onnx"
-    paths = [
-        "",
-        "config",
-        f"files/{graph}",
-        f"files/{seeded.good}/report.csv",
-        f"netron/graph?key={graph}",
-        "netron/view",
-    ]
-    with (
-        running_app(command, seeded.home, ROOT, ORT_WORKBENCH_PASSWORD="öffne: dich") as (_, url),
-        httpx.Client(base_url=url, timeout=60, trust_env=False) as client,
-    ):
+    paths = ["", "config", f"files/{graph}", f"files/{seeded.good}/report.csv", f"netron/graph?key={graph}"]
+    paths.append("netron/view")
+    with httpx.Client(base_url=guarded, timeout=60, trust_env=False) as client:
         assert {client.get(path).status_code for path in paths} == {401}
+        assert client.get(guarded.replace(PREFIX, "") + "config").status_code == 401
         assert client.post("gradio_api/component_server/", json={}).status_code == 401
         assert client.get(paths[2], auth=("me", "öffne")).status_code == 401
         assert client.get(paths[2], headers={"Authorization": "Basic ?"}).status_code == 401
-        client.auth = ("me", "öffne: dich")
+        client.auth = ("me", PASSWORD)
         assert {client.get(path).status_code for path in paths} == {200}
         assert OWN_MODEL in exchange(client)["parts"]["workload"]
+
+
+@pytest.mark.browser
+def test_the_app_works_under_a_prefix_whether_a_proxy_strips_it_or_not(seeded, guarded, browser):
+    with browser.new_page(http_credentials={"username": "me", "password": PASSWORD}) as page:
+        answers, bare = [], guarded.rstrip("/")
+        page.on("response", lambda answer: answers.append((answer.url, answer.status)))
+        assert variants(visit(page, bare))[0] == "eager"
+        assert not [asked for asked, status in answers if status >= 400 or not asked.startswith(bare)]
+        page.route(f"{guarded}**", lambda route: route.continue_(url=route.request.url.replace(PREFIX, "", 1)))
+        visit(page, guarded, seeded.good)
+        press(page, "See the changes in Netron")
+        expect(page.frame_locator("#netron iframe").first.locator(".node").first).to_be_attached()
 
 
 def test_launch_arguments_are_checked(monkeypatch):

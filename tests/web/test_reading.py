@@ -5,9 +5,8 @@ import shutil
 import pytest
 from filelock import FileLock
 
-import workbench
 from tests.views import comparisons as made
-from tests.web.driving import cancel, download, expect, go_to, press, visit
+from tests.web.driving import cancel, download, expect, go_to, press, row, visit
 from workbench.experiment.search import Search
 from workbench.results.analysis import analyse
 
@@ -46,6 +45,7 @@ def test_reports_download_and_nothing_overflows_a_narrow_window(app, stored, pag
     }
     assert reports["HTML"].startswith("<!doctype html>") and json.loads(reports["JSON"])["id"] == stored.good
     assert all("memory_optimization_level" in text for text in reports.values())
+    assert "workbench refine" not in reports["HTML"] + reports["Markdown"]
     for screen, part in (("Results", "#loss"), ("Experiment", "#switches"), ("History", ".wb-history")):
         go_to(page, screen)
         expect(page.locator(part)).to_be_visible()
@@ -57,12 +57,13 @@ def test_a_failed_variant_explains_itself_and_its_file_needs_naming_at_launch(ap
     expect(page.locator("#verdict")).to_contain_text("failed")
     expect(page.locator("#results")).to_contain_text(f"{MARKUP} will not be traced")
     expect(page.locator("#results img")).to_have_count(0)
-    expect(page.locator("#verdict .ow-paste")).to_contain_text("-v ort:recipe=safe")
+    expect(page.locator("#verdict .ow-lead")).to_contain_text("Run again with the repair")
     for button in ("Rerun", "Run again with the repair"):
         press(page.locator("#verdict"), button)
         expect(page.get_by_text("named when it started")).to_be_visible()
         visit(page, app.url, stored.failed)  # Clears the message.
     press(page.locator("#verdict"), "Edit as new")
+    expect(row(page, 1)).to_contain_text(re.compile(f"failed.*{re.escape(MARKUP)} will not be traced", re.DOTALL))
     press(page, "Run comparison")
     expect(page.locator("#board-notices [role=alert]")).to_contain_text("named when it started")
     assert len(app.store.ids()) == 2
@@ -229,14 +230,14 @@ def test_a_row_gives_its_settings_and_follows_its_run_to_the_end(app, stored, pa
     record = app.store.load(stored.good)
     workload = record.experiment.workload.model_copy(update={"lora": 8, "data": "/data/chats.parquet", "batch_size": 6})
     record = record.model_copy(update={"experiment": record.experiment.model_copy(update={"workload": workload})})
-    row = page.locator(f'[data-id="{stored.good}"]')
+    listed = page.locator(f'[data-id="{stored.good}"]')
     with FileLock(app.store.folder(stored.good).running):
         app.store.save(record.model_copy(update={"state": "running"}))
         page.goto(f"{app.url}?screen=history")
-        expect(row.locator(".wb-title")).to_have_text("mlp, tiny, LoRA 8, chats.parquet, batch 6")
-        expect(row.locator(".wb-state")).to_have_text("running")
+        expect(listed.locator(".wb-title")).to_have_text("mlp, tiny, LoRA 8, chats.parquet, batch 6")
+        expect(listed.locator(".wb-state")).to_have_text("running")
         app.store.save(record)
-    expect(row.locator(".wb-state")).to_be_hidden()
+    expect(listed.locator(".wb-state")).to_be_hidden()
     page.get_by_label("Search the history").fill("lora chats")
     expect(page.locator(".wb-history li")).to_have_count(1)
 
@@ -258,16 +259,3 @@ def test_the_answer_fits_one_screen_and_its_line_is_copied(app, stored, page):
     expect(page.locator("#verdict summary", has_text="more findings")).to_be_in_viewport()
     press(page.locator("#verdict"), "Copy")
     assert page.evaluate("navigator.clipboard.readText()").strip() == timed.recommendation.paste
-
-
-def test_a_button_adds_the_evidence_that_there_was_no_time_for(app, page, monkeypatch):
-    # Only the same environment may add to a comparison.
-    for name, value in (app.environment | {"ORT_WORKBENCH_HOME": str(app.store.home)}).items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr("workbench.runner.evidence.gather", lambda *_: None)
-    id = workbench.compare("mlp", ["eager"], size="tiny", steps=3, device="cpu", progress=False).id
-    row = visit(page, app.url, id).locator("#verdict tr", has_text="Activations")
-    expect(row).to_have_count(0)
-    press(page, "Find out why")
-    expect(row).to_contain_text("iB", timeout=150_000)
-    expect(page.get_by_role("button", name="Find out why")).to_have_count(0)

@@ -5,7 +5,7 @@ import re
 import psutil
 import pytest
 
-from tests.web.driving import RUN_MS, cancel, choose, expect, go_to, press, settled, unfold, upload, variants, visit
+from tests.web.driving import RUN_MS, cancel, choose, expect, finish, go_to, press, unfold, upload, variants, visit
 
 pytestmark = pytest.mark.browser
 STATIC, CALM = "ort:use_static_shape=true", "ort:use_static_shape=true,allow_spinning=false"
@@ -24,11 +24,6 @@ def begin(page, url, **fields):
     for label, value in fields.items():
         page.get_by_label(label, exact=True).fill(value)
     return page.locator("#variants tbody tr")
-
-
-def finish(page):
-    settled(page)
-    expect(page.locator(".wb-run")).to_have_count(0, timeout=RUN_MS)
 
 
 def test_toggle_a_switch_and_see_what_it_does(app, page):
@@ -72,6 +67,11 @@ def test_toggle_a_switch_and_see_what_it_does(app, page):
         expect(page.locator("#verdict")).to_contain_text(row)
     expect(page.locator("#speed .gtitle").first).to_have_text("Throughput")
     expect(page.locator("#memory .barlayer .trace").first).to_be_attached()
+    activations = page.locator("#verdict tr", has_text="Activations")
+    expect(activations).to_have_count(0)
+    press(page, "Find out why")
+    expect(activations).to_contain_text("iB", timeout=RUN_MS)
+    expect(page.get_by_role("button", name="Find out why")).to_have_count(0)
     expect(page.locator("#loss .ow-plot").first.locator(".scatterlayer .trace")).to_have_count(3)
 
     go_to(page, "Experiment")
@@ -84,18 +84,13 @@ def test_toggle_a_switch_and_see_what_it_does(app, page):
     assert cancel(page, app.store).id == second.id
 
 
-def test_a_mismatch_and_a_failure_are_shown_and_repaired(app, page):
+def test_a_mismatch_is_shown_with_its_line_and_repaired(app, page):
     rows = begin(page, app.url, Steps="6")
-    choose(page, "Model", "models.py:failing")
+    page.set_viewport_size({"width": 1280, "height": 720})
     press(page, "Run comparison")
     finish(page)
-    expect(rows.nth(1)).to_contain_text(re.compile("failed.*<img src=x.*will not be traced", re.DOTALL))
-
-    choose(page, "Model", "models.py:branching")
-    expect(rows.nth(1)).to_contain_text("Not run yet")
-    press(page, "Run comparison")
-    finish(page)
-    expect(rows.nth(1)).to_contain_text("mismatch")
+    expect(rows.nth(1)).to_contain_text(re.compile(r"mismatch\s*models\.py:\d+"))
+    expect(page.locator("#advice .ow-verdict").first).to_be_in_viewport()
     assert "×" not in rows.nth(1).locator("td").first.inner_text()
     expect(page.locator("#advice")).to_contain_text("does not train the same model as PyTorch")
 
@@ -104,6 +99,8 @@ def test_a_mismatch_and_a_failure_are_shown_and_repaired(app, page):
     assert variants(page) == ["eager", "ort", "ort:recipe=safe"]
     expect(rows.nth(2).locator("td").first).to_have_text(re.compile(r"^\s*match"))
     expect(rows.nth(1)).to_contain_text("mismatch")
+    repaired = app.store.load("latest").variants[1]
+    assert "Div" in repaired.graphs["execution"].operators, "the graph that only the second batch reaches is stored"
 
 
 def test_a_queued_run_says_so_and_uploaded_data_is_there_for_a_rerun(app, page, tmp_path):
@@ -137,39 +134,34 @@ def test_a_queued_run_says_so_and_uploaded_data_is_there_for_a_rerun(app, page, 
     assert second.id != first.id and second.experiment == first.experiment
 
 
-def test_tune_checks_its_cap_and_shows_its_result(app, page):
-    begin(page, app.url, Model="mlp")
-    unfold(page, "Find the best switches")
-    page.get_by_label("Memory cap").fill("plenty")
-    press(page, "Tune")
-    expect(page.locator("#workload [role=alert]")).to_contain_text("plenty")
-
-    page.get_by_label("Memory cap").fill("4GiB")
-    page.get_by_label("Search time (s)").fill("1")
-    choose(page, "Tune for", "memory")
-    press(page, "Tune")
-    finish(page)
-    record = app.store.load("latest")
-    assert (record.search.goal, record.search.memory_cap_bytes) == ("memory", 4 << 30)
-    assert variants(page) == [variant.name for variant in record.experiment.variants]
-    expect(page.locator(".wb-current")).to_have_id(page.locator("#variants tbody tr").nth(1).get_attribute("id"))
-    expect(page.locator("#advice .ow-verdict")).to_contain_text(re.compile("Use|Stay"))
-    press(page, "Full results")
-    expect(page.locator("#search .ow")).to_be_visible()
-
-
-def test_one_click_tries_the_switches_and_another_sweeps_the_batch_size(app, page):
+def test_one_click_each_tries_the_switches_sweeps_the_batch_size_and_tunes(app, page):
     rows = begin(page, app.url, Model="mlp", Steps="3")
+    rows.first.get_by_role("button", name="Remove").click()
     unfold(page, "Find the best switches")
     page.get_by_label("Search time (s)").fill("0.01")
     press(page, "Which switches matter?")
     finish(page)
     assert app.store.load("latest").search.base == "ort"
     expect(page.locator(".wb-found")).to_contain_text(re.compile("Left untried.*recipe=fast", re.DOTALL))
+    assert variants(page) == ["ort", "eager"], "a finalist gets a row"
+    expect(page.locator(".wb-current .wb-variant")).to_have_attribute("aria-label", "Edit ort")
+    press(page, "Full results")
+    expect(page.locator("#search")).to_contain_text("Left untried")
 
-    rows.nth(1).get_by_role("button", name="Remove").click()
+    go_to(page, "Experiment")
+    rows.first.get_by_role("button", name="Remove").click()
     page.get_by_label("Batch sizes").fill("4 2")
     press(page, "Sweep")
     finish(page)
     expect(page.locator("#swept tbody tr").first).to_contain_text(re.compile(r"Largest batch that fits\s*4"))
     expect(page.locator("#swept tr", has_text="Batch 2")).to_contain_text([re.compile(r"\d"), "MiB"])
+
+    page.get_by_label("Memory cap").fill("plenty")
+    press(page, "Tune")
+    expect(page.locator("#workload [role=alert]")).to_contain_text("plenty")
+    page.get_by_label("Memory cap").fill("4GiB")
+    choose(page, "Tune for", "memory")
+    press(page, "Tune")
+    press(page, "Watch the loss")
+    search = cancel(page, app.store).search
+    assert (search.goal, search.memory_cap_bytes) == ("memory", 4 << 30)

@@ -1,0 +1,1 @@
+from tests.analysis.outcomes import compared  # noqa: F401
