@@ -42,8 +42,10 @@ def test_dropped_checkpointing_is_said_where_nothing_is_recomputed(compared):
         name: ran(50).model_copy(
             update={"graphs": {"execution": GraphSummary.model_construct(recomputed=nodes, operators={})}}
         )
-        for name, nodes in (("ort", 0), ("ort:memory_optimization_level=1", 4))
+        for name, nodes in (("ort", 0), ("ort:memory_optimization_level=1", 4), ("ort:recipe=safe", 0))
     }
+    guarded = {"ort": OrtReport(session={"capture": "guarded"})}
+    variants["ort:recipe=safe"] = variants["ort:recipe=safe"].model_copy(update=guarded)
     for repeated, times in ((1e6, 1), (0, 0)):
         counted = Arithmetic(step_flops=3e6, recomputed_flops=repeated, flops_per_s=1e9)
         assert said(compared(variants, arithmetic=counted)).count("checkpointing was dropped under ort:") == times

@@ -48,7 +48,7 @@ def _activations(variant: VariantResult, baseline: VariantResult) -> str:
 
 
 def _dropped_checkpointing(record: Record, variants: list[VariantResult]) -> Iterator[Finding]:
-    """A checkpointed block goes into the graph like any other code, unless a switch leaves it to PyTorch."""
+    """A checkpointed block goes into a trace like any other code. Guarded capture runs it again in backward."""
     if not (record.arithmetic and record.arithmetic.recomputed_flops):
         return
     names = [
@@ -56,6 +56,7 @@ def _dropped_checkpointing(record: Record, variants: list[VariantResult]) -> Ite
         for variant, asked, measured in zip(variants, record.experiment.variants, record.variants, strict=True)
         if variant.status == "ok" and (graph := measured.graphs.get("execution"))
         if not graph.recomputed and not asked.switches.get("allow_autograd_checkpoint")
+        if not (measured.ort and measured.ort.session.get("capture") == "guarded")
     ]
     if names:
         yield Finding(
