@@ -63,7 +63,7 @@ def stored(first_run, monkeypatch):
 def test_output_is_the_same_in_an_ascii_locale(stored):
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     shown = subprocess.check_output(command("show", stored["id"]), env=ascii_only, encoding="utf-8")
-    assert "×" in shown and shown == cli("show", stored["id"]).stdout
+    assert "×" in shown and " \n" not in shown and shown == cli("show", stored["id"]).stdout
 
 
 def test_compare_prints_the_contract_and_nothing_else(stored):

@@ -1,6 +1,7 @@
 """Prints results and refusals."""
 
 import json
+import re
 import sys
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
 
 def show(renderable: RenderableType) -> None:
     # Without a terminal there is no width to fit, and folded names would defeat grep.
-    Console(width=None if sys.stdout.isatty() else 200, highlight=False).print(renderable, crop=False)
+    console = Console(width=None if sys.stdout.isatty() else 200, highlight=False)
+    with console.capture() as captured:
+        console.print(renderable, crop=False)
+    print(re.sub(r" +$", "", captured.get(), flags=re.MULTILINE), end="")  # Tables pad their last column too.
 
 
 def show_json(value: object) -> None:
