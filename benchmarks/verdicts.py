@@ -1,6 +1,7 @@
 """How often the speed verdict is wrong: `python benchmarks/verdicts.py [idle|loaded|slower|slower-ort]`."""
 
 import contextlib
+import os
 import subprocess
 import sys
 from collections import Counter
@@ -10,9 +11,9 @@ from itertools import product
 from harness import MODELS, comparing, conclude
 
 from workbench.results.analysis import Analysis
-from workbench.runner import evidence
 
-SAME = [(model, variant, 4) for model in ("mlp", "resnet") for variant in ("eager", "ort:allow_spinning=false")]
+SAME = [("mlp", "eager", 10), ("mlp", "ort:allow_spinning=false", 10), ("vit", "ort", 12), ("gpt2", "ort", 16)]
+"""With their budgets. The first two replace their workers, and the others, with long steps, take one series."""
 BURSTS = """
 import random, time
 while True:
@@ -62,7 +63,7 @@ def planted_slowdown(backend: str) -> bool:
 
 
 if __name__ == "__main__":
-    evidence.time_left_s = lambda run: 0.0  # Only the timing is of interest.
+    os.environ["ORT_WORKBENCH_EVIDENCE"] = "none"  # Only the timing is of interest.
     parts = {
         "idle": lambda: same_variant_twice(loaded=False),
         "loaded": lambda: same_variant_twice(loaded=True),

@@ -107,3 +107,10 @@ def test_refining_until_something_shows_raises_few_false_alarms():
 def test_pairs_are_quotients_of_the_ratios_to_the_baseline():
     rounds = Rounds([[series([ms] * 4)] * 3 for ms in (40, 20, 25)])
     assert (rounds.speedup(2, 1).ratio, rounds.speedup(2, 1).verdict) == (pytest.approx(0.8), "slower")
+
+
+def test_a_lone_series_settles_a_clear_gain_only_where_it_was_planned_alone():
+    rng = np.random.default_rng(0)
+    clear, close = ([[noisy_series(rng, ms, bursts=0)] for ms in (400, other)] for other in (200, 390))
+    assert Rounds(clear, least_series=1).is_settled()
+    assert not Rounds(clear).is_settled() and not Rounds(close, least_series=1).is_settled()

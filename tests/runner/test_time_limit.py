@@ -36,7 +36,7 @@ def test_it_ends_a_model_that_hangs(compare):
 
 
 def test_a_dear_set_up_with_long_steps_is_made_once(compare, monkeypatch):
-    for name in ("DEAR_LAUNCH_S", "LAUNCH_SHARE", "SHORT_STEP_S"):
+    for name in ("DEAR_LAUNCH_S", "DEAR_SHARE", "SHORT_STEP_S"):
         monkeypatch.setattr(plan, name, 0.0)
     monkeypatch.setattr("workbench.results.analysis.timing.SHORT_STEP_S", 0.0)
     ort = compare(":ordinary", budget=0.3).variants[1]

@@ -16,8 +16,8 @@ from workbench.results import graphs
 from workbench.runner.run import Run
 from workbench.runner.worker import WorkerError
 
-LEAST_COMPARISON_S = 40.0
-"""Evidence is gathered until a comparison has taken this long, or twice its budget."""
+BUDGETS, LEAST_COMPARISON_S = 1.5, 30.0
+"""Evidence is gathered until a comparison has taken so many times its budget, and so many seconds."""
 GRACE_S = 5.0
 """A piece that takes this much longer than there was time for is given up."""
 SPLIT_STEP, PROFILE_STEP = 5, 6
@@ -29,7 +29,7 @@ def time_left_s(run: Run) -> float:
     if (wanted := os.environ.get("ORT_WORKBENCH_EVIDENCE")) in ("all", "none"):
         return run.left_s if wanted == "all" else 0.0
     spent_s = time.monotonic() - run.began
-    return min(max(max(2 * run.experiment.budget_s, LEAST_COMPARISON_S) - spent_s, 0.1 * spent_s), run.left_s)
+    return min(max(BUDGETS * run.experiment.budget_s - spent_s, LEAST_COMPARISON_S - spent_s, 0.0), run.left_s)
 
 
 def gather(run: Run, seconds: float = math.inf) -> None:

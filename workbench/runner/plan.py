@@ -13,7 +13,8 @@ LEAD_IN_S = 0.05
 """A worker that wakes is slow for about this long, while its caches are cold. So a turn begins with untimed steps."""
 LAUNCH_SHARE = 0.6
 """Starting new series may add this much to the budget. The same rounds give a narrower interval in more series."""
-DEAR_LAUNCH_S = 10.0
+DEAR_SHARE, DEAR_LAUNCH_S = 0.1, 2.0
+"""At long steps, a series that takes more than this share of the budget and these seconds to start is the only one."""
 MOST_SERIES = 40
 """At the default budget. It grows with the budget's root."""
 FIRST_SERIES_S = 3.0
@@ -48,7 +49,7 @@ def least_rounds(step_s: Sequence[float], launch_s: float) -> int:
 
 def takes_one_series(step_s: Sequence[float], budget_s: float, launch_s: float, steps: int | None) -> bool:
     """At long steps, processes hardly differ. Another set-up then buys less than the same time in more rounds would."""
-    is_dear = launch_s > max(LAUNCH_SHARE * budget_s, DEAR_LAUNCH_S)
+    is_dear = launch_s > max(DEAR_SHARE * budget_s, DEAR_LAUNCH_S)
     return is_dear and min(step_s) >= SHORT_STEP_S and (steps or math.inf) >= 2 * USEFUL_ROUNDS
 
 

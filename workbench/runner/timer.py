@@ -88,11 +88,10 @@ class Timer:
                 self._add_series(stop_when_settled=False, until=3)
                 run.announce("Training")
             self._take_rounds(series, math.inf, exact=True)
+        elif self._is_one_series:
+            self._take_the_only_series(series, share_s)
         else:
             self._take_rounds(series, share_s * self._part(series))
-            for _ in range(3 * plan.USEFUL_ROUNDS):  # Warm-up and outliers may have left too few for an interval.
-                if self._is_one_series and not self._has_interval():
-                    self._take_rounds(series, 0.0)
         for index, worker in series.workers.items():
             with run.failing(index):
                 if self._steps:  # A longer run has met longer batches.
@@ -104,6 +103,17 @@ class Timer:
                 if self._steps:
                     run.update_variant(index, evaluation=worker.call("evaluate"))
         series.close()
+
+    def _take_the_only_series(self, series: LiveSeries, share_s: float) -> None:
+        """It ends at half or three quarters of its time if the verdicts are settled by then."""
+        end_s = self._spent_s + share_s
+        for spared in (0.5, 0.25, 0.0):
+            self._take_rounds(series, end_s - spared * share_s - self._spent_s, least=0)
+            if self._rounds().is_settled(self._run.experiment.min_speedup):
+                return
+        for _ in range(3 * plan.USEFUL_ROUNDS):  # Warm-up and outliers may have left too few for an interval.
+            if not self._has_interval():
+                self._take_rounds(series, 0.0)
 
     def _add_series(self, stop_when_settled: bool, until: float = math.inf) -> None:
         run = self._run
@@ -182,7 +192,8 @@ class Timer:
 
     def _expect(self, training_s: float) -> None:
         left_s = max(0.0, self._budget_s - self._spent_s)
-        self._run.expect(training_s + (1 + plan.LAUNCH_SHARE) * left_s + 2 * self._launch_s)
+        launches_s = 0.0 if self._is_one_series else plan.LAUNCH_SHARE * left_s + 2 * self._launch_s
+        self._run.expect(training_s + left_s + launches_s)
 
     def _finish(self) -> None:
         if self._outside.share > NOTICEABLE_SHARE:

@@ -109,7 +109,8 @@ class Rounds:
 
     def is_settled(self, min_speedup: float | None = None) -> bool:
         """Whether more series would change no pair's verdict, and every ratio is known well enough to use."""
-        if len(self) < 3:
+        is_alone = len(self) == self._least_series == 1 and self.estimate(0).has_margin
+        if len(self) < 3 and not is_alone:
             return False
         if len(self._first) == 1:
             timing = self.timing(0)
