@@ -95,6 +95,7 @@ def smollm2() -> bool:
         for variant in (FAST, f"{FAST},enable_cpu_mem_arena=false"):
             clock = Stopwatch(cancel_at_first_ratio=True)
             compare(SMOLLM2, "eager", variant, watch=clock.watch, **settings)
+    print(clock.activities)
     times, first = whole.seconds / (alone.seconds + DEFAULT_BUDGET_S), clock.first_ratio_s / alone.seconds
     text = f"SmolLM2: {times:.2f} times bare ({alone.seconds:.0f} s, {alone.gib:.1f} GiB) and budget (2)"
     warm = conclude(f"first ratio after a toggle, warm: {first:.2f} times bare (0.4)", first <= 0.4)
