@@ -102,7 +102,7 @@ class _Survey:
         pace, rounds = plan.pace(step_s, budget_s).within((steps - series.step) / 2), 0
         while series.step < steps and series.workers:
             series.take_round(pace.within(steps - series.step))
-            if (rounds := rounds + 1) == 2:
+            if (rounds := rounds + 1) == (1 if sum(step_s) > SURVEY_S / 2 else 2):
                 series.keep()
                 run.publish()
         series.keep()
