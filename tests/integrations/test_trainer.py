@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from transformers import HfArgumentParser, Seq2SeqTrainer, Trainer
@@ -124,13 +126,14 @@ def test_a_loss_that_passes_ort_by_is_pointed_out(tmp_path):
         make_trainer(Parts, "BertForMaskedLM", tmp_path, max_steps=1, ort=True).train()
 
 
-class OwnLoss(Trainer):
-    def compute_loss(self, model, inputs, **_):
-        labels = inputs.pop("labels")
-        return torch.nn.functional.cross_entropy(model(**inputs).logits.flatten(0, 1), labels.flatten())
+def own_loss(output, labels, num_items_in_batch):
+    return torch.nn.functional.cross_entropy(output.logits.flatten(0, 1), labels.flatten())
 
 
-@pytest.mark.parametrize(("kind", "settings"), [(OwnLoss, {}), (Trainer, {"label_smoothing_factor": 0.1})])
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [(partial(Trainer, compute_loss_func=own_loss), {}), (Trainer, {"label_smoothing_factor": 0.1})],
+)
 def test_padding_is_skipped_where_the_trainer_computes_the_loss(tmp_path, kind, settings):
     plain, ours = (make_trainer(kind, "BertForMaskedLM", tmp_path, **settings) for _ in range(2))
     workbench.enable(ours, "eager", recipe="fast")

@@ -176,7 +176,10 @@ def test_unequal_warm_up_leaves_the_variants_on_the_same_batches(compare):
 
 
 @pytest.mark.usefixtures("without_profiles")
-def test_steps_longer_than_the_budget_still_give_an_interval(compare):
+@pytest.mark.parametrize(("dear_s", "count"), [(1000, 2), (1, 1)])
+def test_steps_longer_than_the_budget_still_give_an_interval(compare, monkeypatch, dear_s, count):
+    monkeypatch.setattr("workbench.runner.plan.DEAR_LAUNCH_S", dear_s)
     result = compare(":slow_to_start", "eager", "eager", budget=0.01)
-    assert len(result.record.variants[1].series[1].turns) == 4
+    series = result.record.variants[1].series
+    assert len(series) == count and len(series[-1].turns) >= 4
     assert result.variants[1].speedup is not None

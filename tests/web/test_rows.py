@@ -38,7 +38,8 @@ def test_rows_keep_their_evidence_their_letters_and_their_place(app, stored, pag
     press(page, "Edit ort")
     expect(page.get_by_role("button", name="Measure B more")).to_be_visible()
     page.get_by_label("Search switches").fill("threads")
-    page.locator("#set-intra_op_num_threads").press_sequentially("12", delay=100)
+    page.locator("#set-intra_op_num_threads").click()  # Unlike keys, it waits for the search to show the field.
+    page.keyboard.type("12", delay=100)
     expect(page.locator("#change .wb-grow")).to_have_text("intra_op_num_threads=12 against ort")
     press(page, f"Edit {ONE_THREAD}")
     press(page, "Make baseline")

@@ -30,7 +30,8 @@ class Route:
         takes_use_cache = "use_cache" in inspect.signature(self.model.forward).parameters
         self._always = {"use_cache": False} if takes_use_cache else {}  # T5 makes a cache whatever its config says.
         self._overrides_loss = not getattr(trainer.compute_loss, "__module__", "").startswith("transformers.")
-        self._has_loss_outside = self._overrides_loss or bool(trainer.compute_loss_func or trainer.label_smoother)
+        # These go by the labels. An own `compute_loss` may read any position, which a later batch may have padded.
+        self._has_loss_outside = bool(trainer.compute_loss_func or trainer.label_smoother)
 
     def switches(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A `compute_loss` of the user's own usually reads the logits, which `recipe=fast` would leave out."""
