@@ -30,9 +30,6 @@ from workbench.engine.parity.periodic import is_checking
 from workbench.experiment.observations import InPyTorch
 
 RECOMPILE_LIMIT = 64
-_IGNORED = (
-    "ignore_logging_functions" if hasattr(torch._dynamo.config, "ignore_logging_functions") else "ignore_logger_methods"
-)
 _unlogged: set[Any] = set()
 """transformers' once-only remarks. Each would end a graph on every step, and GPT-2 makes one just before its loss."""
 _DYNAMO = {
@@ -46,9 +43,14 @@ _DYNAMO = {
     # or a layer that sets any variable, as most of transformers' do, cannot be captured with checkpointing on.
     # So what a checkpointed block does to Python variables happens once, and not again in backward.
     "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
-    _IGNORED: _unlogged,  # transformers' once-only log messages would end the graph, so they are not printed
+    "ignore_logging_functions": _unlogged,
 }
-_configure_dynamo = torch._dynamo.config._make_closure_patcher(**_DYNAMO)  # `patch` is too slow for every step
+if not hasattr(torch._dynamo.config, "ignore_logging_functions"):
+    _DYNAMO["ignore_logger_methods"] = _unlogged
+# `patch` is too slow for every step. Older releases lack some of the settings.
+_configure_dynamo = torch._dynamo.config._make_closure_patcher(
+    **{name: value for name, value in _DYNAMO.items() if hasattr(torch._dynamo.config, name)}
+)
 _active: ContextVar["Capture | None"] = ContextVar("workbench_capture", default=None)
 _feeds_a_loss = ContextVar("workbench_feeds_a_loss", default=False)
 _serial = itertools.count()
