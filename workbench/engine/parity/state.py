@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from types import FunctionType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, Self
 
 import torch
@@ -20,6 +20,7 @@ from workbench.engine.sources import is_the_users
 
 _DEEPEST, _LONGEST, _LARGEST = 4, 10_000, 1 << 22
 """How deep state is looked for, in containers of what length, and in tensors of what size that are no buffers."""
+_NO_STATE = nn.Module | nn.Parameter | ModuleType | str | None
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Snapshot:
         self.restore()
 
     def _enter(self, name: str, value: Any, depth: int) -> None:
-        if id(value) in self._seen or depth > _DEEPEST or isinstance(value, nn.Module | nn.Parameter | str | None):
+        if id(value) in self._seen or depth > _DEEPEST or isinstance(value, _NO_STATE):
             return
         self._seen.add(id(value))
         if isinstance(value, Tensor):
