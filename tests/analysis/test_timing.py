@@ -114,3 +114,8 @@ def test_a_lone_series_settles_a_clear_gain_only_where_it_was_planned_alone():
     clear, close = ([[noisy_series(rng, ms, bursts=0)] for ms in (400, other)] for other in (200, 390))
     assert Rounds(clear, least_series=1).is_settled()
     assert not Rounds(clear).is_settled() and not Rounds(close, least_series=1).is_settled()
+
+
+def test_two_timings_that_disagree_ask_for_a_few_times_as_many():
+    speedup = Rounds([[series([20_000]), series([30_000])], [series([30_000]), series([20_000])]], False).speedup(1)
+    assert (speedup.verdict, speedup.budget_to_settle_s) == ("inconclusive", 400)

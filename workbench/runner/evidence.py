@@ -51,8 +51,8 @@ def _gather(run: Run, variants: list[int], seconds: float) -> None:
         left_out |= not fits
         return fits
 
-    run.announce("Finding out where time and memory go")
     run.expect(min(seconds, sum(3 * run.launch_s.get(index, 1.0) + 10 * run.step_s[index] for index in variants)))
+    run.announce("Finding out where time and memory go")
     for index in filter(partial(_has_graphs, run), variants):
         run.cache.put(run.variant(index), "execution", {"without": {"": _execution(run, index)}})
     if variants and run.record.arithmetic is None:

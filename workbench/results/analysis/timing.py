@@ -130,7 +130,10 @@ class Rounds:
         spent_s = sum(sum(turn.step_ms) for rounds in self._series for round_ in rounds for turn in round_) / 1000
         effect = abs(estimate.centre)
         wanted = 0.75 * max(effect, math.log1p(SAME_BAND) - effect)
-        seconds = max(spent_s * max(2.0, (3 * estimate.margin(0.68) / wanted) ** 2), 5.0)
+        error = estimate.margin(0.68)
+        # So large an error comes from too few timings, and is no basis for a forecast.
+        growth = 4.0 if error > 2 * USEFUL_MARGIN else max(2.0, (3 * error / wanted) ** 2)
+        seconds = max(spent_s * growth, 5.0)
         unit = 10 ** math.floor(math.log10(seconds))
         return int(math.ceil(seconds / unit) * unit)
 
