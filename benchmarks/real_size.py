@@ -2,7 +2,7 @@
 
 The yardstick is *bare*: a script that loads the model, applies the variant and takes one step. Memory is the largest
 sum, over a command's processes, of their shares of resident memory (PSS), so what they have in common counts once.
-The Llamas have random weights. The whole takes about a quarter of an hour, and 24 GB of memory and of disk.
+The Llamas have random weights. The whole takes about 20 minutes, and 24 GB of memory and of disk.
 """
 
 import contextlib
