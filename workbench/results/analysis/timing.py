@@ -25,6 +25,7 @@ SHORT_STEP_S = 0.1
 """Below this, processes can differ by over 10%, so nothing is assumed about their bias…"""
 ENOUGH_SERIES = 8
 """…until there are so many series that the assumption hardly counts."""
+_ROUNDS_FOR_A_FORECAST = 8
 
 Times = NDArray[np.float64]
 
@@ -131,8 +132,8 @@ class Rounds:
         effect = abs(estimate.centre)
         wanted = 0.75 * max(effect, math.log1p(SAME_BAND) - effect)
         error = estimate.margin(0.68)
-        # So large an error comes from too few timings, and is no basis for a forecast.
-        growth = 4.0 if error > 2 * USEFUL_MARGIN else max(2.0, (3 * error / wanted) ** 2)
+        is_guess = error > 2 * USEFUL_MARGIN and sum(map(len, self._series)) < _ROUNDS_FOR_A_FORECAST
+        growth = 4.0 if is_guess else max(2.0, (3 * error / wanted) ** 2)
         seconds = max(spent_s * growth, 5.0)
         unit = 10 ** math.floor(math.log10(seconds))
         return int(math.ceil(seconds / unit) * unit)
