@@ -93,7 +93,9 @@ def _with_traceable_hooks(embedding: nn.Embedding) -> AbstractContextManager[Non
     """
     if not (keys := [key for key, hook in embedding._forward_hooks.items() if _asks_for_gradient(hook)]):
         return nullcontext()
-    hooks = OrderedDict(item for item in embedding._forward_hooks.items() if item[0] not in keys[1:])
+    hooks = OrderedDict(embedding._forward_hooks)
+    for key in keys[1:]:
+        del hooks[key]
     hooks[keys[0]] = _adding_zeros(embedding.embedding_dim, embedding.weight.dtype, embedding.weight.device)
     return replaced(embedding, "_forward_hooks", hooks)
 
